@@ -1,0 +1,1 @@
+"""Experiments on federated preprocessing, installed as `fedps_experiments`."""
