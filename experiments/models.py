@@ -1,0 +1,113 @@
+"""The models that FedAvg trains, and the interface for bringing another."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+# Rows scored at a time: enough to keep BLAS busy, few enough to stay in the cache.
+_PREDICTION_BATCH = 1024
+
+
+class Model(Protocol):
+    """A classifier whose whole state is one flat float array, which FedAvg averages.
+
+    It is built as `Class(n_features, n_classes, **options)`. `X` is a float32 matrix, and `y` holds
+    class numbers from 0. A model that draws only from `rng` gives runs that repeat exactly.
+    """
+
+    def initial(self, rng: np.random.Generator) -> np.ndarray:
+        """The parameters before the first round."""
+
+    def train(
+        self,
+        parameters: np.ndarray,
+        X: np.ndarray,
+        y: np.ndarray,
+        *,
+        epochs: int,
+        batch_size: int,
+        learning_rate: float,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """The parameters after one client's training."""
+
+    def predict(self, parameters: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """A class number for each row."""
+
+
+class MLP:
+    """A ReLU network under Adam, which starts afresh at each call of `train`.
+
+    With no hidden layers it is multinomial logistic regression.
+    """
+
+    def __init__(self, n_features: int, n_classes: int, hidden: Sequence[int] = (128, 64)) -> None:
+        self.widths = np.array([n_features, *hidden, n_classes], np.int64)
+        self.size = int(sum((n_in + 1) * n_out for n_in, n_out in pairwise(self.widths)))
+
+    def layers(self, parameters: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Views of each layer's (inputs, outputs) weights and its biases."""
+        start = 0
+        for n_in, n_out in pairwise(self.widths):
+            block = parameters[start : start + (n_in + 1) * n_out].reshape(n_in + 1, n_out)
+            yield block[:-1], block[-1]
+            start += block.size
+
+    def initial(self, rng: np.random.Generator) -> np.ndarray:
+        blocks = [
+            rng.uniform(-1, 1, (n_in + 1) * n_out) / np.sqrt(n_in)
+            for n_in, n_out in pairwise(self.widths)
+        ]
+        return np.concatenate(blocks).astype(np.float32)
+
+    def train(
+        self,
+        parameters: np.ndarray,
+        X: np.ndarray,
+        y: np.ndarray,
+        *,
+        epochs: int,
+        batch_size: int,
+        learning_rate: float,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        # Importing numba takes a second, which commands that do not train should not pay.
+        from .kernels import adam_epoch
+
+        X, y = np.require(X, np.float32, "CW"), np.asarray(y, np.int64)
+        # The kernel checks no index.
+        if X.shape != (len(y), self.widths[0]) or ((y < 0) | (y >= self.widths[-1])).any():
+            raise ValueError(
+                f"expected {self.widths[0]} columns and a label below {self.widths[-1]} per row"
+            )
+        batch_size = max(1, min(batch_size, len(y)))
+        state = _aligned_zeros(4, self.size)
+        scratch = _aligned_zeros(2, batch_size * int(self.widths.sum()))
+        state[0, : self.size] = parameters
+        batches, rate = -(-len(y) // batch_size), float(learning_rate)
+        for epoch in range(epochs):
+            order = rng.permutation(len(y))
+            adam_epoch(
+                state, self.widths, X, y[order], order, batch_size, rate, epoch * batches, scratch
+            )
+        return state[0, : self.size].copy()
+
+    def predict(self, parameters: np.ndarray, X: np.ndarray) -> np.ndarray:
+        classes = np.empty(len(X), np.int64)
+        for start in range(0, len(X), _PREDICTION_BATCH):
+            units = X[start : start + _PREDICTION_BATCH]
+            for depth, (weights, bias) in enumerate(self.layers(parameters)):
+                units = (np.maximum(units, 0, out=units) if depth else units) @ weights
+                units += bias
+            classes[start : start + _PREDICTION_BATCH] = units.argmax(axis=1)
+        return classes
+
+
+def _aligned_zeros(rows: int, length: int) -> np.ndarray:
+    """Float32 rows of at least `length` that each start a 64-byte cache line."""
+    padded = -(-length // 16) * 16
+    memory = np.zeros(rows * padded + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + rows * padded].reshape(rows, padded)
