@@ -1,6 +1,8 @@
 """Add integer vectors under a privacy mechanism."""
 
+from privacy.config import from_config
 from privacy.errors import BudgetExceeded, ClientLost, ProtocolError, Refused
+from privacy.masking import Masking
 from privacy.mechanism import (
     Aggregator,
     Contributor,
@@ -14,6 +16,8 @@ from privacy.mechanism import (
     Total,
 )
 from privacy.plain import Plain
+from privacy.simulation import Simulation
+from privacy.summation import secure_sum
 from privacy.vector import Block, Vector
 
 __all__ = [
@@ -23,6 +27,7 @@ __all__ = [
     "ClientLost",
     "Contributor",
     "Exchange",
+    "Masking",
     "Mechanism",
     "Party",
     "Plain",
@@ -32,6 +37,9 @@ __all__ = [
     "Round",
     "Seat",
     "Session",
+    "Simulation",
     "Total",
     "Vector",
+    "from_config",
+    "secure_sum",
 ]

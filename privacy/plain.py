@@ -15,16 +15,28 @@ from privacy.mechanism import (
     Session,
     Total,
 )
+from privacy.quorum import check_count, threshold_quorum
 from privacy.vector import Vector
 
 
 @dataclass(frozen=True)
 class Plain(Mechanism):
-    """Clients send their vectors in clear, and the server reads each one."""
+    """Clients send their vectors in clear, and the server reads each one.
+
+    With a `threshold`, the first sum goes on while that many clients remain.
+    """
+
+    threshold: int | None = None
+
+    def __post_init__(self) -> None:
+        check_count("threshold", self.threshold, 1)
 
     @property
     def hides_inputs(self) -> bool:
         return False
+
+    def quorum(self, n_clients: int) -> int:
+        return threshold_quorum(self.threshold, n_clients)
 
     def contributor(self, seat: Seat) -> Contributor:
         return _PlainContributor(seat)
@@ -42,13 +54,18 @@ class _PlainAggregator(Aggregator):
     def sum(self, request: Request) -> Exchange[Total]:
         replies = yield Round(dict.fromkeys(self.cohort, b""), collect=True)
         self.settle(replies)
+        replies = {name: replies[name] for name in self.cohort}
         return Total(add_replies(request, replies).integers(), self.cohort)
 
 
 def add_replies(request: Request, replies: Mapping[str, bytes]) -> Vector:
     """The sum of packed vectors, with an error that names whoever sent the wrong length."""
     size = sum(block.nbytes for block in request.blocks)
+    check_lengths(replies, size)
+    return Vector(request.blocks, bytes(size)).combine(plus=replies.values())
+
+
+def check_lengths(replies: Mapping[str, bytes], size: int) -> None:
     for name, reply in replies.items():
         if len(reply) != size:
             raise ProtocolError(f'client "{name}" sent {len(reply)} bytes; {size} were expected')
-    return Vector(request.blocks, bytes(size)).combine(plus=list(replies.values()))

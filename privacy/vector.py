@@ -1,11 +1,14 @@
 """Integer vectors whose slots wrap around: the one thing that a mechanism adds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby, islice
 from typing import Self
 
 import numpy as np
+
+_LONG_BYTES, _BATCH_ROWS = 1 << 15, 32
+_PARTIAL_SUMS = {1: np.uint16, 2: np.uint32, 4: np.int64}
 
 
 @dataclass(frozen=True)
@@ -59,18 +62,17 @@ class Vector:
             start += block.nbytes
         return arrays
 
-    def combine(self, plus: Sequence[bytes] = (), minus: Sequence[bytes] = ()) -> Self:
-        """Add and subtract many packed vectors of these blocks in one pass."""
-        if any(len(other) != len(self.data) for other in (*plus, *minus)):
-            raise ValueError(f"expected vectors of {len(self.data)} bytes")
-        rows = np.frombuffer(b"".join((self.data, *plus, *minus)), np.uint8)
-        rows = rows.reshape(1 + len(plus) + len(minus), len(self.data))
-        pieces, start = [], 0
-        for bits, run in groupby(self.blocks, key=lambda block: block.bits):
-            stop = start + sum(block.nbytes for block in run)
-            pieces.append(_add(rows[:, start:stop], 1 + len(plus), bits // 8))
-            start = stop
-        return type(self)(self.blocks, b"".join(pieces))
+    def combine(self, plus: Iterable[bytes] = (), minus: Iterable[bytes] = ()) -> Self:
+        """Add and subtract many packed vectors of these blocks, holding few at a time."""
+        runs, size = [], 0
+        for bits, blocks in groupby(self.blocks, key=lambda block: block.bits):
+            start, size = size, size + sum(block.nbytes for block in blocks)
+            runs.append(_Run(slice(start, size), bits // 8))
+        for vectors, operation in ((chain([self.data], plus), np.add), (minus, np.subtract)):
+            for rows in _batches(vectors, size):
+                for run in runs:
+                    run.accumulate(rows, operation)
+        return type(self)(self.blocks, b"".join([run.wrapped() for run in runs]))
 
     def __add__(self, other: Self) -> Self:
         return self.combine(plus=[other.data])
@@ -85,10 +87,16 @@ def _pack(block: Block, values: np.ndarray) -> bytes:
         raise ValueError(f"expected {block.length} integers, got {len(values)}")
     if len(values) and values.dtype.kind not in "biuO":
         raise ValueError(f"only integers can be summed, not {values.dtype}")
-    if values.dtype == object or width > 8:
+    if values.dtype == object:
         modulus = 1 << block.bits
         return b"".join((int(v) % modulus).to_bytes(width, "little") for v in values.tolist())
-    return values.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :width].tobytes()
+    words = values.astype("<u8")[:, None]
+    if width > 8:
+        signs = -(values < 0).astype("<u8")[:, None]
+        words = np.hstack([words, signs.repeat((width - 1) // 8, axis=1)])
+    elif width in (1, 2, 4, 8):
+        return words.astype(f"<u{width}").tobytes()
+    return words.view(np.uint8)[:, :width].tobytes()
 
 
 def _unpack(block: Block, data: bytes) -> np.ndarray:
@@ -96,19 +104,46 @@ def _unpack(block: Block, data: bytes) -> np.ndarray:
     if width > 8:
         slots = (data[start : start + width] for start in range(0, len(data), width))
         return np.array([int.from_bytes(s, "little", signed=True) for s in slots], dtype=object)
+    if width in (1, 2, 4, 8):
+        return np.frombuffer(data, f"<i{width}").astype(np.int64)
     # Filling the high bytes and shifting down extends the sign.
     words = np.zeros((block.length, 8), np.uint8)
     words[:, 8 - width :] = np.frombuffer(data, np.uint8).reshape(-1, width)
     return words.view("<i8").ravel() >> (64 - block.bits)
 
 
-def _add(rows: np.ndarray, n_positive: int, width: int) -> bytes:
-    """The first `n_positive` rows less the others, in slots of `width` bytes."""
-    native = width in (1, 2, 4, 8)
-    limb = np.dtype(f"<u{width if native else min(4, width & -width)}")
-    limbs, accumulator = rows.view(limb), limb if native else np.dtype(np.int64)
-    total = limbs[:n_positive].sum(0, accumulator) - limbs[n_positive:].sum(0, accumulator)
-    slots = total.reshape(-1, width // limb.itemsize)
-    for position in range(1, slots.shape[1]):
-        slots[:, position] += slots[:, position - 1] >> (8 * limb.itemsize)
-    return slots.astype(limb).tobytes()
+def _batches(vectors: Iterable[bytes], size: int) -> Iterator[np.ndarray]:
+    """Matrices of bytes with a vector in each row. Long vectors come alone, which saves a copy."""
+    vectors, count = iter(vectors), 1 if size > _LONG_BYTES else _BATCH_ROWS
+    while batch := list(islice(vectors, count)):
+        if set(map(len, batch)) != {size}:
+            raise ValueError(f"expected vectors of {size} bytes")
+        yield np.frombuffer(b"".join(batch), np.uint8).reshape(len(batch), size)
+
+
+class _Run:
+    """The running total of adjacent slots of one width.
+
+    Slots of a machine width wrap by themselves. Others add limb by limb, and carry at the end.
+    """
+
+    def __init__(self, span: slice, width: int) -> None:
+        limb_bytes = width if width in (1, 2, 4, 8) else min(4, width & -width)
+        self._span, self._n_limbs = span, width // limb_bytes
+        self._limb = np.dtype(f"<u{limb_bytes}")
+        is_native = self._n_limbs == 1
+        # The narrowest type that holds a batch's sum is the fastest.
+        self._partial = self._limb if is_native else np.dtype(_PARTIAL_SUMS[limb_bytes])
+        length = (span.stop - span.start) // limb_bytes
+        self._total = np.zeros(length, self._limb if is_native else np.int64)
+
+    def accumulate(self, rows: np.ndarray, operation: np.ufunc) -> None:
+        limbs = rows[:, self._span].view(self._limb)
+        partial = limbs[0] if len(limbs) == 1 else np.add.reduce(limbs, 0, self._partial)
+        operation(self._total, partial, out=self._total)
+
+    def wrapped(self) -> bytes:
+        slots, bits = self._total.reshape(-1, self._n_limbs), 8 * self._limb.itemsize
+        for position in range(1, self._n_limbs):
+            slots[:, position] += slots[:, position - 1] >> bits
+        return slots.astype(self._limb, copy=False).tobytes()

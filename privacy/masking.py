@@ -1,0 +1,72 @@
+"""Secure sums under pairwise masks: the settings, and the choice of protocol."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from privacy.double_masking import DoubleAggregator, DoubleContributor
+from privacy.errors import Refused
+from privacy.mechanism import Aggregator, Contributor, Mechanism, Seat, Session
+from privacy.pairwise import PairwiseAggregator, PairwiseContributor
+from privacy.quorum import check_count, threshold_quorum
+
+
+@dataclass(frozen=True)
+class Masking(Mechanism):
+    """Clients hide their vectors under masks that cancel in the total.
+
+    threshold: the first sum goes on while this many clients remain, at two more rounds. It must
+        be more than half of them. By default every client must answer.
+    neighbours: each client masks with this many others, drawn for each session and rounded up
+        to an even number. By default all pairs mask.
+    share_threshold: with both of those, how many of a client and its neighbours it takes to
+        remove its mask. By default a bare majority.
+    """
+
+    threshold: int | None = None
+    neighbours: int | None = None
+    share_threshold: int | None = None
+
+    def __post_init__(self) -> None:
+        check_count("threshold", self.threshold, 2)
+        check_count("neighbours", self.neighbours, 2)
+        check_count("share_threshold", self.share_threshold, 2)
+        if self.share_threshold is None:
+            return
+        if self.threshold is None or self.neighbours is None:
+            raise ValueError("share_threshold needs both threshold and neighbours; set them too")
+        majority = (self.neighbours + 1) // 2 + 1
+        if not majority <= self.share_threshold <= self.neighbours:
+            raise ValueError(
+                f"share_threshold must be from {majority} to {self.neighbours} with "
+                f"{self.neighbours} neighbours, not {self.share_threshold}"
+            )
+
+    def quorum(self, n_clients: int) -> int:
+        return threshold_quorum(self.threshold, super().quorum(n_clients))
+
+    def disclosures(self, session: Session) -> list[tuple[str, str]]:
+        rows = [("server", "each client's public keys, and who answered each round")]
+        if self.threshold is not None:
+            rows.append(
+                ("server", "the first sum's self masks, and the one-time keys of clients left out")
+            )
+        return rows
+
+    def contributor(self, seat: Seat) -> Contributor:
+        self._check_quorum(seat.session)
+        if self.threshold is None:
+            return PairwiseContributor(seat, self.neighbours)
+        return DoubleContributor(seat, self.neighbours, self.threshold, self.share_threshold)
+
+    def aggregator(self, session: Session, introductions: Mapping[str, bytes]) -> Aggregator:
+        self._check_quorum(session)
+        if self.threshold is None:
+            return PairwiseAggregator(session, introductions, self.neighbours)
+        return DoubleAggregator(
+            session, introductions, self.neighbours, self.threshold, self.share_threshold
+        )
+
+    def _check_quorum(self, session: Session) -> None:
+        least = self.quorum(len(session.clients))
+        if session.quorum < least:
+            raise Refused(f"{self} needs a quorum of at least {least}, not {session.quorum}")

@@ -1,0 +1,20 @@
+"""The rule that every mechanism with a `threshold` option shares."""
+
+
+def check_count(option: str, value: object, least: int) -> None:
+    """Raise ValueError unless an option is None or a whole number of `least` or more."""
+    if value is not None and (type(value) is not int or value < least):
+        raise ValueError(f"{option} must be an int of at least {least}, not {value!r}")
+
+
+def threshold_quorum(threshold: int | None, n_clients: int) -> int:
+    """The fewest clients that a first sum may cover: all of them, unless a threshold is set."""
+    if threshold is None:
+        return n_clients
+    # Two quorums must overlap, or each half of the clients could be told that the other is lost.
+    if not n_clients // 2 < threshold <= n_clients:
+        raise ValueError(
+            f"threshold={threshold} does not suit {n_clients} clients: it must be more than half "
+            f"of them and at most all. Choose from {n_clients // 2 + 1} to {n_clients}."
+        )
+    return threshold
