@@ -15,6 +15,7 @@ from privacy.mechanism import (
     Session,
     Total,
 )
+from privacy.paillier import Paillier
 from privacy.plain import Plain
 from privacy.simulation import Simulation
 from privacy.summation import secure_sum
@@ -29,6 +30,7 @@ __all__ = [
     "Exchange",
     "Masking",
     "Mechanism",
+    "Paillier",
     "Party",
     "Plain",
     "ProtocolError",

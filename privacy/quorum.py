@@ -1,5 +1,8 @@
 """The rule that every mechanism with a `threshold` option shares."""
 
+from privacy.errors import Refused
+from privacy.mechanism import Mechanism, Session
+
 
 def check_count(option: str, value: object, least: int) -> None:
     """Raise ValueError unless an option is None or a whole number of `least` or more."""
@@ -18,3 +21,10 @@ def threshold_quorum(threshold: int | None, n_clients: int) -> int:
             f"of them and at most all. Choose from {n_clients // 2 + 1} to {n_clients}."
         )
     return threshold
+
+
+def check_quorum(mechanism: Mechanism, session: Session) -> None:
+    """Refuse a session that would reveal totals of fewer clients than the mechanism allows."""
+    least = mechanism.quorum(len(session.clients))
+    if session.quorum < least:
+        raise Refused(f"{mechanism} needs a quorum of at least {least}, not {session.quorum}")
