@@ -1,6 +1,7 @@
 """Add integer vectors under a privacy mechanism."""
 
 from privacy.config import from_config
+from privacy.differential import DifferentialPrivacy
 from privacy.errors import BudgetExceeded, ClientLost, ProtocolError, Refused
 from privacy.masking import Masking
 from privacy.mechanism import (
@@ -27,6 +28,7 @@ __all__ = [
     "BudgetExceeded",
     "ClientLost",
     "Contributor",
+    "DifferentialPrivacy",
     "Exchange",
     "Masking",
     "Mechanism",
