@@ -1,10 +1,16 @@
 """The models that FedAvg trains, and the interface for bringing another."""
 
+import hashlib
+import inspect
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Protocol
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Protocol
 
 import numpy as np
+
+from .config import Training
 
 # Rows scored at a time: enough to keep BLAS busy, few enough to stay in the cache.
 _PREDICTION_BATCH = 1024
@@ -103,6 +109,37 @@ class MLP:
                 units += bias
             classes[start : start + _PREDICTION_BATCH] = units.argmax(axis=1)
         return classes
+
+
+def model_class(training: Training) -> Any:
+    """The class that `training.model` names, checked against `Model` and the options."""
+    if ":" not in training.model:
+        return MLP
+    try:
+        found = resolve_name(training.model)
+        inspect.signature(found).bind(1, 2, **training.options)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"cannot use the model {training.model!r}: {error}. Its module must be installed or on "
+            f"PYTHONPATH, and it must take (n_features, n_classes, **training.options)."
+        ) from error
+    if missing := [name for name in ("initial", "train", "predict") if not hasattr(found, name)]:
+        raise ValueError(f"the model {training.model!r} lacks the methods {', '.join(missing)}")
+    return found
+
+
+def model_fingerprint(training: Training) -> str:
+    """A digest of the module of a researcher's model, so that an edit never meets old results."""
+    source = getattr(inspect.getmodule(model_class(training)), "__file__", None)
+    if ":" not in training.model or source is None:
+        return ""
+    return hashlib.sha256(Path(source).read_bytes()).hexdigest()
+
+
+def build_model(training: Training, n_features: int, n_classes: int) -> Model:
+    built_in = {"mlp": {"hidden": training.hidden}, "logistic": {"hidden": ()}}
+    options = built_in.get(training.model, training.options)
+    return model_class(training)(n_features, n_classes, **options)
 
 
 def _aligned_zeros(rows: int, length: int) -> np.ndarray:

@@ -1,0 +1,159 @@
+"""The five ways of preprocessing that the paper compares. FedAvg trains on what each gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.preprocessing import OrdinalEncoder
+
+import fedps
+from fedps.recipe import build_pipeline
+
+from . import dropouts
+from .config import Config
+from .datasets import Dataset, default_steps, text_columns
+from .fedavg import Examples
+from .shards import Shards, Stream
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Each client's transformed training and test rows, and what it cost to get them."""
+
+    train: list[np.ndarray]
+    test: list[np.ndarray]
+    rounds: int = 0
+    bytes: int = 0
+    epsilon: float | None = None
+
+    def examples(self, data: Dataset, shards: Shards) -> tuple[list[Examples], Examples]:
+        """Each client's training examples, and all the test shards as one."""
+        test = np.concatenate([part for part in self.test if len(part)])
+        clients = [
+            Examples(X.reshape(len(rows), test.shape[1]), data.y[rows])
+            for X, rows in zip(self.train, shards.train, strict=True)
+        ]
+        return clients, Examples(test, data.y[np.concatenate(shards.test)])
+
+
+def recipe(data: Dataset, config: Config, seed: int) -> Any:
+    """The unfitted steps. Every approach fits on all the rows it has, and draws from `seed`."""
+    steps = default_steps(config.dataset, data.X) if config.steps is None else config.steps
+    pipeline = build_pipeline(steps)
+    fixed: dict[str, int | None] = {}
+    for key, value in pipeline.get_params().items():
+        option = key.rpartition("__")[2]
+        if option == "subsample":
+            fixed[key] = None
+        elif option == "random_state" and value is None:
+            fixed[key] = seed
+    return pipeline.set_params(**fixed)
+
+
+def centralized(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
+    """Clients upload their raw rows, counted as Parquet, and the server fits on the pool."""
+    fitted = _fit(recipe(data, config, seed), data, np.concatenate(shards.train))
+    lean = {"index": False, "store_schema": False, "write_statistics": False}
+    upload = sum(len(data.X.iloc[rows].to_parquet(**lean)) for rows in shards.train)
+    return Prepared(*_apply(fitted.transform, data, shards), rounds=1, bytes=upload)
+
+
+def none(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
+    """Raw numbers. A model needs numbers, so text gets shared codes, and a gap becomes 0."""
+    raw, text = data.X.copy(deep=False), text_columns(data.X)
+    if text:
+        encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
+        encoder.fit(data.X[text].iloc[np.concatenate(shards.train)])
+        raw[text] = encoder.transform(data.X[text])
+    coded = Dataset(raw, data.y, data.skew_feature)
+    return Prepared(*_apply(lambda rows: rows.astype(float).fillna(0), coded, shards))
+
+
+def transfer(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
+    """Fitted on a public sample that no client holds."""
+    fitted = _fit(recipe(data, config, seed), data, shards.public)
+    return Prepared(*_apply(fitted.transform, data, shards))
+
+
+def local(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
+    """Each client fits on its own training rows, and applies that to its test shard."""
+    steps, train, test = recipe(data, config, seed), [], []
+    for client, (held, tested) in enumerate(zip(shards.train, shards.test, strict=True)):
+        try:
+            fitted = _fit(steps, data, held) if len(held) else None
+            train.append(_transformed(fitted and fitted.transform, data, held))
+            test.append(_transformed(fitted and fitted.transform, data, tested))
+        except ValueError as error:
+            raise ValueError(f'"{dropouts.client_name(client)}" failed alone: {error}') from error
+    widths = {part.shape[1]: client for client, part in enumerate(train) if len(part)}
+    if len(widths) > 1:
+        few, many = (f'{w} at "{dropouts.client_name(widths[w])}"' for w in sorted(widths)[:2])
+        raise ValueError(
+            f"clients' own fits give different numbers of columns ({few}, {many}), and one model "
+            f'cannot take both. Remove "local" from approaches, or use steps of a fixed width.'
+        )
+    return Prepared(train, test)
+
+
+def federated(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
+    """Fitted through the protocol. Clients that drop out of the fit still apply its result."""
+    options = config.preprocessing
+    mechanism = dropouts.tolerant_mechanism(config.privacy, options.dropout_rate, config.clients)
+    rng = Stream.PREPROCESSING_DROPOUTS.rng(seed)
+    lost = dropouts.draw(options.dropout_rate, config.clients, rng)
+    federation = fedps.Federation(
+        [data.X.iloc[rows] for rows in shards.train],
+        [data.y[rows] for rows in shards.train],
+        privacy=mechanism,
+        sketch=fedps.Sketch(rank_error=options.rank_error) if options.rank_error else None,
+        allow_row_disclosure=options.allow_row_disclosure,
+        dropouts={dropouts.client_name(i): dropouts.worst_round(mechanism) for i in lost},
+    )
+    fitted = federation.fit(recipe(data, config, seed))
+    train = [_dense(part) for part in federation.transform(fitted)]
+    test_parts = [data.X.iloc[rows] for rows in shards.test]
+    test = [_dense(part) for part in federation.transform(fitted, test_parts)]
+    ledger = federation.ledger
+    traffic = sum(ledger.bytes_up.values()) + sum(ledger.bytes_down.values())
+    return Prepared(train, test, ledger.rounds, traffic, ledger.epsilon)
+
+
+BY_NAME = {each.__name__: each for each in (centralized, none, transfer, local, federated)}
+
+
+def _fit(steps: Any, data: Dataset, rows: np.ndarray) -> Any:
+    return clone(steps).fit(data.X.iloc[rows], data.y[rows])
+
+
+def _apply(
+    transform: Callable[[pd.DataFrame], Any], data: Dataset, shards: Shards
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    train = [_transformed(transform, data, rows) for rows in shards.train]
+    return train, [_transformed(transform, data, rows) for rows in shards.test]
+
+
+def _transformed(transform: Any, data: Dataset, rows: np.ndarray) -> np.ndarray:
+    return _dense(transform(data.X.iloc[rows]) if len(rows) else np.empty((0, 0)))
+
+
+def _dense(part: Any) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            matrix = np.array(
+                part.toarray() if sparse.issparse(part) else part, np.float32, order="C"
+            )
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"the steps leave values that are not numbers ({error}). Add an encoder for text "
+            f"columns, and an imputer for gaps."
+        ) from error
+    if not np.isfinite(matrix).all():
+        raise ValueError(
+            "the steps leave missing or infinite values, which the model cannot take. "
+            "Add an imputer, such as SimpleImputer."
+        )
+    return matrix

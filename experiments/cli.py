@@ -1,0 +1,169 @@
+"""The `fedps` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from privacy import BudgetExceeded, ClientLost
+
+from . import terminal
+
+CONFIGS = Path(__file__).parent / "configs"
+
+app = typer.Typer(
+    help="Private federated preprocessing: experiments, figures and benchmarks.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATH", help="UCI's file or its folder, packed or not. By default FEDPS_DATA."
+    ),
+]
+Jobs = Annotated[int | None, typer.Option(min=1, help="Worker processes. By default all cores.")]
+Dask = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the cluster of this Dask scheduler.")
+]
+_OUT_HELP = "The folder for results and figures. A stopped experiment resumes there."
+
+
+@app.command()
+def run(
+    config: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG.toml]", help="The experiment.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help=f"{_OUT_HELP} By default results/CONFIG.")
+    ] = None,
+    data: Data = None,
+    jobs: Jobs = None,
+    dask: Dask = None,
+) -> None:
+    """Compare ways of preprocessing by the accuracy of FedAvg.
+
+    Without a config, runs a small offline comparison on data that scikit-learn bundles.
+    """
+    from .config import read
+
+    path = config or CONFIGS / "demo.toml"
+    _conduct(read(path), out or Path("results", path.stem), data, jobs, dask)
+
+
+@app.command()
+def reproduce(
+    out: Annotated[Path, typer.Option(metavar="DIR", help=_OUT_HELP)],
+    data: Data = None,
+    privacy: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="plain, masking, paillier or module:Class."),
+    ] = "masking",
+    rounds: Annotated[int, typer.Option(min=1, help="FedAvg rounds.")] = 100,
+    repeats: Annotated[int, typer.Option(min=1, help="Seeds for each curve.")] = 5,
+    jobs: Jobs = None,
+    dask: Dask = None,
+) -> None:
+    """Reproduce the paper's Figure 2 on the Cover data.
+
+    Without --data or FEDPS_DATA, scikit-learn downloads Cover. The full figure is 3,000 rounds of
+    FedAvg; try --rounds 5 --repeats 1 first.
+    """
+    from .config import read
+
+    document = read(CONFIGS / "figure2.toml")
+    document.update(repeats=repeats, privacy={"mechanism": privacy})
+    document["training"]["rounds"] = rounds
+    _conduct(document, out, data, jobs, dask)
+
+
+@app.command()
+def plot(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of results.")],
+    figure: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help="Draw this instead of the folder's own figures: accuracy (by round), "
+            "communication (accuracy against bytes), sweep or table. May be repeated.",
+        ),
+    ] = None,
+) -> None:
+    """Redraw figures from stored results. Needs no data set."""
+    from .figures import draw
+    from .results import ResultFolder
+
+    # A shell pattern such as paper_figures/* also matches the README beside the folders.
+    for folder in [path for path in folders if not path.is_file()] or folders:
+        for path in draw(ResultFolder(folder), figure or ()):
+            terminal.say(f"Wrote {path}")
+
+
+@app.command()
+def bench(
+    topics: Annotated[
+        list[str] | None, typer.Argument(metavar="[TOPIC]...", help="By default all of them.")
+    ] = None,
+    data: Data = None,
+    check: Annotated[bool, typer.Option("--check", help="Fail if a target is missed.")] = False,
+) -> None:
+    """Measure FedPS beside its peers, on one thread, and print the ratios.
+
+    A benchmark whose peer or data is missing is skipped with a note.
+    """
+    from .benchmarks._suite import report
+
+    if data:
+        os.environ["FEDPS_DATA"] = data
+    if not report(topics or ()) and check:
+        raise typer.Exit(1)
+
+
+def _conduct(
+    document: dict[str, Any], out: Path, data: str | None, jobs: int | None, dask: str | None
+) -> None:
+    from .experiment import Experiment
+    from .figures import draw, summary
+
+    experiment = Experiment(document, out, data)
+    done, total = len(experiment.finished), len(experiment.runs)
+    if done:
+        terminal.say(f"{out} already holds {done} of the {total} runs.")
+    terminal.follow(experiment.execute(jobs, dask), "Runs", done, total)
+
+    folder = experiment.folder
+    finals = summary.final_summary(summary.training_results(folder), summary.swept_keys(folder))
+    for setting, rows in finals.groupby("setting", sort=False):
+        first = rows.iloc[0]
+        terminal.show_table(
+            f"{setting}: round {first['round']:.0f}, {first['repeats']} repeat(s); "
+            f"the majority class scores {first['majority_accuracy']:.3f}",
+            ["partition", "approach", "accuracy", "prep. rounds", "prep. sent", "training sent"],
+            [
+                [
+                    row.partition,
+                    row.approach,
+                    summary.mean_and_spread(row.accuracy, row.spread),
+                    f"{row.preprocess_rounds:g}",
+                    terminal.size(row.preprocess_bytes),
+                    terminal.size(row.train_bytes),
+                ]
+                for row in rows.itertuples()
+            ],
+            names=2,
+        )
+    for path in (out / "results.csv", *draw(folder)):
+        terminal.say(f"Wrote {path}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedps")
+    except (ValueError, OSError, ClientLost, BudgetExceeded) as error:
+        terminal.say(f"error: {' '.join(str(error).split())}", error=True)
+        sys.exit(1)

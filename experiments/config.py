@@ -1,0 +1,197 @@
+"""An experiment's config: reading it, checking it, and expanding its sweep into settings."""
+
+import copy
+import itertools
+import math
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from . import datasets, partitions
+
+VERSION = 1
+APPROACHES = ("centralized", "none", "transfer", "local", "federated")
+MAX_RUNS = 100_000
+# These decide which runs there are, or nothing about the results.
+_UNSWEPT = ("version", "partitions", "approaches", "repeats", "seed", "figures", "sweep")
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Positive = Annotated[float, Meta(gt=0, le=1e12)]
+Rate = Annotated[float, Meta(ge=0, lt=1)]
+Share = Annotated[float, Meta(gt=0, lt=1)]
+
+
+class Transfer(Struct, frozen=True):
+    """The public sample: its share of the training rows, and how it is drawn."""
+
+    size: Share = 0.01
+    skew: str = "iid"
+
+
+class Preprocessing(Struct, frozen=True):
+    """Options of the Federation."""
+
+    dropout_rate: Rate = 0.0
+    rank_error: Share | None = None
+    allow_row_disclosure: bool = False
+
+
+class Training(Struct, frozen=True):
+    model: str = "mlp"
+    hidden: tuple[Annotated[int, Meta(ge=1, le=100_000)], ...] = (128, 64)
+    options: dict[str, Any] = {}
+    rounds: Count = 100
+    epochs: Count = 1
+    batch_size: Count = 32
+    learning_rate: Positive | None = None
+    learning_rates: dict[str, Positive] = {}
+    dropout_rate: Rate = 0.0
+    privacy: dict[str, Any] = field(default_factory=lambda: {"mechanism": "plain"})
+
+    def rate_for(self, partition: str, approach: str) -> float:
+        """The most specific learning rate that is set, or else the paper's."""
+        papers = 1e-4 if approach == "none" or partition == "feature_skew" else 1e-3
+        general = self.learning_rates.get(partition, self.learning_rate or papers)
+        return self.learning_rates.get(approach, general)
+
+
+class Config(Struct, frozen=True):
+    """One setting of an experiment: a config with each swept key at one of its values."""
+
+    dataset: str
+    version: int = VERSION
+    csv: dict[str, Any] = {}
+    clients: Count = 30
+    partitions: tuple[str, ...] = ("iid", "label_skew")
+    approaches: tuple[str, ...] = ("none", "local", "federated")
+    repeats: Count = 1
+    seed: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+    test_size: Share = 0.2
+    alpha: Positive = 0.5
+    skew_feature: str | None = None
+    steps: list[dict[str, Any]] | None = None
+    privacy: dict[str, Any] = field(default_factory=lambda: {"mechanism": "masking"})
+    preprocessing: Preprocessing = Preprocessing()
+    transfer: Transfer = Transfer()
+    training: Training = field(default_factory=Training)
+    figures: tuple[str, ...] | None = None
+    sweep: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Setting:
+    config: Config
+    swept: Mapping[str, Any]
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
+
+
+def settings(document: Mapping[str, Any]) -> list[Setting]:
+    """One checked setting for each combination of the swept values."""
+    if document.get("version", VERSION) != VERSION:
+        raise ValueError(
+            f"this FedPS reads configs of version {VERSION}, not {document['version']!r}. "
+            f"Upgrade FedPS."
+        )
+    sweep = swept_values(document)
+    combinations = math.prod(map(len, sweep.values()))
+    found = []
+    for values in itertools.product(*sweep.values()):
+        swept = dict(zip(sweep, values, strict=True))
+        variant = copy.deepcopy({**document, "sweep": {}})
+        for key, value in swept.items():
+            _assign(variant, key, copy.deepcopy(value))
+        config = _checked(variant)
+        runs = combinations * config.repeats * len(config.partitions) * len(config.approaches)
+        if runs > MAX_RUNS:
+            raise ValueError(f"the config asks for {runs:,} runs; the limit is {MAX_RUNS:,}")
+        found.append(Setting(config, swept))
+    return found
+
+
+def swept_values(document: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return dict(_swept_lists(document.get("sweep", {})))
+
+
+def choose(key: str, value: object, choices: Collection[str], also: str = "") -> None:
+    if value not in choices:
+        raise ValueError(f"{key} cannot be {value!r}. Choose from: {', '.join(choices)}{also}.")
+
+
+def _swept_lists(table: object, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Flatten, because TOML reads an unquoted `privacy.epsilon` as a table in a table."""
+    if not isinstance(table, dict):
+        raise ValueError('sweep must be a table of lists, such as "privacy.epsilon" = [0.1, 1]')
+    for name, values in table.items():
+        key = prefix + name
+        if isinstance(values, dict):
+            yield from _swept_lists(values, f"{key}.")
+        elif key.split(".")[0] in _UNSWEPT:
+            raise ValueError(f'sweep: "{key}" cannot be swept. Set it at the top of the config.')
+        elif not isinstance(values, list) or not values:
+            raise ValueError(f'sweep: "{key}" needs a list of one or more values, not {values!r}')
+        elif any(value in values[:i] for i, value in enumerate(values)):
+            raise ValueError(f'sweep: "{key}" lists a value twice')
+        else:
+            yield key, values
+
+
+def _assign(document: dict[str, Any], key: str, value: object) -> None:
+    node: Any = document
+    *parents, last = key.split(".")
+    try:
+        for part in parents:
+            node = node[int(part)] if isinstance(node, list) else node.setdefault(part, {})
+        node[int(last) if isinstance(node, list) else last] = value
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise ValueError(
+            f'sweep: the config has no place for "{key}". '
+            f'Keys look like "clients", "privacy.epsilon" or "steps.0.n_bins".'
+        ) from None
+
+
+def _check_keys(table: Mapping[str, Any], kind: type[Struct], prefix: str = "") -> None:
+    """msgspec would name an unknown key, but not the valid ones."""
+    types = {each.name: each.type for each in msgspec.structs.fields(kind)}
+    for key, value in table.items():
+        if key not in types:
+            raise ValueError(f'unknown key "{prefix}{key}". Choose from: {", ".join(types)}.')
+        if isinstance(value, dict) and types[key] in (Preprocessing, Training, Transfer):
+            _check_keys(value, types[key], f"{key}.")
+
+
+def _checked(document: Mapping[str, Any]) -> Config:
+    _check_keys(document, Config)
+    if "dataset" not in document:
+        raise ValueError(f"set dataset to one of {', '.join(datasets.NAMES)}, or a CSV file's path")
+    try:
+        config = msgspec.convert(document, Config)
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$.")
+        raise ValueError(f"wrong value for {key.rstrip('`')}: {problem}") from None
+    if not Path(config.dataset).suffix:
+        choose("dataset", config.dataset, datasets.NAMES, ", or a CSV file's path")
+    for key, choices in (("partitions", partitions.NAMES), ("approaches", APPROACHES)):
+        values = getattr(config, key)
+        for value in values:
+            choose(key, value, choices)
+        if not values or len(set(values)) < len(values):
+            raise ValueError(f"{key} must list one or more of {', '.join(choices)}, once each")
+    choose("transfer.skew", config.transfer.skew, partitions.NAMES)
+    if ":" not in config.training.model:
+        choose("training.model", config.training.model, ("mlp", "logistic"), ', or "module:Class"')
+        if config.training.options:
+            raise ValueError("training.options is for a model of your own; remove it")
+    for name in config.training.learning_rates:
+        choose("a key of training.learning_rates", name, (*APPROACHES, *partitions.NAMES))
+    return config

@@ -1,0 +1,197 @@
+"""The data sets: the paper's three, those that scikit-learn bundles, and a user's own table."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets as sklearn_datasets
+
+COVER_TERRAIN = [
+    "Elevation",
+    "Aspect",
+    "Slope",
+    "Horizontal_Distance_To_Hydrology",
+    "Vertical_Distance_To_Hydrology",
+    "Horizontal_Distance_To_Roadways",
+    "Hillshade_9am",
+    "Hillshade_Noon",
+    "Hillshade_3pm",
+    "Horizontal_Distance_To_Fire_Points",
+]
+COVER_INDICATORS = [f"Wilderness_Area_{i}" for i in range(4)]
+COVER_INDICATORS += [f"Soil_Type_{i}" for i in range(40)]
+ADULT_COLUMNS = [
+    "age",
+    "workclass",
+    "fnlwgt",
+    "education",
+    "education-num",
+    "marital-status",
+    "occupation",
+    "relationship",
+    "race",
+    "sex",
+    "capital-gain",
+    "capital-loss",
+    "hours-per-week",
+    "native-country",
+    "income",
+]
+_SOURCES = {
+    "cover": ("covtype.data.gz", "https://archive.ics.uci.edu/dataset/31/covertype"),
+    "adult": ("adult.data and adult.test", "https://archive.ics.uci.edu/dataset/2/adult"),
+    "bank": ("bank-full.csv", "https://archive.ics.uci.edu/dataset/222/bank+marketing"),
+}
+BUNDLED = ("breast_cancer", "digits", "iris", "wine")
+NAMES = (*_SOURCES, *BUNDLED)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Features, class numbers from 0, and the column that feature skew sorts by unless told."""
+
+    X: pd.DataFrame
+    y: np.ndarray
+    skew_feature: str
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.y.max()) + 1
+
+
+def text_columns(X: pd.DataFrame) -> list[str]:
+    return [name for name in X if not pd.api.types.is_numeric_dtype(X[name])]
+
+
+def default_steps(name: str, X: pd.DataFrame) -> list[dict[str, Any]]:
+    """The paper's recipe: ordinal codes, then standard scaling. Any gaps get the mean."""
+    coded = COVER_INDICATORS if name == "cover" else text_columns(X)
+    steps: list[dict[str, Any]] = []
+    if coded:
+        unknown = {"handle_unknown": "use_encoded_value", "unknown_value": -1}
+        steps.append({"use": "OrdinalEncoder", "columns": coded, **unknown})
+    if X.isna().any(axis=None):
+        steps.append({"use": "SimpleImputer", "columns": "all", "keep_empty_features": True})
+    return [*steps, {"use": "StandardScaler", "columns": "all"}]
+
+
+def load(name: str, data: str | None = None, csv: Mapping[str, Any] | None = None) -> Dataset:
+    """A data set by name or by path. `data` is where UCI's files are; `csv` tells how to read."""
+    if name in BUNDLED:
+        X, y = getattr(sklearn_datasets, f"load_{name}")(return_X_y=True, as_frame=True)
+        return _labelled(X, y, name)
+    if name not in _SOURCES:
+        return _own_table(Path(name), dict(csv or {}))
+    place = data or os.environ.get("FEDPS_DATA")
+    if place:
+        return _READERS[name](Path(place).expanduser())
+    if name == "cover":
+        return _fetch_cover()
+    raise _absent(name, "neither --data nor FEDPS_DATA is set")
+
+
+def _labelled(X: pd.DataFrame, labels: pd.Series, name: str, skew: str | None = None) -> Dataset:
+    y, classes = pd.factorize(labels, sort=True)
+    if (y < 0).any():
+        raise ValueError(
+            f'{name}: row {np.argmin(y) + 1} has no label in "{labels.name}". Fill it or remove it.'
+        )
+    if len(classes) < 2 or X.shape[1] == 0:
+        raise ValueError(f"{name}: training needs at least 2 classes and 1 feature column")
+    if len(classes) > max(100, len(y) // 2):
+        raise ValueError(
+            f'{name}: "{labels.name}" has {len(classes)} different values in {len(y)} rows. '
+            f"Experiments train classifiers: name a column of classes as the label."
+        )
+    return Dataset(X.reset_index(drop=True), y.astype(np.int64), skew or X.columns[0])
+
+
+def _absent(name: str, reason: str) -> ValueError:
+    files, address = _SOURCES[name]
+    return ValueError(
+        f"no {name} data: {reason}. Download {files} from {address}, "
+        f"then give the folder as --data or in FEDPS_DATA."
+    )
+
+
+def _read_uci(name: str, place: Path, file: str, width: int, **options: Any) -> pd.DataFrame:
+    """Read `file`, packed or not, from a folder or a zip archive, or `place` if it is the file."""
+    spellings = (file, f"{file}.gz")
+    if place.is_dir():
+        found = [place / each for each in (*spellings, f"{name}.zip", "covertype.zip")]
+        place = next(filter(Path.is_file, found[: 4 if name == "cover" else 3]), found[0])
+    if not place.is_file():
+        raise _absent(name, f"{place} does not exist")
+    try:
+        if place.suffix == ".zip":
+            with zipfile.ZipFile(place) as archive:
+                members = [m for m in archive.namelist() if Path(m).name in spellings]
+                if not members:
+                    raise ValueError(f"it holds no {file}")
+                packing = "gzip" if members[0].endswith(".gz") else None
+                frame = pd.read_csv(archive.open(members[0]), compression=packing, **options)
+        else:
+            frame = pd.read_csv(place, **options)
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise _absent(name, f"{place} is not UCI's {file} ({str(error).strip()})") from error
+    if frame.shape[1] != width or frame.isna().any(axis=None):
+        raise _absent(name, f"{place} does not have {width} fields in every row")
+    return frame
+
+
+def _cover(table: np.ndarray) -> Dataset:
+    X = pd.DataFrame(table[:, :-1].astype(np.int32), columns=COVER_TERRAIN + COVER_INDICATORS)
+    return _labelled(X, pd.Series(table[:, -1]), "cover", "Elevation")
+
+
+def _read_cover(place: Path) -> Dataset:
+    frame = _read_uci("cover", place, "covtype.data", 55, header=None, dtype=np.int32)
+    return _cover(frame.to_numpy())
+
+
+def _fetch_cover() -> Dataset:
+    try:
+        X, y = sklearn_datasets.fetch_covtype(return_X_y=True)
+    except OSError as error:
+        raise _absent("cover", f"scikit-learn could not download it ({error})") from error
+    return _cover(np.column_stack([X, y]))
+
+
+def _read_adult(place: Path) -> Dataset:
+    if place.is_file() and place.suffix != ".zip":
+        place = place.parent
+    # "?" stays a category of its own, since the paper's recipe has no imputer.
+    options = {"header": None, "skipinitialspace": True, "comment": "|"}
+    files = [_read_uci("adult", place, f"adult.{part}", 15, **options) for part in ("data", "test")]
+    frame = pd.concat(files).set_axis(ADULT_COLUMNS, axis=1)
+    labels = frame.pop("income").str.removesuffix(".")
+    return _labelled(frame, labels, "adult", "capital-gain")
+
+
+def _read_bank(place: Path) -> Dataset:
+    frame = _read_uci("bank", place, "bank-full.csv", 17, sep=";")
+    if not {"y", "duration"} <= set(frame):
+        raise _absent("bank", f'the header in {place} lacks "y" or "duration"')
+    labels = frame.pop("y")
+    return _labelled(frame, labels, "bank", "duration")
+
+
+_READERS: dict[str, Callable[[Path], Dataset]] = {
+    "cover": _read_cover,
+    "adult": _read_adult,
+    "bank": _read_bank,
+}
+
+
+def _own_table(path: Path, options: dict[str, Any]) -> Dataset:
+    from fedps.csvfiles import ReadOptions, read_table
+
+    label = options.pop("label", None)
+    frame = read_table(path, ReadOptions(**options))
+    return _labelled(frame, frame.pop(label), str(path))

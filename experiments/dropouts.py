@@ -1,0 +1,53 @@
+"""Turning a config's dropout rate into lost clients, and a mechanism that can do without them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from privacy import Masking, Mechanism, from_config
+
+
+def client_name(number: int) -> str:
+    return f"client-{number}"
+
+
+def count(rate: float, clients: int) -> int:
+    return int(rate * clients + 0.5)
+
+
+def draw(rate: float, clients: int, rng: np.random.Generator) -> set[int]:
+    return set(rng.permutation(clients)[: count(rate, clients)].tolist())
+
+
+def worst_round(mechanism: Mechanism) -> int:
+    """The round that collects vectors. A client lost there has had all the set-up spent on it."""
+    inner = getattr(mechanism, "over", mechanism)
+    return 3 if isinstance(inner, Masking) and inner.threshold else 2
+
+
+def tolerant_mechanism(table: Mapping[str, Any], rate: float, clients: int) -> Mechanism:
+    """The table's mechanism. If it sets no threshold, it gets the highest that `rate` allows."""
+    remaining = clients - count(rate, clients)
+    if 2 * remaining <= clients:
+        raise ValueError(
+            f"a dropout_rate of {rate:g} leaves {remaining} of {clients} clients, and more than "
+            f"half must remain. Lower it."
+        )
+    mechanism = from_config(_with_threshold(table, remaining) if remaining < clients else table)
+    if mechanism.quorum(clients) > remaining:
+        raise ValueError(
+            f"a dropout_rate of {rate:g} leaves {remaining} of {clients} clients, but the "
+            f"mechanism needs {mechanism.quorum(clients)}. Lower the rate or the threshold."
+        )
+    return mechanism
+
+
+def _with_threshold(table: Any, threshold: int) -> Any:
+    table = {"mechanism": table} if isinstance(table, str) else table
+    if not isinstance(table, Mapping):
+        return table
+    name = table.get("mechanism", "masking")
+    if name == "dp":
+        return {**table, "over": _with_threshold(table.get("over", {}), threshold)}
+    return {"threshold": threshold, **table} if name in ("plain", "masking", "paillier") else table

@@ -1,0 +1,107 @@
+"""An experiment: every run of a config, spread over workers and gathered in a result folder."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import joblib
+import msgspec
+import pandas as pd
+
+from . import approaches, config, datasets, figures, runs
+from .dropouts import tolerant_mechanism
+from .fedavg import training_mechanism
+from .models import model_fingerprint
+from .results import ResultFolder
+from .runs import Run
+
+
+class Experiment:
+    """Checks the config and the data, and claims the folder `out`. Nothing runs yet."""
+
+    def __init__(self, document: Mapping[str, Any], out: Path, data: str | None = None) -> None:
+        settings = config.settings(document)
+        first = settings[0].config
+        self.runs = [
+            Run(setting, partition, approach, seed)
+            for setting in settings
+            for seed in range(first.seed, first.seed + first.repeats)
+            for approach in first.approaches
+            for partition in first.partitions
+        ]
+        sweep = config.swept_values(document)
+        kinds = figures.defaults(sweep) if first.figures is None else first.figures
+        for kind in kinds:
+            config.choose("figures", kind, figures.TRAINING_KINDS)
+        place = data or os.environ.get("FEDPS_DATA")
+        self._data = os.path.abspath(os.path.expanduser(place)) if place else None
+        inputs: dict[str, str] = {}
+        for setting in settings:
+            self._check(setting.config, inputs)
+
+        recorded = msgspec.to_builtins(first) | {"sweep": sweep}
+        del recorded["figures"]
+        self.folder = ResultFolder(out)
+        self.folder.claim(recorded, inputs, kinds)
+        stored = figures.training_results(self.folder, required=False)
+        self.finished = dict(list(stored.groupby("run", sort=False))) if len(stored) else {}
+
+    def execute(self, jobs: int | None = None, dask: str | None = None) -> Iterator[str]:
+        """Do the runs that remain, and yield the id of each once its results are stored."""
+        pending = [run for run in self.runs if run.id not in self.finished]
+        if not pending:
+            return
+        checkpoints = self.folder.path.resolve() / "checkpoints"
+        tasks = (joblib.delayed(runs.execute)(run, self._data, checkpoints) for run in pending)
+        workers = -1 if dask else min(jobs or joblib.cpu_count(), len(pending))
+        with _backend(dask):
+            parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+            for rows in parallel(tasks):
+                name = rows["run"].iloc[0]
+                self.finished[name] = rows
+                ordered = [self.finished[run.id] for run in self.runs if run.id in self.finished]
+                self.folder.write(pd.concat(ordered))
+                yield name
+
+    def _check(self, setting: config.Config, inputs: dict[str, str]) -> None:
+        """Raise what can be known before any run, and note the digests of the setting's inputs."""
+        rate = setting.preprocessing.dropout_rate
+        if "federated" in setting.approaches:
+            tolerant_mechanism(setting.privacy, rate, setting.clients)
+        training_mechanism(setting.training, setting.clients)
+        if code := model_fingerprint(setting.training):
+            inputs[f"the code of {setting.training.model}"] = code
+        data = runs.load(setting, self._data)
+        approaches.recipe(data, setting, 0)
+        if setting.skew_feature is not None:
+            config.choose("skew_feature", setting.skew_feature, list(data.X.columns))
+        key = f"the rows of {setting.dataset}"
+        if key not in inputs:
+            inputs[key] = _fingerprint(setting.dataset, data)
+
+
+def _fingerprint(name: str, data: datasets.Dataset) -> str:
+    """Of a user's file as it is, and of a named set's numbers, however they were packed."""
+    if name not in datasets.NAMES:
+        with open(name, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256(data.y.astype("<i8").tobytes())
+    for _, column in data.X.select_dtypes("number").items():
+        digest.update(column.to_numpy("<f8").tobytes())
+    return digest.hexdigest()
+
+
+@contextmanager
+def _backend(dask: str | None) -> Iterator[None]:
+    if dask is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ValueError('--dask needs Dask: pip install "dask[distributed]"') from error
+    with Client(dask), joblib.parallel_config(backend="dask"):
+        yield
