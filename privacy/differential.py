@@ -28,7 +28,7 @@ from privacy.mechanism import (
     Session,
     Total,
 )
-from privacy.noise import NoisePlan, plan_noise
+from privacy.noise import NoisePlan, perturb, plan_noise
 from privacy.quorum import check_quorum
 from privacy.vector import Block, Vector
 
@@ -168,12 +168,8 @@ class _NoisyContributor(Contributor):
         plans = self._mechanism._plan(request.blocks, self.seat.session)
         cost = sum((plan.cost for plan in plans), Fraction(0))
         budget.charge(self.seat.records, cost, self._mechanism.rho, self.seat.name)
-        pieces, start = [], 0
-        for plan in plans:
-            pieces.append(plan.perturb(vector.data[start : start + plan.block.nbytes], os.urandom))
-            start += plan.block.nbytes
-        request = _widened(request, plans)
-        return self._inner.contribute(request, Vector(request.blocks, b"".join(pieces)), message)
+        noisy = perturb(vector, plans, os.urandom)
+        return self._inner.contribute(_widened(request, plans), noisy, message)
 
 
 class _NoisyAggregator(Aggregator):

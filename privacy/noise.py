@@ -1,9 +1,11 @@
 """How much noise a block gets, what that costs, and how a client adds its share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 
@@ -31,16 +33,6 @@ class NoisePlan:
         """The standard deviation of a total of `n_clients`, in the block's own units."""
         return math.ldexp(math.sqrt(n_clients * self.variance), -8 * self.shift)
 
-    def perturb(self, data: bytes, random_bytes: RandomBytes) -> bytes:
-        """One client's packed values of `block`, as noisy ones of `wide`."""
-        noise = discrete_gaussian(self.variance, self.block.length, random_bytes)
-        if noise.dtype == object:
-            packed = Vector.of([self.wide], [noise]).data
-        else:
-            packed = _resize(noise.astype("<i8").tobytes(), 8, 0, self.wide.bits // 8)
-        scaled = _resize(data, self.block.bits // 8, self.shift, self.wide.bits // 8)
-        return Vector((self.wide,), scaled).combine(plus=[packed]).data
-
     def rescale(self, total: np.ndarray) -> np.ndarray:
         if total.dtype == object:
             return (total / 256**self.shift).astype(float)
@@ -65,6 +57,26 @@ def plan_noise(block: Block, n_shares: int, n_clients: int) -> NoisePlan:
     tail = _TAIL_SIGMAS * (math.isqrt(math.ceil(n_clients * variance)) + 1)
     bits = max(block.bits + 8 * shift, tail.bit_length() + 1) + 1
     return NoisePlan(block, Block(block.length, 8 * -(-bits // 8)), shift, variance, cost)
+
+
+def perturb(vector: Vector, plans: Sequence[NoisePlan], random_bytes: RandomBytes) -> Vector:
+    """One client's vector, scaled and with its share of noise, in the plans' wide blocks."""
+    scaled, noises, start = [], [], 0
+    # Neighbouring blocks that are treated alike take one call of the sampler.
+    for (bits, wide_bits, shift, variance), run in groupby(
+        plans, lambda plan: (plan.block.bits, plan.wide.bits, plan.shift, plan.variance)
+    ):
+        length = sum(plan.block.length for plan in run)
+        stop = start + length * bits // 8
+        scaled.append(_resize(vector.data[start:stop], bits // 8, shift, wide_bits // 8))
+        noise = discrete_gaussian(variance, length, random_bytes)
+        if noise.dtype == object:
+            noises.append(Vector.of([Block(length, wide_bits)], [noise]).data)
+        else:
+            noises.append(_resize(noise.astype("<i8").tobytes(), 8, 0, wide_bits // 8))
+        start = stop
+    wide = Vector(tuple(plan.wide for plan in plans), b"".join(scaled))
+    return wide.combine(plus=[b"".join(noises)])
 
 
 def _positive(name: str, value: object) -> Fraction:

@@ -248,3 +248,11 @@ def test_settings_survive_json_and_tell_an_index_from_a_name():
 def test_a_config_gives_the_same_mechanism():
     table = {"mechanism": "dp", "epsilon": 1, "bounds": [0, 5], "over": "plain"}
     assert from_config(table) == DifferentialPrivacy(1.0, bounds=(0, 5), over=Plain())
+
+
+def test_each_block_gets_its_own_noise():
+    dp = DifferentialPrivacy(10, over=Plain())
+    blocks = [Block(5000, 32, sensitivity, 0.1) for sensitivity in (10, 10, 20, 0.01, 10)]
+    total = Simulation(dp, 1).sum([zeros(*blocks)])
+    for block, values in zip(blocks, total.values, strict=True):
+        assert has_deviation(values, block.sensitivity / math.sqrt(0.2))
