@@ -1,1 +1,26 @@
-"""Private federated preprocessing."""
+"""Private federated preprocessing with scikit-learn's own estimators.
+
+The names exported here are the public interface. Submodules are internal unless the docs say so.
+"""
+
+from fedps.federation import Federation
+from fedps.preprocessors.registry import fits
+from fedps.protocol.requests import Query
+from fedps.protocol.steps import together
+from fedps.storage.documents import load, save
+from fedps.table import Table
+from privacy import BudgetExceeded, ClientLost, Masking, Plain
+
+__all__ = [
+    "BudgetExceeded",
+    "ClientLost",
+    "Federation",
+    "Masking",
+    "Plain",
+    "Query",
+    "Table",
+    "fits",
+    "load",
+    "save",
+    "together",
+]

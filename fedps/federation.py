@@ -1,0 +1,208 @@
+"""The one object that users hold."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+
+import fedps.preprocessors.catalogue  # noqa: F401
+from fedps.coordinator import Coordinator
+from fedps.fitting import Job
+from fedps.preprocessors.registry import is_fitted, preprocessor_for
+from fedps.protocol.client import Client
+from fedps.protocol.ledger import Ledger, Message
+from fedps.protocol.party import Helper
+from fedps.protocol.policy import Policy
+from fedps.protocol.rows import as_table
+from fedps.protocol.schema import quoted
+from fedps.statistics.presence import NO_ROWS
+from fedps.transforming import transform_parts
+from fedps.transports.in_process import InProcess
+from privacy import ClientLost, Masking, Mechanism
+
+PerClient = Sequence[Any] | Mapping[str, Any]
+
+
+class Federation:
+    """Clients that fit scikit-learn estimators together, simulated in this process.
+
+    Parameters
+    ----------
+    parts : list or dict
+        One array, DataFrame or sparse matrix per client. A list names them `client-0`, ….
+    y : list or dict, optional
+        The matching labels.
+    privacy : Mechanism, default Masking()
+    layout : "horizontal" or "vertical"
+        Whether clients hold rows, or columns of the same rows.
+    sketch : Sketch, optional
+        Trades exact quantiles for fewer rounds.
+    record : bool
+        Keep every message in `transcript`.
+    allow_row_disclosure : bool
+        Permit methods that reveal something about each row.
+    dropouts : dict, optional
+        In each fit, the named client answers nothing from that round on. The first round is 1.
+    restart_on_dropout : bool
+        Refit without a lost client, although earlier totals then give away its share.
+    """
+
+    def __init__(
+        self,
+        parts: PerClient,
+        y: PerClient | None = None,
+        *,
+        privacy: Mechanism | None = None,
+        layout: str = "horizontal",
+        sketch: Any = None,
+        record: bool = False,
+        allow_row_disclosure: bool = False,
+        dropouts: Mapping[str, int] | None = None,
+        restart_on_dropout: bool = False,
+    ) -> None:
+        mechanism = Masking() if privacy is None else privacy
+        if not isinstance(mechanism, Mechanism):
+            raise ValueError(f"privacy must be a mechanism, such as Masking(), not {privacy!r}")
+        if layout != "horizontal":
+            raise ValueError(f'layout must be "horizontal", not {layout!r}')
+        tables = _by_name(parts, "parts")
+        self._coordinator = Coordinator(
+            list(tables), mechanism, restart_on_dropout, [] if record else None
+        )
+        labels = {} if y is None else _by_name(y, "y", list(tables))
+        policy = Policy([mechanism], allow_row_disclosure, allow_cohort_change=restart_on_dropout)
+        self._clients = {
+            name: Client(name, X, labels.get(name), policy=policy) for name, X in tables.items()
+        }
+        self._helpers = [Helper(name, policy) for name in mechanism.helpers]
+        self._dropouts = _checked_dropouts(dropouts or {}, [*tables, *mechanism.helpers])
+        self._sketch = sketch
+        self._allow_row_disclosure = allow_row_disclosure
+
+    @property
+    def ledger(self) -> Ledger:
+        """What the fits cost, and who learned what."""
+        return self._coordinator.ledger
+
+    @property
+    def transcript(self) -> list[Message] | None:
+        """Every message so far, with `record=True`."""
+        return self._coordinator.transcript
+
+    def fit(
+        self,
+        estimator: Any,
+        *,
+        sample_weight: PerClient | None = None,
+        budget_share: float | None = None,
+    ) -> Any:
+        """A fitted copy of `estimator`, equal to the one that the pooled rows would give.
+
+        Under DP a fit spends `budget_share` of the whole budget, or else all that is left.
+        """
+        return self._fit(estimator, sample_weight, budget_share, transform=False)
+
+    def transform(self, fitted: Any, parts: PerClient | None = None) -> list[Any]:
+        """One result per client: of its own table, or of its entry in `parts`."""
+        reads_labels = preprocessor_for(fitted).reads_labels
+        if not is_fitted(fitted):
+            raise ValueError(f"this {type(fitted).__name__} is not fitted. Pass what fit() gave.")
+        if not hasattr(fitted, "transform"):
+            raise ValueError(f"{type(fitted).__name__} has no transform; call its predict")
+        if parts is not None:
+            tables = _by_name(parts, "parts")
+            if tables.keys() == self._clients.keys():
+                tables = {name: tables[name] for name in self._clients}
+        else:
+            tables = {name: c.y if reads_labels else c.X for name, c in self._clients.items()}
+        if reads_labels:
+            if any(labels is None for labels in tables.values()):
+                raise ValueError(f"{type(fitted).__name__} transforms y, and there is none")
+            return transform_parts(fitted, tables)
+        first = next(iter(self._clients.values())).X
+        return transform_parts(
+            fitted, {name: _ordered_like(as_table(name, X), first) for name, X in tables.items()}
+        )
+
+    def fit_transform(
+        self,
+        estimator: Any,
+        *,
+        sample_weight: PerClient | None = None,
+        budget_share: float | None = None,
+    ) -> list[Any]:
+        """Fit, and give each client's transformed rows. TargetEncoder cross-fits here."""
+        fitted = self._fit(estimator, sample_weight, budget_share, transform=True)
+        outputs = [client.output for client in self._clients.values()]
+        if all(output is None for output in outputs):
+            return self.transform(fitted)
+        if unreached := [name for name, c in self._clients.items() if c.output is None]:
+            if in_cohort := [name for name in unreached if name in self.ledger.fits[-1].cohort]:
+                raise ClientLost(in_cohort, "it missed the encodings for its own folds")
+            # Rows that the fit left out never saw their own targets.
+            plain = self.transform(fitted)
+            return [p if own is None else own for own, p in zip(outputs, plain, strict=True)]
+        return outputs
+
+    def _fit(
+        self,
+        estimator: Any,
+        sample_weight: PerClient | None,
+        budget_share: float | None,
+        transform: bool,
+    ) -> Any:
+        preprocessor_for(estimator)
+        clients, recipe = self._clients, clone(estimator)
+        if not self._coordinator.mechanism.noisy and not any(
+            client.X.shape[0] for client in clients.values()
+        ):
+            raise ValueError(NO_ROWS)
+        weighted = sample_weight is not None
+        weights = (
+            {} if sample_weight is None else _by_name(sample_weight, "sample_weight", [*clients])
+        )
+        for name, client in clients.items():
+            client.prepare(recipe, weights.get(name))
+        job = Job(
+            recipe, transform, weighted, self._allow_row_disclosure, self._sketch, budget_share
+        )
+        try:
+            transport = InProcess([*clients.values(), *self._helpers], self._dropouts)
+            return self._coordinator.fit(job, transport)
+        finally:
+            for client in clients.values():
+                client.forget()
+
+
+def _by_name(values: PerClient, what: str, names: list[str] | None = None) -> dict[str, Any]:
+    if isinstance(values, Mapping):
+        if odd := [name for name in values if not isinstance(name, str) or not name]:
+            raise ValueError(f"the keys of {what} must be clients' names as text, not {odd[0]!r}")
+        if names is not None and (odd := sorted(set(values) ^ set(names))):
+            raise ValueError(f"{what} and parts must name the same clients, unlike {quoted(odd)}")
+        return dict(values)
+    if not isinstance(values, list | tuple):
+        raise ValueError(
+            f"{what} must be a list or dict with one entry per client, not {type(values).__name__}"
+        )
+    names = [f"client-{i}" for i in range(len(values))] if names is None else names
+    if len(values) != len(names):
+        raise ValueError(f"{what} has {len(values)} entries, for {len(names)} clients")
+    return dict(zip(names, values, strict=True))
+
+
+def _checked_dropouts(dropouts: Mapping[str, int], names: list[str]) -> dict[str, int]:
+    for name, first_round in dropouts.items():
+        if name not in names:
+            raise ValueError(f"dropouts names {name!r}, but the clients are {quoted(names)}")
+        if not isinstance(first_round, Integral) or first_round < 1:
+            raise ValueError(f"dropouts[{name!r}] must be a round from 1 up, not {first_round!r}")
+    return dict(dropouts)
+
+
+def _ordered_like(X: Any, first: Any) -> Any:
+    """For columns named by integers, which a fitted estimator does not remember."""
+    frames = isinstance(X, pd.DataFrame) and isinstance(first, pd.DataFrame)
+    return X[first.columns] if frames and set(X.columns) == set(first.columns) else X

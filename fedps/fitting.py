@@ -1,0 +1,60 @@
+"""One fit from start to end, as a program for the server."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedps.preprocessors.registry import check_recipe, fit_step, preprocessor_for, steps_in
+from fedps.protocol.messages import Holdings
+from fedps.protocol.schema import agree, quoted
+from fedps.protocol.steps import OWN_TABLE, Steps, View
+from fedps.statistics.presence import requiring_rows
+from fedps.table import Context, Table
+from fedps.views import Arranged
+from privacy import Mechanism
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the server is to fit. With `transform`, clients also want their transformed rows."""
+
+    recipe: Any
+    transform: bool = False
+    weighted: bool = False
+    allow_row_disclosure: bool = False
+    sketch: Any = None
+    budget_share: float | None = None
+
+
+def check_job(job: Job, mechanism: Mechanism) -> None:
+    """Refuse what cannot be honoured, before any message."""
+    check_recipe(job.recipe, job.weighted)
+    if job.budget_share is not None and not mechanism.noisy:
+        raise ValueError("budget_share needs privacy=DifferentialPrivacy(...)")
+
+
+def run_job(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[Any, View | None]]:
+    """The fitted estimator, and the view of the transformed rows if they are cross-fitted."""
+    return (yield from requiring_rows(context, _fit(context.job, _agreed_table(context, holdings))))
+
+
+def _fit(job: Job, table: Table) -> Steps[tuple[Any, View | None]]:
+    fitted = yield from fit_step(job.recipe, table)
+    if job.transform and any(preprocessor_for(step).cross_fits for step in steps_in(job.recipe)):
+        return fitted.estimator, (yield from fitted.output()).view
+    return fitted.estimator, None
+
+
+def _agreed_table(context: Context, holdings: Mapping[str, Holdings]) -> Table:
+    schema = agree({name: held.table for name, held in holdings.items()})
+    targets = {name: held.target for name, held in holdings.items() if held.target is not None}
+    if targets and (unlabelled := [name for name in holdings if name not in targets]):
+        raise ValueError(f"client {quoted(unlabelled)} has no y; the other clients do")
+    weighted = context.job.weighted
+    if odd := [name for name, held in holdings.items() if held.weighted != weighted]:
+        raise ValueError(f"client {quoted(odd)} {'lacks' if weighted else 'has'} sample weights")
+    view = OWN_TABLE
+    if schema.names and any(held.table.names != schema.names for held in holdings.values()):
+        view = View(Arranged(schema.names), (view,))
+    target = agree(targets, "y") if targets else None
+    return Table(context, view, schema, schema.labels, target, weighted)

@@ -1,0 +1,248 @@
+"""Pipeline and ColumnTransformer. Steps take turns; branches share their rounds."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from fedps.preprocessors import _sklearn
+from fedps.preprocessors.registry import (
+    Fitted,
+    Outcome,
+    Parameters,
+    fit_step,
+    fits,
+    is_passive,
+    output_schema,
+)
+from fedps.protocol.rows import Rows
+from fedps.protocol.schema import Schema
+from fedps.protocol.steps import Steps, done, together
+from fedps.statistics.kinds import Kind, stand_in
+from fedps.storage.documents import dumps, join
+from fedps.table import Table
+from fedps.views import Transformed
+
+
+def _check_names(kind: str, names: list[str]) -> None:
+    if len(set(names)) != len(names) or any("__" in name for name in names):
+        raise ValueError(f'the names in a {kind} must differ, and hold no "__"; got {names}')
+
+
+def _check_pipeline(pipeline: Pipeline) -> None:
+    if not pipeline.steps:
+        raise ValueError("the Pipeline has no steps")
+    _check_names("Pipeline", [name for name, _ in pipeline.steps])
+    if pipeline.memory is not None:
+        raise ValueError("Pipeline(memory=...) would cache rows on disk. Leave it as None.")
+    for position, (name, step) in enumerate(pipeline.steps, start=1):
+        transforms = step in (None, "passthrough") or hasattr(step, "transform")
+        if step == "drop" or not (transforms or position == len(pipeline.steps)):
+            raise ValueError(f'the Pipeline step "{name}" is not a transformer')
+
+
+def _build_pipeline(pipeline: Pipeline, parameters: Parameters) -> None:
+    pipeline.steps = parameters["steps"]
+
+
+@fits(Pipeline, check=_check_pipeline, build=_build_pipeline, takes_flat=True)
+def fit_pipeline(pipeline: Pipeline, table: Table) -> Steps[Outcome]:
+    steps = []
+    last = Fitted(None, partial(done, table))
+    for name, step in pipeline.steps:
+        if not is_passive(step):
+            source = yield from last.output()
+            last = yield from fit_step(step, replace(source, path=join(table.path, name)))
+            step = last.estimator
+        steps.append((name, step))
+    return Outcome({"steps": steps}, lambda _: last.output())
+
+
+def _check_columns(transformer: ColumnTransformer) -> None:
+    names = [name for name, _, _ in transformer.transformers]
+    _check_names("ColumnTransformer", [*names, "remainder"])
+    for name, branch in _branches(transformer).items():
+        if branch is None or not (is_passive(branch) or hasattr(branch, "transform")):
+            raise ValueError(f'the ColumnTransformer branch "{name}" is not a transformer')
+
+
+def _branches(transformer: ColumnTransformer) -> dict[str, Any]:
+    named = {name: branch for name, branch, _ in transformer.transformers}
+    return named | {"remainder": transformer.remainder}
+
+
+def _lay_out(
+    transformer: ColumnTransformer, schema: Schema, columns: list[Any], widths: dict[str, int]
+) -> None:
+    """Let scikit-learn do its bookkeeping, with branches that only give zeros of their width."""
+    original, branches = transformer.get_params(deep=False), _branches(transformer)
+    output = _sklearn.own_output(transformer)
+
+    def placeholder(name: str) -> Any:
+        if isinstance(branches[name], str):
+            return branches[name]
+        zeros = sp.csr_array((1, widths.get(name, 1)))
+        return FunctionTransformer(lambda _: zeros).set_output(transform="default")
+
+    transformer.transformers = [
+        (name, placeholder(name), selection)
+        for (name, _, _), selection in zip(original["transformers"], columns, strict=True)
+    ]
+    transformer.remainder = placeholder("remainder")
+    transformer.n_jobs, transformer.verbose = None, False
+    _sklearn.set_own_output(transformer, "default")
+    transformer.fit(schema.wrap(np.zeros((1, schema.width))))
+    vars(transformer).update(original)
+    _sklearn.restore_remainder(transformer, original["remainder"])
+    _sklearn.set_own_output(transformer, output)
+
+
+def _build_columns(transformer: ColumnTransformer, parameters: Parameters) -> None:
+    schema = Schema.from_attributes(parameters)
+    _lay_out(transformer, schema, parameters["columns"], parameters["widths"])
+    unfitted, entries = _branches(transformer), []
+    for name, placeholder, selection in transformer.transformers_:
+        if not isinstance(unfitted[name], str):
+            placeholder = parameters["branches"].get(name, unfitted[name])
+        elif not isinstance(placeholder, str):
+            placeholder.set_output(transform=_sklearn.effective_output(transformer))
+        entries.append((name, placeholder, selection))
+    transformer.transformers_ = entries
+    transformer.sparse_output_ = parameters["sparse_output_"]
+
+
+def _extract_columns(transformer: ColumnTransformer) -> Parameters:
+    unfitted, inputs = _branches(transformer), _sklearn.input_columns(transformer)
+    entries = transformer.transformers_
+    return Schema.from_attributes(vars(transformer)).attributes() | {
+        "columns": [selection for name, _, selection in entries if name != "remainder"],
+        "branches": {
+            name: branch
+            for name, branch, _ in entries
+            if inputs[name] and not isinstance(unfitted[name], str)
+        },
+        "widths": {name: s.stop - s.start for name, s in transformer.output_indices_.items()},
+        "sparse_output_": bool(transformer.sparse_output_),
+    }
+
+
+@fits(
+    ColumnTransformer,
+    check=_check_columns,
+    build=_build_columns,
+    extract=_extract_columns,
+    fit_only_options=("force_int_remainder_cols",),
+)
+def fit_columns(transformer: ColumnTransformer, table: Table) -> Steps[Outcome]:
+    columns = yield from _resolve_selectors(transformer, table)
+    probe = ColumnTransformer(**transformer.get_params(deep=False))
+    _lay_out(probe, table.schema, columns, {})
+    inputs = _sklearn.input_columns(probe)
+    programs = {}
+    for (name, branch), selection in zip(
+        _branches(transformer).items(), [*columns, []], strict=True
+    ):
+        if inputs[name] and branch != "drop":
+            part = table.select(inputs[name], flat=np.isscalar(selection))
+            programs[name] = _fit_branch(branch, replace(part, path=join(table.path, name)))
+    results = dict(zip(programs, (yield from together(*programs.values())), strict=True))
+    outputs = {name: output for name, (_, output) in results.items()}
+    for name, output in outputs.items():
+        if output.schema.flat:
+            raise ValueError(f'the branch "{name}" gives a 1-D column. Select it with a list.')
+    sparse = yield from _is_sparse(transformer, list(outputs.values()))
+    parameters = {
+        "columns": columns,
+        "branches": {name: fitted for name, (fitted, _) in results.items() if fitted is not None},
+        "widths": {name: output.width for name, output in outputs.items()},
+        "sparse_output_": sparse,
+    }
+
+    def stack(fitted: ColumnTransformer) -> Steps[Table]:
+        schema = Schema(sum(output.width for output in outputs.values()), sparse=sparse)
+        if _sklearn.effective_output(fitted) == "pandas":
+            schema = _named_output(fitted, table.schema, outputs)
+        stacked = Stacked(dumps(fitted, table.path), schema, tuple(outputs))
+        return done(table.derive(stacked, schema, others=list(outputs.values())))
+
+    return Outcome(parameters, stack)
+
+
+def _fit_branch(branch: Any, table: Table) -> Steps[tuple[Any, Table]]:
+    if is_passive(branch):
+        return None, table
+    fitted = yield from fit_step(branch, table)
+    return fitted.estimator, (yield from fitted.output())
+
+
+def _resolve_selectors(transformer: ColumnTransformer, table: Table) -> Steps[list[Any]]:
+    selections = [selection for _, _, selection in transformer.transformers]
+    selectors = [selection for selection in selections if callable(selection)]
+    if not selectors:
+        return selections
+    by_name_alone = all(
+        isinstance(s, make_column_selector) and s.dtype_include is None and s.dtype_exclude is None
+        for s in selectors
+    )
+    kinds = [Kind.FLOAT] * table.width if by_name_alone else (yield from table.kinds())
+    example = stand_in(table.schema, kinds)
+    return [selection(example) if callable(selection) else selection for selection in selections]
+
+
+def _is_sparse(transformer: ColumnTransformer, outputs: list[Table]) -> Steps[bool]:
+    if not transformer.sparse_threshold or not any(output.schema.sparse for output in outputs):
+        return False
+    width = sum(output.width for output in outputs)
+    maybe_sparse = [output for output in outputs if output.schema.sparse]
+    densities = yield from together(*(output.density() for output in maybe_sparse))
+    zeros = sum((1 - d) * o.width for d, o in zip(densities, maybe_sparse, strict=True))
+    return bool(float(1 - zeros / width) < transformer.sparse_threshold)
+
+
+def _named_output(fitted: ColumnTransformer, schema: Schema, outputs: dict[str, Table]) -> Schema:
+    try:
+        return output_schema(fitted, schema)
+    except AttributeError:
+        # A function need not name its output, and then only a transform shows the names.
+        blanks = {n: t.schema.wrap(np.zeros((1, t.width))) for n, t in outputs.items()}
+        example = schema.wrap(np.zeros((1, schema.width)))
+        return Schema.of(_with_outputs(fitted, blanks).transform(example))
+
+
+class Stacked(Transformed):
+    """A ColumnTransformer's output, from the tables that its branches made during the fit."""
+
+    branches: tuple[str, ...]
+
+    def estimator(self, rows: Rows, *others: Rows) -> Any:
+        outputs = {name: other.X for name, other in zip(self.branches, others, strict=True)}
+        return _with_outputs(super().estimator(rows), outputs)
+
+
+def _with_outputs(fitted: ColumnTransformer, outputs: dict[str, Any]) -> ColumnTransformer:
+    twin = ColumnTransformer([])
+    vars(twin).update(vars(fitted), n_jobs=None)
+    twin.transformers_ = [
+        (name, _Replay(branch, outputs[name]) if name in outputs else branch, selection)
+        for name, branch, selection in fitted.transformers_
+    ]
+    return twin
+
+
+class _Replay:
+    """A branch whose output is already known."""
+
+    def __init__(self, branch: Any, output: Any) -> None:
+        self._branch, self._output = branch, output
+
+    def transform(self, X: Any) -> Any:
+        is_passthrough = isinstance(self._branch, FunctionTransformer) and not self._branch.func
+        return self._branch.transform(X) if is_passthrough else self._output
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._branch, name)

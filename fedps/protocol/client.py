@@ -1,0 +1,155 @@
+"""A client's side of the protocol."""
+
+from collections.abc import MutableMapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fedps.protocol.messages import Answer, Body, Done, Finish, Hello, Holdings, Welcome, Work
+from fedps.protocol.party import Participant, State
+from fedps.protocol.policy import Policy
+from fedps.protocol.requests import Derivation, Errand, Query, from_bytes, to_bytes, unpack
+from fedps.protocol.rows import Rows, Site, as_table, as_weights
+from fedps.protocol.schema import Schema, quoted
+from fedps.protocol.sums import request_for
+from fedps.storage.documents import code_in, difference, loads
+from privacy import Mechanism, ProtocolError, Refused, Seat, Vector
+
+_COHORT = "fedps/cohort/1"
+
+
+class Client(Participant):
+    """Holds one table. After a fit, `fitted` is the estimator that it built from the broadcast.
+
+    `output` holds its transformed rows when the fit made them, as cross-fitting does.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        X: Any,
+        y: Any = None,
+        *,
+        policy: Policy,
+        records: MutableMapping[str, bytes] | None = None,
+    ) -> None:
+        super().__init__(name, policy, records)
+        self.X, self.y = as_table(name, X), y
+        if y is not None and (n_labels := _length(name, y)) != self.X.shape[0]:
+            raise ValueError(f'client "{name}" has {self.X.shape[0]} rows but {n_labels} in y')
+        self._views: dict[int, Rows] = {}
+        self.prepare(None)
+
+    def prepare(self, recipe: Any, sample_weight: Any = None) -> None:
+        """Set up the next fit. With no recipe, the client accepts any that holds no function."""
+        weights = sample_weight
+        self.weights = None if weights is None else as_weights(self.name, weights, self.X.shape[0])
+        self.recipe = recipe
+        self.fitted: Any = None
+        self.output: Any = None
+
+    def _sit(self, mechanism: Mechanism, seat: Seat, hello: Hello) -> None:
+        if self.name not in hello.clients:
+            raise ProtocolError(f'client "{self.name}" is not among the clients of this fit')
+        self._contributor = mechanism.contributor(seat)
+        self._site = Site(seat, mechanism, self.policy, code_in(self.recipe))
+        own = Rows(self._site, self.X, self.y, self.weights, Schema.of(self.X).labels)
+        self._views = {0: own}
+
+    def _welcome(self, hello: Hello) -> Welcome:
+        if self.recipe is not None and (differs := difference(self.recipe, hello.recipe)):
+            raise Refused(f'client "{self.name}" was set up with another recipe: {differs}')
+        self._check_cohort(hello)
+        holdings = Holdings(Schema.of(self.X), _target_schema(self.y), self.weights is not None)
+        return Welcome(self._contributor.introduce(), holdings)
+
+    def _check_cohort(self, hello: Hello) -> None:
+        if self.policy.allow_cohort_change or _COHORT not in self.records:
+            return
+        changed = set(from_bytes(self.records[_COHORT], list[str])) ^ set(hello.clients)
+        if changed or hello.quorum < len(hello.clients):
+            who = quoted(sorted(changed)) if changed else "a client that drops out"
+            raise Refused(
+                f'client "{self.name}" refuses a change of cohort: totals with and without {who} '
+                f"would give away its share. Allow cohort changes in the policy to accept that."
+            )
+
+    def _answer(self, state: State, body: Body) -> Body:
+        if not isinstance(body, Work | Finish):
+            raise ProtocolError(f'client "{self.name}" did not expect {type(body).__name__}')
+        for view in body.views:
+            if max(view.parents) > len(state.views):
+                raise ProtocolError("a view is derived from one that does not exist yet")
+            state.views.append(view)
+        if body.absent is not None:
+            absent = set(body.absent)
+            self.records[_COHORT] = to_bytes([c for c in state.hello.clients if c not in absent])
+        if isinstance(body, Finish):
+            return self._finish(state, body)
+        errands = []
+        for task in body.errands:
+            errand = unpack(task.request, Errand)
+            errand.permit(self._site)
+            errands.append(errand.run(self._rows(state, task.view)))
+        if body.mechanism is None:
+            return Answer(errands=tuple(errands))
+        if not body.queries:
+            return Answer(self._contributor.respond(body.mechanism), tuple(errands))
+        return Answer(self._contribute(state, body, body.mechanism), tuple(errands))
+
+    def _contribute(self, state: State, work: Work, message: bytes) -> bytes:
+        queries = [unpack(task.request, Query) for task in work.queries]
+        request = request_for(work.number, work.queries, queries)
+        if (size := sum(block.nbytes for block in request.blocks)) > self.policy.max_reply_bytes:
+            raise Refused(
+                f'client "{self.name}" refuses a reply of {size:,} bytes: its limit is '
+                f"{self.policy.max_reply_bytes:,}. Fit fewer columns at a time, or use a sketch."
+            )
+        if self._site.mechanism.noisy:
+            for query in queries:
+                if query.sensitivity is None:
+                    raise Refused(f"{type(query).__name__} has no bound on one row's effect")
+        integers = [
+            query.local(self._rows(state, task.view))
+            for task, query in zip(work.queries, queries, strict=True)
+        ]
+        return self._contributor.contribute(request, Vector.of(request.blocks, integers), message)
+
+    def _finish(self, state: State, finish: Finish) -> Done:
+        self.output = None if finish.output is None else self._rows(state, finish.output).X
+        self.fitted = loads(finish.fitted, self._site.code)
+        self.forget()
+        return Done()
+
+    def forget(self) -> None:
+        """Drop the session's keys and derived tables."""
+        self.state, self._views = None, {}
+        vars(self).pop("_contributor", None)
+        vars(self).pop("_site", None)
+
+    def _rows(self, state: State, number: int) -> Rows:
+        if number not in self._views:
+            if number > len(state.views):
+                raise ProtocolError(f"there is no view {number}")
+            view = state.views[number - 1]
+            parents = [self._rows(state, parent) for parent in view.parents]
+            self._views[number] = unpack(view.derivation, Derivation).apply(*parents)
+        return self._views[number]
+
+
+def _length(client: str, y: Any) -> int:
+    if sp.issparse(y):
+        return int(y.shape[0])
+    if isinstance(y, str) or not hasattr(y, "__len__"):
+        raise ValueError(f'client "{client}" needs a y with one entry per row')
+    return len(y)
+
+
+def _target_schema(y: Any) -> Schema | None:
+    # A list may hold sets of labels, whose sizes are data, so only arrays report a width.
+    if y is None:
+        return None
+    if hasattr(y, "shape") and np.ndim(y) == 2:
+        return Schema(y.shape[1], sparse=sp.issparse(y))
+    return Schema(1)

@@ -1,0 +1,129 @@
+"""What fits cost, and who learned what."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields
+
+import pandas as pd
+
+from fedps.protocol.schema import Label, quoted
+
+
+@dataclass(frozen=True)
+class Message:
+    """One entry of a transcript. Rounds are numbered on from one fit to the next."""
+
+    round: int
+    sender: str
+    receiver: str
+    payload: bytes
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    """One thing that a party learned. Under DP, `rho` is its cost and `noise` its deviation."""
+
+    party: str
+    learned: str
+    step: str = ""
+    columns: tuple[Label, ...] = ()
+    round: int = 0
+    rho: float | None = None
+    noise: float | None = None
+
+
+@dataclass
+class FitLedger:
+    """The account of one fit, whether or not it succeeded."""
+
+    estimator: str
+    rounds: int = 0
+    bytes_up: dict[str, int] = field(default_factory=dict)
+    bytes_down: dict[str, int] = field(default_factory=dict)
+    epsilon: float | None = None
+    cohort: list[str] = field(default_factory=list)
+    disclosures: list[Disclosure] = field(default_factory=list)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each thing that a party learned."""
+        return _frame([(0, self)]).drop(columns="fit")
+
+    def __str__(self) -> str:
+        lines = [f"{self.estimator}: {_costs(self)}"]
+        grouped: dict[tuple[str, str, str], list[Disclosure]] = {}
+        for entry in self.disclosures:
+            grouped.setdefault((entry.party, entry.step, entry.learned), []).append(entry)
+        for (party, step, learned), entries in grouped.items():
+            line = f"{party}: {learned}{_details(step, entries)}"
+            lines += textwrap.wrap(line, 100, initial_indent="  - ", subsequent_indent="    ")
+        return "\n".join(printable(line) for line in lines)
+
+
+@dataclass
+class Ledger:
+    """Totals over all `fits`. Bytes are real encoded sizes, by the party that is not the server."""
+
+    cohort: list[str]
+    fits: list[FitLedger] = field(default_factory=list)
+    epsilon: float | None = None
+
+    @property
+    def rounds(self) -> int:
+        return sum(fit.rounds for fit in self.fits)
+
+    @property
+    def bytes_up(self) -> dict[str, int]:
+        return self._add(fit.bytes_up for fit in self.fits)
+
+    @property
+    def bytes_down(self) -> dict[str, int]:
+        return self._add(fit.bytes_down for fit in self.fits)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each thing that a party learned."""
+        return _frame(enumerate(self.fits))
+
+    def __str__(self) -> str:
+        if not self.fits:
+            return "No fits yet."
+        total = [f"All {len(self.fits)} fits: {_costs(self)}"] if len(self.fits) > 1 else []
+        return "\n".join([*map(str, self.fits), *total])
+
+    def _add(self, counts: Iterable[dict[str, int]]) -> dict[str, int]:
+        total = Counter(dict.fromkeys(self.cohort, 0))
+        for count in counts:
+            total.update(count)
+        return dict(total)
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, since names come from other parties."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _frame(fits: Iterable[tuple[int, FitLedger]]) -> pd.DataFrame:
+    rows = [{"fit": number, **asdict(entry)} for number, fit in fits for entry in fit.disclosures]
+    return pd.DataFrame(rows, columns=["fit", *(column.name for column in fields(Disclosure))])
+
+
+def _costs(ledger: FitLedger | Ledger) -> str:
+    up, down = (
+        max((sizes.get(client, 0) for client in ledger.cohort), default=0) / 1000
+        for sizes in (ledger.bytes_up, ledger.bytes_down)
+    )
+    spent = "" if ledger.epsilon is None else f", ε = {ledger.epsilon:.4g}"
+    return (
+        f"{len(ledger.cohort)} clients, {ledger.rounds} rounds, "
+        f"at most {up:,.1f} kB up and {down:,.1f} kB down per client{spent}"
+    )
+
+
+def _details(step: str, entries: list[Disclosure]) -> str:
+    details = [step] if step else []
+    if columns := list(dict.fromkeys(label for entry in entries for label in entry.columns)):
+        details.append(f"columns {quoted(columns, most=3)}")
+    if rho := sum(entry.rho or 0 for entry in entries):
+        noise = max(entry.noise or 0 for entry in entries)
+        details.append(f"ρ = {rho:.3g}, noise σ up to {noise:.3g}")
+    return f" [{'; '.join(details)}]" if details else ""

@@ -1,0 +1,120 @@
+"""The messages on the wire."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from fedps.protocol.requests import Packed, from_bytes, to_bytes
+from fedps.protocol.schema import Schema
+from privacy import ProtocolError
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 2**30
+MAX_CLIENTS = 2**16
+SERVER = "server"
+
+Index = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class _Part(msgspec.Struct, frozen=True, array_like=True):
+    pass
+
+
+class Holdings(_Part):
+    """The public facts about a client's data. `target` describes y, if it has one."""
+
+    table: Schema
+    target: Schema | None
+    weighted: bool
+
+
+class NewView(_Part):
+    """Views are numbered in the order in which they are sent; 0 is the client's own table."""
+
+    derivation: Packed
+    parents: Annotated[tuple[Index, ...], msgspec.Meta(min_length=1)]
+
+
+class Task(_Part):
+    view: Index
+    request: Packed
+    rho: float | None = None
+
+
+class Hello(_Part, tag=True):
+    clients: Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_CLIENTS)]
+    quorum: Index
+    mechanism: str
+    recipe: bytes
+
+
+class Welcome(_Part, tag=True):
+    introduction: bytes
+    holdings: Holdings | None = None
+
+
+class Work(_Part, tag=True):
+    """`mechanism` is its message for this party. With `queries`, the round collects a vector.
+
+    `absent` lists the clients that totals leave out, once there is a total.
+    """
+
+    mechanism: bytes | None = None
+    views: tuple[NewView, ...] = ()
+    number: Index = 0
+    queries: tuple[Task, ...] = ()
+    errands: tuple[Task, ...] = ()
+    absent: tuple[str, ...] | None = None
+
+
+class Answer(_Part, tag=True):
+    mechanism: bytes = b""
+    errands: tuple[bytes, ...] = ()
+
+
+class Finish(_Part, tag=True):
+    """`output` is the view that holds the transformed rows, if `transform` would not give them."""
+
+    fitted: bytes
+    views: tuple[NewView, ...] = ()
+    output: Index | None = None
+    absent: tuple[str, ...] | None = None
+
+
+class Done(_Part, tag=True):
+    pass
+
+
+class Refusal(_Part, tag=True):
+    cause: Literal["policy", "budget", "protocol", "data"]
+    text: Annotated[str, msgspec.Meta(max_length=4000)]
+
+
+Body = Hello | Welcome | Work | Answer | Finish | Done | Refusal
+
+
+class Envelope(_Part):
+    session: Annotated[bytes, msgspec.Meta(max_length=32)]
+    round: Index
+    body: Body
+
+
+def encode(envelope: Envelope) -> bytes:
+    data = bytes([VERSION]) + to_bytes(envelope)
+    _check_size(data)
+    return data
+
+
+def decode(data: bytes) -> Envelope:
+    _check_size(data)
+    if not data or data[0] != VERSION:
+        found = f"of protocol version {data[0]}" if data else "empty"
+        raise ProtocolError(f"the message is {found}; this release speaks version {VERSION}")
+    return from_bytes(data[1:], Envelope)
+
+
+def _check_size(data: bytes) -> None:
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise ProtocolError(
+            f"a message of {len(data):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}"
+        )

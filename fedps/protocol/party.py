@@ -1,0 +1,117 @@
+"""The state machine that clients and a mechanism's helpers share: bytes in, bytes out."""
+
+from collections.abc import MutableMapping
+
+import msgspec
+
+from fedps.protocol.messages import (
+    Answer,
+    Body,
+    Envelope,
+    Hello,
+    NewView,
+    Refusal,
+    Welcome,
+    Work,
+    decode,
+    encode,
+)
+from fedps.protocol.policy import Policy
+from fedps.protocol.requests import from_bytes, to_bytes
+from privacy import BudgetExceeded, Mechanism, Party, ProtocolError, Refused, Seat, Session
+
+
+class State(msgspec.Struct):
+    """All that a party must keep between two messages of one session. It holds secret keys."""
+
+    session: bytes
+    hello: Hello
+    round: int
+    memory: dict[str, bytes] = {}
+    views: list[NewView] = []
+
+
+class Participant:
+    """`records` outlive sessions; a deployed party passes a mapping that is kept on disk."""
+
+    def __init__(
+        self, name: str, policy: Policy, records: MutableMapping[str, bytes] | None = None
+    ) -> None:
+        self.name = name
+        self.policy = policy
+        self.records = {} if records is None else records
+        self.state: State | None = None
+
+    def handle(self, message: bytes) -> bytes:
+        envelope = decode(message)
+        body = envelope.body
+        if isinstance(body, Hello):
+            if self.state is not None and self.state.session == envelope.session:
+                raise ProtocolError(f'"{self.name}" was greeted twice in one fit')
+            self._join(State(envelope.session, body, envelope.round))
+            reply: Body = self._welcome(body)
+        elif self.state is None or self.state.session != envelope.session:
+            raise ProtocolError(f'"{self.name}" got a message from a fit that it is not in')
+        elif envelope.round <= self.state.round:
+            raise ProtocolError(f'"{self.name}" got round {envelope.round} twice, or late')
+        else:
+            self.state.round = envelope.round
+            reply = self._answer(self.state, body)
+        return encode(Envelope(envelope.session, envelope.round, reply))
+
+    def suspend(self) -> bytes:
+        """The state, for `resume` in another process. Never send it to the server."""
+        return to_bytes(self.state)
+
+    def resume(self, suspended: bytes) -> None:
+        if (state := from_bytes(suspended, State | None)) is not None:
+            self._join(state)
+
+    def _join(self, state: State) -> None:
+        self.state = None
+        hello = state.hello
+        mechanism = self.policy.choose(self.name, hello.mechanism)
+        if not mechanism.quorum(len(hello.clients)) <= hello.quorum <= len(hello.clients):
+            raise Refused(f'"{self.name}" refuses sums over only {hello.quorum} clients')
+        session = Session(state.session, hello.clients, hello.quorum)
+        self._sit(mechanism, Seat(session, self.name, state.memory, self.records), hello)
+        self.state = state
+
+    def _sit(self, mechanism: Mechanism, seat: Seat, hello: Hello) -> None:
+        raise NotImplementedError
+
+    def _welcome(self, hello: Hello) -> Welcome:
+        raise NotImplementedError
+
+    def _answer(self, state: State, body: Body) -> Body:
+        raise NotImplementedError
+
+
+class Helper(Participant):
+    """A party without data, such as Paillier's key holder."""
+
+    _party: Party
+
+    def _sit(self, mechanism: Mechanism, seat: Seat, hello: Hello) -> None:
+        self._party = mechanism.helper(seat)
+
+    def _welcome(self, hello: Hello) -> Welcome:
+        return Welcome(self._party.introduce())
+
+    def _answer(self, state: State, body: Body) -> Body:
+        if not isinstance(body, Work) or body.mechanism is None:
+            raise ProtocolError(f'"{self.name}" did not expect {type(body).__name__}')
+        return Answer(self._party.respond(body.mechanism))
+
+
+def refusal(error: Exception) -> bytes:
+    """What a deployed party sends in place of an error. Errors about its data stay at home."""
+    if isinstance(error, BudgetExceeded):
+        body = Refusal("budget", str(error)[:4000])
+    elif isinstance(error, Refused):
+        body = Refusal("policy", str(error)[:4000])
+    elif isinstance(error, ProtocolError):
+        body = Refusal("protocol", "it got a damaged or unexpected message; see its own log")
+    else:
+        body = Refusal("data", "it could not answer from its data; see its own log")
+    return encode(Envelope(b"", 0, body))

@@ -1,0 +1,37 @@
+"""What a client agrees to, whatever the server asks."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from privacy import Mechanism, Refused
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A client answers only under one of its own `mechanisms`, with exactly those settings."""
+
+    mechanisms: Sequence[Mechanism]
+    allow_row_disclosure: bool = False
+    allow_cohort_change: bool = False
+    max_reply_bytes: int = 2**29
+
+    def choose(self, client: str, wanted: str) -> Mechanism:
+        for mechanism in self.mechanisms:
+            if settings_of(mechanism) == wanted:
+                return mechanism
+        accepted = " or ".join(settings_of(mechanism) for mechanism in self.mechanisms)
+        raise Refused(f'client "{client}" refuses {wanted[:500]}: its policy accepts {accepted}')
+
+
+def settings_of(mechanism: Mechanism) -> str:
+    return json.dumps(mechanism.settings(), sort_keys=True, default=_nested)
+
+
+def _nested(value: object) -> object:
+    if isinstance(value, Mechanism):
+        return value.settings()
+    raise ValueError(
+        f"a mechanism's settings must be JSON values, not {type(value).__name__}. Start the "
+        f"attribute's name with an underscore, or override settings()."
+    )

@@ -1,0 +1,138 @@
+"""What a server can ask of a client. A client serves only the types that it has imported."""
+
+import math
+import secrets
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import msgspec
+import numpy as np
+
+from privacy import ProtocolError, Refused
+
+if TYPE_CHECKING:
+    from fedps.protocol.rows import Rows, Site
+
+FLAG_BITS = 48
+
+_TYPES: dict[str, type["_Registered"]] = {}
+
+
+class _Registered(msgspec.Struct, frozen=True, array_like=True):
+    """Fields are plain typed values, or NumPy arrays of numbers."""
+
+    def __init_subclass__(cls) -> None:
+        known = _TYPES.get(cls.__name__)
+        if known is not None and known.__module__ != cls.__module__:
+            raise ValueError(f"{known.__module__} already has a request called {cls.__name__}")
+        _TYPES[cls.__name__] = cls
+
+
+class Query(_Registered):
+    """A vector that every client computes from its rows, and that the server sees summed.
+
+    `length` and `bits` may depend only on the fields, so that all replies look alike.
+    """
+
+    reveals: ClassVar[str] = "the total of a custom query"
+
+    @property
+    def length(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def bits(self) -> int:
+        """A multiple of 8. Totals wrap around at this width, and are read as signed."""
+        return 64
+
+    @property
+    def sensitivity(self) -> float | None:
+        """The most that one row can move the vector, in L2. Without it, DP refuses the query."""
+        return None
+
+    def local(self, rows: "Rows") -> np.ndarray:
+        """This client's integers; zeros if it has no rows."""
+        raise NotImplementedError
+
+
+class Derivation(_Registered):
+    """Makes a client's next table from earlier ones. Nothing leaves the client."""
+
+    def apply(self, rows: "Rows", *others: "Rows") -> "Rows":
+        raise NotImplementedError
+
+
+class Errand(_Registered):
+    """Work for one client, whose answer the server sees or relays without summing it."""
+
+    def permit(self, site: "Site") -> None:
+        """Raise Refused unless the client's policy and mechanism allow this answer to leave."""
+        if site.mechanism.hides_inputs or site.mechanism.noisy:
+            raise Refused(
+                f'client "{site.seat.name}" answers {type(self).__name__} only under Plain()'
+            )
+
+    def run(self, rows: "Rows") -> bytes:
+        raise NotImplementedError
+
+
+def flags(raised: Any) -> np.ndarray:
+    """Slots of FLAG_BITS whose total shows whether any client raised them, but not how many."""
+    raised = np.asarray(raised, dtype=bool).ravel()
+    slots = np.zeros(len(raised), dtype=np.int64)
+    slots[raised] = [1 + secrets.randbelow(2**FLAG_BITS - 1) for _ in range(raised.sum())]
+    return slots
+
+
+class Packed(msgspec.Struct, frozen=True, array_like=True):
+    """A request on the wire."""
+
+    type: str
+    fields: bytes
+
+
+R = TypeVar("R", bound=_Registered)
+
+
+def pack(request: _Registered) -> Packed:
+    return Packed(type(request).__name__, to_bytes(request))
+
+
+def unpack(packed: Packed, family: type[R]) -> R:
+    kind = _TYPES.get(packed.type)
+    if kind is None or not issubclass(kind, family):
+        raise Refused(
+            f"this site knows no {family.__name__.lower()} called {packed.type[:80]!r}. "
+            f"Import the module that defines it at every client."
+        )
+    return from_bytes(packed.fields, kind)
+
+
+def to_bytes(value: Any) -> bytes:
+    """MessagePack, with NumPy arrays of numbers."""
+    return _ENCODER.encode(value)
+
+
+def from_bytes(data: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.msgpack.decode(data, type=kind, dec_hook=_decode_array)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ProtocolError(f"damaged message: {error}") from None
+
+
+def _encode_array(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value.dtype.str, value.shape, value.tobytes()
+    raise TypeError(f"a message cannot hold {type(value).__name__} values like these")
+
+
+def _decode_array(kind: Any, value: Any) -> np.ndarray:
+    dtype, shape, data = msgspec.convert(value, tuple[str, tuple[int, ...], bytes])
+    if dtype not in _DTYPES or math.prod(shape) * np.dtype(dtype).itemsize != len(data):
+        raise ValueError("not an array of numbers")
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+_DTYPES = {np.dtype(code).str for code in "?bhiqBHIQfd"}
+_ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)

@@ -1,0 +1,178 @@
+"""A client's own rows, as queries see them. Server code never holds one of these."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from fedps.protocol.policy import Policy
+from fedps.protocol.schema import MAX_COLUMNS, Label, Schema, quoted
+from privacy import Mechanism, Seat
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a client knows in one fit besides its rows.
+
+    `seat.memory` lasts between messages, and `code` holds the functions of its own recipe.
+    """
+
+    seat: Seat
+    mechanism: Mechanism
+    policy: Policy
+    code: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`X` is an array, a DataFrame or a sparse matrix. `labels` name its columns in errors."""
+
+    site: Site
+    X: Any
+    y: Any
+    weights: np.ndarray | None
+    labels: Sequence[Label]
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    @property
+    def width(self) -> int:
+        return len(self.labels)
+
+    def holding(self, X: Any, labels: Sequence[Label] | None = None) -> "Rows":
+        """The same rows with other columns."""
+        return replace(self, X=X, labels=Schema.of(X).labels if labels is None else labels)
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Work that later rounds reuse, such as a sort. A deployed client may have to redo it."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    def error(self, column: int, problem: str) -> ValueError:
+        """An error about this client's data. Deployed, it stays at the client."""
+        label = quoted([self.labels[column]])
+        return ValueError(f'client "{self.site.seat.name}", column {label}: {problem}')
+
+    def column(self, position: int) -> Any:
+        """One column as it is stored: a Series or a 1-D array."""
+        if self.X.ndim == 1:
+            return self.X
+        if isinstance(self.X, pd.DataFrame):
+            return self.X.iloc[:, position]
+        if sp.issparse(self.X):
+            return self.cached("csc", self.X.tocsc)[:, [position]].toarray().ravel()
+        return self.X[:, position]
+
+    def numbers(self) -> Any:
+        """All columns as float64, finite or NaN: a 2-D array, or a CSC array if sparse.
+
+        It may be the client's own memory, so do not write to it.
+        """
+        return self._checked()[0]
+
+    def has_nan(self) -> bool:
+        return self._checked()[1]
+
+    def complete_numbers(self) -> Any:
+        """`numbers()`, for a step that takes no missing values."""
+        if self.has_nan():
+            column = _first_column(self.numbers(), np.isnan)
+            raise self.error(column, "it has NaN, which this step does not take. Impute first.")
+        return self.numbers()
+
+    def _checked(self) -> tuple[Any, bool]:
+        def check() -> tuple[Any, bool]:
+            X = self._floats()
+            values = X.data if sp.issparse(X) else X
+            with np.errstate(all="ignore"):
+                if np.isfinite(values.sum()):
+                    return X, False
+            if np.isinf(values).any():
+                problem = "it has an infinite value. Replace it with a number or NaN."
+                raise self.error(_first_column(X, np.isinf), problem)
+            return X, bool(np.isnan(values).any())
+
+        return self.cached("numbers", check)
+
+    def _floats(self) -> Any:
+        X = self.X
+        dtypes = X.dtypes if isinstance(X, pd.DataFrame) else [X.dtype]
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            if not sp.issparse(X):
+                return np.asarray(X, dtype=np.float64).reshape(len(self), self.width)
+            matrix = sp.csc_array(X, dtype=np.float64, copy=True)
+            matrix.sum_duplicates()
+            return matrix
+        floats = np.empty((len(self), self.width), order="F")
+        for position in range(self.width if len(self) else 0):
+            floats[:, position] = self._float_column(position)
+        return floats
+
+    def _float_column(self, position: int) -> np.ndarray:
+        column = pd.Series(self.column(position), copy=False)
+        advice = "but this step needs numbers. Encode it first, or leave it out."
+        if column.dtype.kind in "cMm":
+            raise self.error(position, f"it holds {column.dtype} values, {advice}")
+        if column.dtype.kind == "O":
+            column = column.astype(object)
+        try:
+            return column.to_numpy(dtype=np.float64, na_value=np.nan)
+        except (TypeError, ValueError, OverflowError):
+            raise self.error(position, f"it holds text or other objects, {advice}") from None
+
+
+def _first_column(X: Any, test: Callable[[np.ndarray], np.ndarray]) -> int:
+    if sp.issparse(X):
+        return int(np.searchsorted(X.indptr, test(X.data).argmax(), side="right")) - 1
+    return int(test(X).any(axis=0).argmax())
+
+
+def as_table(client: str, part: Any) -> Any:
+    """A user's part as a 2-D array, a DataFrame or a CSR or CSC matrix."""
+    if not isinstance(part, pd.DataFrame) and not sp.issparse(part):
+        try:
+            array = np.asarray(part)
+        except ValueError:
+            raise ValueError(f'client "{client}" has rows of different lengths') from None
+        # NumPy would turn the numbers of a mixed list into text.
+        mixed = array.dtype.kind == "U" and not isinstance(part, np.ndarray)
+        part = np.asarray(part, dtype=object) if mixed else array
+    if part.ndim != 2:
+        raise ValueError(
+            f'client "{client}" has a {part.ndim}-D part, not a table of rows and columns. '
+            f"Use reshape(-1, 1) for one column, and pass labels as y."
+        )
+    if part.shape[1] > MAX_COLUMNS:
+        raise ValueError(f'client "{client}" has over {MAX_COLUMNS:,} columns, which is the limit')
+    if isinstance(part, pd.DataFrame):
+        if repeated := part.columns[part.columns.duplicated()].tolist():
+            raise ValueError(f'client "{client}" repeats the column {quoted(repeated)}. Rename it.')
+        names = part.columns.tolist()
+        if not any(all(isinstance(name, kind) for name in names) for kind in (str, int)):
+            raise ValueError(
+                f'client "{client}" must name its columns all with text or all with integers'
+            )
+    return part.tocsr() if sp.issparse(part) and part.format not in ("csr", "csc") else part
+
+
+def as_weights(client: str, weights: Any, n_rows: int) -> np.ndarray:
+    try:
+        array = np.asarray(weights, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f'client "{client}" has a sample_weight that is not numeric') from None
+    array = np.full(n_rows, array) if array.ndim == 0 else array
+    if array.shape != (n_rows,):
+        raise ValueError(
+            f'client "{client}" has {n_rows} rows, but a sample_weight of shape {array.shape}'
+        )
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise ValueError(f'client "{client}" has a sample_weight that is negative or not finite')
+    return array

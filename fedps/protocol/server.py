@@ -1,0 +1,226 @@
+"""The server's side of one session. It sees bytes and totals, never rows."""
+
+import secrets
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import msgspec
+
+from fedps.protocol.ledger import Disclosure, FitLedger, printable
+from fedps.protocol.messages import (
+    SERVER,
+    Answer,
+    Body,
+    Done,
+    Envelope,
+    Finish,
+    Hello,
+    Holdings,
+    NewView,
+    Refusal,
+    Task,
+    Welcome,
+    Work,
+    decode,
+    encode,
+)
+from fedps.protocol.policy import settings_of
+from fedps.protocol.requests import pack
+from fedps.protocol.steps import OWN_TABLE, Ask, Dispatch, Steps, View
+from fedps.protocol.sums import request_for
+from privacy import (
+    Aggregator,
+    BudgetExceeded,
+    ClientLost,
+    Mechanism,
+    ProtocolError,
+    Refused,
+    Session,
+    Total,
+)
+
+T = TypeVar("T")
+B = TypeVar("B", Welcome, Answer, Done)
+
+# Yields a round's messages by receiver, and is sent the replies by sender.
+Conversation = Generator[dict[str, bytes], Mapping[str, bytes], T]
+
+
+class Server:
+    """Call `open`, then `run` for each program, then `finish`."""
+
+    _aggregator: Aggregator
+
+    def __init__(
+        self, mechanism: Mechanism, clients: Sequence[str], quorum: int, ledger: FitLedger
+    ) -> None:
+        self.mechanism = mechanism
+        self.session = Session(secrets.token_bytes(16), tuple(clients), quorum)
+        self.ledger = ledger
+        self.cohort = self.session.clients
+        self.lost: set[str] = set()
+        self.totals = 0
+        self._round = 0
+        self._views = {OWN_TABLE: 0}
+        self._unsent: list[NewView] = []
+        self._cohort_is_announced = False
+
+    def open(self, recipe: bytes) -> Conversation[dict[str, Holdings]]:
+        """Agree on the recipe and mechanism, and learn what the clients hold."""
+        session, helpers = self.session, self.mechanism.helpers
+        hello = Hello(session.clients, session.quorum, settings_of(self.mechanism), recipe)
+        replies = yield from self._exchange(dict.fromkeys((*self.cohort, *helpers), hello), Welcome)
+        self.cohort = tuple(name for name in self.cohort if name in replies)
+        if len(self.cohort) < session.quorum or self.lost.intersection(helpers):
+            raise ClientLost(self.lost, f"the fit needs {session.quorum} clients")
+        holdings = {}
+        for name in self.cohort:
+            if (held := replies[name].holdings) is None:
+                raise ProtocolError(f'client "{name}" did not describe its table')
+            holdings[name] = held
+        introductions = {name: reply.introduction for name, reply in replies.items()}
+        self._aggregator = self.mechanism.aggregator(session, introductions)
+        self._note(
+            Disclosure(SERVER, "each client's column names, and if it has labels or weights")
+        )
+        for party, learned in self.mechanism.disclosures(session):
+            self._note(Disclosure(party, learned))
+        return holdings
+
+    def run(self, program: Steps[T]) -> Conversation[T]:
+        answers: Any = None
+        while True:
+            try:
+                batch = program.send(answers)
+            except StopIteration as finished:
+                return finished.value
+            answers = yield from self._serve(batch)
+
+    def finish(self, fitted: bytes, output: View | None) -> Conversation[set[str]]:
+        """Broadcast the result. Gives the clients that did not confirm it."""
+        number = None if output is None else self._number(output)
+        finish = Finish(fitted, self._new_views(), number, self._absent())
+        replies = yield from self._exchange(dict.fromkeys(self.cohort, finish), Done)
+        return set(self.cohort) - set(replies)
+
+    def _serve(self, batch: Sequence[Ask | Dispatch]) -> Conversation[list[Any]]:
+        asks = [request for request in batch if isinstance(request, Ask)]
+        dispatches = [request for request in batch if isinstance(request, Dispatch)]
+        queries = tuple(Task(self._number(a.view), pack(a.query), a.note.rho) for a in asks)
+        errands: dict[str, list[Task]] = {name: [] for name in self.cohort}
+        for dispatch in dispatches:
+            for name, errand in dispatch.errands.items():
+                errands[name].append(Task(self._number(dispatch.view), pack(errand)))
+        shared = Work(None, self._new_views(), self.totals, queries, absent=self._absent())
+        work = {name: _with(shared, errands=tuple(errands[name])) for name in self.cohort}
+
+        if asks:
+            total, replies = yield from self._sum(asks, queries, work)
+            totals = iter(total.values)
+        else:
+            replies = yield from self._exchange(work, Answer)
+        results = {}
+        for name in self.cohort:
+            if name not in replies:
+                raise ClientLost(self.lost, "the fit needs every client's answer")
+            if len(replies[name].errands) != len(errands[name]):
+                raise ProtocolError(f'client "{name}" sent the wrong number of answers')
+            results[name] = iter(replies[name].errands)
+        return [
+            next(totals)
+            if isinstance(request, Ask)
+            else {name: next(results[name]) for name in request.errands if name in results}
+            for request in batch
+        ]
+
+    def _sum(
+        self, asks: Sequence[Ask], tasks: Sequence[Task], work: Mapping[str, Work]
+    ) -> Conversation[tuple[Total, dict[str, Answer]]]:
+        request = request_for(self.totals, tasks, [ask.query for ask in asks])
+        exchange = self._aggregator.sum(request)
+        payloads: Any = None
+        collected: dict[str, Answer] = {}
+        while True:
+            try:
+                step = exchange.send(payloads)
+            except StopIteration as finished:
+                total: Total = finished.value
+                break
+            bodies = {
+                name: _with(work[name], mechanism=message)
+                if step.collect and name in work
+                else Work(message)
+                for name, message in step.messages.items()
+            }
+            replies = yield from self._exchange(bodies, Answer)
+            payloads = {name: reply.mechanism for name, reply in replies.items()}
+            if step.collect:
+                collected, first_note = replies, len(self.ledger.disclosures)
+                # Clients have spent their budget by now, even if the total never arrives.
+                for ask in asks:
+                    self._note(ask.note)
+        for position, noise in enumerate(total.noise or (), start=first_note):
+            self.ledger.disclosures[position] = replace(
+                self.ledger.disclosures[position], noise=noise
+            )
+        self.cohort, self.totals = tuple(total.cohort), self.totals + 1
+        return total, collected
+
+    def _exchange(
+        self, bodies: Mapping[str, Body], expected: type[B]
+    ) -> Conversation[dict[str, B]]:
+        self._round += 1
+        # A party that missed a round stays out, so that its late reply is never read.
+        receivers = [name for name in bodies if name not in self.lost]
+        received = yield {
+            name: encode(Envelope(self.session.id, self._round, bodies[name])) for name in receivers
+        }
+        self.lost.update(name for name in receivers if name not in received)
+        return {
+            name: self._read(name, received[name], expected)
+            for name in receivers
+            if name in received
+        }
+
+    def _read(self, name: str, data: bytes, expected: type[B]) -> B:
+        try:
+            envelope = decode(data)
+        except ProtocolError as error:
+            raise ProtocolError(f'cannot read the reply of client "{name}": {error}') from None
+        body = envelope.body
+        if isinstance(body, Refusal):
+            failure = BudgetExceeded if body.cause == "budget" else Refused
+            raise failure(f'client "{name}" stopped the fit: {printable(body.text)}')
+        if (envelope.session, envelope.round) != (self.session.id, self._round):
+            raise ProtocolError(f'client "{name}" sent a repeated or late reply')
+        if not isinstance(body, expected):
+            raise ProtocolError(
+                f'client "{name}" sent {type(body).__name__} where {expected.__name__} was due'
+            )
+        return body
+
+    def _number(self, view: View) -> int:
+        if view not in self._views:
+            assert view.derivation is not None
+            parents = tuple(self._number(parent) for parent in view.parents)
+            self._unsent.append(NewView(pack(view.derivation), parents))
+            self._views[view] = len(self._views)
+        return self._views[view]
+
+    def _new_views(self) -> tuple[NewView, ...]:
+        views, self._unsent = tuple(self._unsent), []
+        return views
+
+    def _absent(self) -> tuple[str, ...] | None:
+        if self._cohort_is_announced or not self.totals:
+            return None
+        self._cohort_is_announced = True
+        return tuple(sorted(set(self.session.clients) - set(self.cohort)))
+
+    def _note(self, disclosure: Disclosure) -> None:
+        self.ledger.disclosures.append(replace(disclosure, round=self.ledger.rounds))
+
+
+def _with(work: Work, **changes: Any) -> Work:
+    return msgspec.structs.replace(work, **changes)

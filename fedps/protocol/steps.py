@@ -1,0 +1,64 @@
+"""Server-side programs: generators that yield a round's requests and receive their answers."""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from fedps.protocol.ledger import Disclosure
+from fedps.protocol.requests import Derivation, Errand, Query
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The name of a table that each client can make for itself from what it holds."""
+
+    derivation: Derivation | None = None
+    parents: tuple["View", ...] = ()
+
+
+OWN_TABLE = View()
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A query to sum. Its answer is the total; `note.rho` is what it spends under DP."""
+
+    view: View
+    query: Query
+    note: Disclosure
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """Errands by client. Its answer is their replies by client."""
+
+    view: View
+    errands: Mapping[str, Errand]
+
+
+Steps = Generator[list[Ask | Dispatch], list[Any], T]
+
+
+def together(*programs: Steps[Any]) -> Steps[list[Any]]:
+    """Run programs side by side, so that they share rounds. Gives their results in order."""
+    results: list[Any] = [None] * len(programs)
+    answers: dict[int, Any] = dict.fromkeys(range(len(programs)))
+    while True:
+        batches = {}
+        for position, answer in answers.items():
+            try:
+                batches[position] = programs[position].send(answer)
+            except StopIteration as finished:
+                results[position] = finished.value
+        if not batches:
+            return results
+        replies = iter((yield [request for batch in batches.values() for request in batch]))
+        answers = {position: [next(replies) for _ in batch] for position, batch in batches.items()}
+
+
+def done(value: T) -> Steps[T]:
+    """A program that needs no round."""
+    yield from ()
+    return value

@@ -1,0 +1,1 @@
+"""Pooled statistics, each rebuilt from sums. Internal: reach them through `Table`."""

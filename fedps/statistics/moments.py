@@ -1,0 +1,168 @@
+"""Counts, means and variances.
+
+A client sums around a centre of its own in float64, and expands the result exactly into Σw, Σwx
+and Σwx². The server subtracts in rationals, so a large offset costs no precision.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import gmpy2
+import numpy as np
+import scipy.sparse as sp
+from gmpy2 import mpq
+
+from fedps.protocol.rows import Rows
+from fedps.protocol.steps import Steps
+from fedps.statistics.reals import RealQuery, nearest_floats, rationals, real_sums
+
+if TYPE_CHECKING:
+    from fedps.table import Table
+
+# Small enough for a block's deviations to stay in the processor's cache.
+_BLOCK_VALUES = 2**15
+
+
+@dataclass(frozen=True)
+class Moments:
+    """One entry per column. With no observed value, all but the count are NaN."""
+
+    count: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    deviation: np.ndarray
+
+    def is_constant(self) -> np.ndarray:
+        """Whether the variance is within rounding error of 0 (Chan, Golub and LeVeque, 1983)."""
+        error = self.count * np.finfo(np.float64).eps
+        with np.errstate(invalid="ignore"):
+            return self.deviation * np.sqrt(1 - error) <= error * np.abs(self.mean)
+
+
+class PowerSums(RealQuery):
+    reveals = "each column's count, sum and sum of squares"
+
+    width: int
+
+    @property
+    def size(self) -> int:
+        return 3 * self.width
+
+    def values(self, rows: Rows) -> np.ndarray:
+        X = rows.numbers()
+        return rows.cached("power sums", lambda: power_sums(X, rows.weights, rows.has_nan()))
+
+
+def exact_moments(table: "Table") -> Steps[Moments]:
+    sums = yield from real_sums(table, PowerSums(table.width))
+    return moments_from(sums.reshape(3, table.width))
+
+
+def moments_from(sums: np.ndarray) -> Moments:
+    """From the exact totals of `power_sums`."""
+    count, first, second = sums
+    observed = count > 0
+    divisor = np.where(observed, count, 1)
+    mean = first / divisor
+    exact_variance = np.maximum(second / divisor - mean * mean, mpq(0))
+    variance = nearest_floats(exact_variance)
+    # A variance can overflow float64 where its root does not.
+    deviation = np.sqrt(variance)
+    for j in np.flatnonzero(np.isinf(variance)):
+        deviation[j] = float(gmpy2.sqrt(exact_variance[j]))
+    return Moments(
+        nearest_floats(count),
+        np.where(observed, nearest_floats(mean), np.nan),
+        np.where(observed, variance, np.nan),
+        np.where(observed, deviation, np.nan),
+    )
+
+
+def power_sums(X: Any, weights: np.ndarray | None = None, has_nan: bool = True) -> np.ndarray:
+    """Σw, Σwx and Σwx² of each column as three rows of rationals, leaving NaN out."""
+    if sp.issparse(X):
+        return _sparse_power_sums(X, weights)
+    with np.errstate(all="ignore"):
+        centred = _centred_sums(X, weights, has_nan)
+        if np.isfinite(centred).all():
+            return _expand(centred)
+        # Squares overflowed. Dividing by a power of two is exact, and is undone in rationals.
+        exponents = np.frexp(np.fmax.reduce(np.abs(X), axis=0, initial=0))[1]
+        exponents[np.isfinite(centred).all(axis=0)] = 0
+        weight_exponent = 0 if weights is None else int(np.frexp(weights.max())[1])
+        weights = None if weights is None else np.ldexp(weights, -weight_exponent)
+        sums = _expand(_centred_sums(np.ldexp(X, -exponents), weights, has_nan))
+    scale = np.array([mpq(2) ** int(exponent) for exponent in exponents], dtype=object)
+    return sums * np.array([scale**0, scale, scale**2]) * mpq(2) ** weight_exponent
+
+
+def _expand(centred: np.ndarray) -> np.ndarray:
+    count, centre, first, second = rationals(centred)
+    total = count * centre + first
+    return np.array([count, total, second + centre * (total + first)])
+
+
+def _centred_sums(X: np.ndarray, weights: np.ndarray | None, has_nan: bool) -> np.ndarray:
+    """Rows of Σw, the centre c, Σw(x − c) and Σw(x − c)²."""
+    n_rows, width = X.shape
+    sums = np.zeros((4, width))
+    if not n_rows:
+        return sums
+    step = max(16, _BLOCK_VALUES // max(width, 1))
+    blocks = [
+        (X[start : start + step], None if weights is None else weights[start : start + step])
+        for start in range(0, n_rows, step)
+    ]
+    count, centre, first, second = sums
+    for block, w in blocks:
+        if has_nan:
+            observed = ~np.isnan(block)
+            count += _column_sums(observed.astype(np.float64), w)
+            block = np.where(observed, block, 0)
+        else:
+            count += len(block) if w is None else w.sum()
+        centre += _column_sums(block, w)
+    centre /= np.where(count > 0, count, 1)
+    # A mean near 0 has digits far below the data's own, which would need the wide window.
+    sample = X[:: max(1, n_rows // 16)]
+    if weights is not None:
+        sample = sample[weights[:: max(1, n_rows // 16)] > 0]
+    centre[np.abs(centre) < 2.0**-30 * np.fmax.reduce(np.abs(sample), axis=0, initial=0)] = 0
+    for block, w in blocks:
+        deviations = block - centre
+        if has_nan:
+            deviations[np.isnan(block)] = 0
+        first += _column_sums(deviations, w)
+        weighted = deviations if w is None else deviations * w[:, None]
+        second += np.einsum("ij,ij->j", weighted, deviations)
+    return sums
+
+
+def _column_sums(block: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    # BLAS would be as fast, but its rounding depends on the number of threads.
+    return np.einsum("ij->j", block) if weights is None else np.einsum("ij,i->j", block, weights)
+
+
+def _sparse_power_sums(X: Any, weights: np.ndarray | None) -> np.ndarray:
+    n_rows, width = X.shape
+    stored = np.diff(X.indptr)
+    column = np.repeat(np.arange(width), stored)
+    w = np.ones(X.nnz) if weights is None else weights[X.indices]
+    zeros = (n_rows if weights is None else weights.sum()) - np.bincount(column, w, width)
+    w = np.where(np.isnan(X.data), 0, w)
+    values = np.where(w > 0, X.data, 0)
+    with np.errstate(all="ignore"):
+        count = np.bincount(column, w, width)
+        centre = np.bincount(column, w * values, width) / np.where(count > 0, count, 1)
+        deviations = values - centre[column]
+        first = np.bincount(column, w * deviations, width)
+        second = np.bincount(column, w * deviations * deviations, width)
+    centred = np.array([count, centre, first, second])
+    overflowed = ~np.isfinite(centred).all(axis=0)
+    sums = _expand(np.where(overflowed, 0, centred))
+    for j in np.flatnonzero(overflowed):
+        entries = slice(X.indptr[j], X.indptr[j + 1])
+        sums[:, j] = power_sums(values[entries, None], w[entries])[:, 0]
+    # The zeros that are not stored add to the count alone.
+    sums[0] += rationals(np.where(stored < n_rows, np.maximum(zeros, 0), 0).astype(np.float64))
+    return sums

@@ -1,0 +1,53 @@
+"""Whether there is anything to fit."""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fedps.protocol.ledger import Disclosure
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import FLAG_BITS, Query, flags
+from fedps.protocol.rows import Rows
+from fedps.protocol.steps import OWN_TABLE, Ask, Steps
+
+if TYPE_CHECKING:
+    from fedps.table import Context
+
+T = TypeVar("T")
+
+NO_ROWS = "no client has any rows, so there is nothing to fit"
+
+
+class HasRows(Query):
+    reveals = "whether there are any rows"
+
+    @property
+    def length(self) -> int:
+        return 1
+
+    @property
+    def bits(self) -> int:
+        return FLAG_BITS
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return flags([len(rows) > 0])
+
+
+def requiring_rows(context: "Context", program: Steps[T]) -> Steps[T]:
+    """The program, with a check in its first round that some client has rows."""
+    answers: Any = None
+    checked = False
+    while True:
+        try:
+            batch = program.send(answers)
+        except StopIteration as finished:
+            return finished.value
+        if checked:
+            answers = yield batch
+            continue
+        who = "any client" if context.mechanism.hides_inputs else "each client"
+        check = Ask(OWN_TABLE, HasRows(), Disclosure(SERVER, f"whether {who} has rows"))
+        *answers, found = yield [*batch, check]
+        if not found[0]:
+            raise ValueError(NO_ROWS)
+        checked = True

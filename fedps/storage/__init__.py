@@ -1,0 +1,1 @@
+"""The saved-file format, which is also the broadcast. Internal."""

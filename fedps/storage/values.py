@@ -1,0 +1,116 @@
+"""Data as JSON. Anything but null, booleans, finite numbers, text and lists is a tagged object."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_NON_FINITE = ("nan", "inf", "-inf")
+_DTYPE_KINDS = "biufUOMm"
+_BUILTIN_TYPES = {kind.__name__: kind for kind in (bool, int, float, str, object)}
+_ABSTRACT_TYPES = {kind.__name__: kind for kind in (np.number, np.integer, np.floating)}
+
+Convert = Callable[[Any], Any]
+
+
+class NotData(ValueError):
+    """The value is code, or an object that a file cannot hold."""
+
+
+def encode(value: Any, inner: Convert) -> Any:
+    """One level of a value; `inner` encodes what it contains."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _encode_array(value, inner)
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
+    if isinstance(value, list):
+        return [inner(item) for item in value]
+    if isinstance(value, tuple):
+        return {"type": "tuple", "items": [inner(item) for item in value]}
+    if isinstance(value, range | pd.Index | pd.Series):
+        return inner(list(value))
+    if isinstance(value, dict):
+        return {"type": "dict", "items": [[inner(k), inner(v)] for k, v in value.items()]}
+    if isinstance(value, slice):
+        return {"type": "slice", "items": [inner(v) for v in (value.start, value.stop, value.step)]}
+    if value is pd.NA:
+        return {"type": "NA"}
+    if isinstance(value, np.dtype) and value.kind in _DTYPE_KINDS:
+        return {"type": "dtype", "name": _dtype_name(value)}
+    if isinstance(value, type):
+        if value in (*_BUILTIN_TYPES.values(), *_ABSTRACT_TYPES.values()):
+            return {"type": "class", "name": value.__name__}
+        if value in np.sctypeDict.values() and np.dtype(value).kind in _DTYPE_KINDS:
+            return {"type": "numpy class", "name": _dtype_name(np.dtype(value))}
+    raise NotData(f"a {type(value).__name__} cannot be saved")
+
+
+def decode(node: Any, inner: Convert) -> Any:
+    match node:
+        case list():
+            return [inner(item) for item in node]
+        case {"type": "float", "value": str(text)} if text in _NON_FINITE:
+            return float(text)
+        case {"type": "tuple", "items": list(items)}:
+            return tuple(inner(item) for item in items)
+        case {"type": "dict", "items": list(items)}:
+            return {inner(key): inner(value) for key, value in items}
+        case {"type": "slice", "items": [start, stop, step]}:
+            return slice(inner(start), inner(stop), inner(step))
+        case {"type": "NA"}:
+            return pd.NA
+        case {"type": "dtype", "name": str(name)}:
+            return _dtype(name)
+        case {"type": "class", "name": str(name)}:
+            return (_BUILTIN_TYPES | _ABSTRACT_TYPES)[name]
+        case {"type": "numpy class", "name": str(name)}:
+            return _dtype(name).type
+        case {"type": "array", "dtype": str(name), "shape": list(shape), "values": list(values)}:
+            return _decode_array(_dtype(name), values, inner).reshape(shape)
+        case {"type": "scalar", "dtype": str(name), "values": [value]}:
+            return _decode_array(_dtype(name), [value], inner)[0]
+        case dict():
+            raise ValueError(f"a value of type {str(node.get('type'))[:40]!r} is not valid")
+    return node
+
+
+def _encode_array(value: np.ndarray | np.generic, inner: Convert) -> Any:
+    array = np.asarray(value)
+    if array.dtype.kind not in _DTYPE_KINDS:
+        raise NotData(f"an array of {array.dtype} cannot be saved")
+    flat = array.ravel()
+    values = (flat.astype(np.int64) if array.dtype.kind in "Mm" else flat).tolist()
+    if array.dtype.kind == "O":
+        values = [inner(item) for item in values]
+    elif array.dtype.kind == "f":
+        for position in np.flatnonzero(~np.isfinite(flat)):
+            values[position] = repr(values[position])
+    described = {"dtype": _dtype_name(array.dtype), "values": values}
+    if isinstance(value, np.generic):
+        return {"type": "scalar", **described}
+    return {"type": "array", "shape": list(array.shape), **described}
+
+
+def _decode_array(dtype: np.dtype, values: list[Any], inner: Convert) -> np.ndarray:
+    if dtype.kind == "O":
+        return np.fromiter(map(inner, values), dtype=object, count=len(values))
+    if not set(map(type, values)) <= {bool, int, float, str}:
+        raise ValueError("an array holds something other than numbers or text")
+    if dtype.kind in "Mm":
+        return np.array(values, dtype=np.int64).astype(dtype)
+    return np.array(values, dtype=dtype)
+
+
+def _dtype_name(dtype: np.dtype) -> str:
+    return "str" if dtype.kind == "U" else dtype.name
+
+
+def _dtype(name: str) -> np.dtype:
+    dtype = np.dtype(name) if name.replace("[", "").replace("]", "").isalnum() else None
+    if dtype is None or dtype.kind not in _DTYPE_KINDS or _dtype_name(dtype) != name:
+        raise ValueError(f"{name[:40]!r} is not a valid dtype")
+    return dtype

@@ -1,0 +1,148 @@
+"""The pooled table as the server sees it: a shape, and statistics that it can ask for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fedps.protocol.ledger import Disclosure
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import Derivation, Errand, Query
+from fedps.protocol.schema import Label, Schema
+from fedps.protocol.server import Server
+from fedps.protocol.steps import Ask, Dispatch, Steps, View
+from fedps.statistics import density, kinds, moments
+from fedps.storage.documents import dumps
+from fedps.views import Reweighted, Selected, Target, Transformed, Unweighted, target_labels
+from privacy import Mechanism
+
+if TYPE_CHECKING:
+    from fedps.fitting import Job
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all the tables of one fit share."""
+
+    server: Server
+    job: "Job"
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return self.server.mechanism
+
+    @property
+    def clients(self) -> tuple[str, ...]:
+        return self.server.cohort
+
+    def note(self, disclosure: Disclosure) -> None:
+        """Enter something that the next round will show."""
+        ledger = self.server.ledger
+        ledger.disclosures.append(replace(disclosure, round=ledger.rounds + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """All clients' rows, without the rows. Statistics are generators: use `yield from`.
+
+    `labels` name the columns in messages, `path` is the current step's place in the recipe, and
+    `step` its name in the ledger.
+    """
+
+    context: Context
+    view: View
+    schema: Schema
+    labels: tuple[Label, ...]
+    target_schema: Schema | None = None
+    weighted: bool = False
+    path: str = ""
+    step: str = ""
+
+    @property
+    def width(self) -> int:
+        return self.schema.width
+
+    @property
+    def noisy(self) -> bool:
+        return self.context.mechanism.noisy
+
+    # Statistics
+
+    def moments(self) -> Steps[moments.Moments]:
+        """Each column's weighted count, mean and variance, leaving NaN out."""
+        return moments.exact_moments(self)
+
+    def kinds(self) -> Steps[list[kinds.Kind]]:
+        """The type that each column would have in the pooled table."""
+        return kinds.pooled_kinds(self)
+
+    def density(self) -> Steps[Fraction]:
+        """The share of cells that are stored; 1 for a dense table."""
+        return density.pooled_density(self)
+
+    # Requests
+
+    def ask(self, query: Query, rho: float | None = None) -> Steps[np.ndarray]:
+        """The total of a query over all clients."""
+        learned = query.reveals
+        if self.noisy:
+            learned = f"with noise, {learned}"
+        if not self.context.mechanism.hides_inputs:
+            learned = f"{learned}; and the same for each client alone"
+        note = Disclosure(SERVER, learned, self.step, self.labels, rho=rho)
+        (total,) = yield [Ask(self.view, query, note)]
+        return total
+
+    def dispatch(self, errands: Mapping[str, Errand]) -> Steps[dict[str, bytes]]:
+        """Clients' own answers to errands. The caller must `disclose` what they show."""
+        (replies,) = yield [Dispatch(self.view, errands)]
+        return replies
+
+    def disclose(self, party: str, learned: str) -> None:
+        """Enter in the ledger something that this step shows beyond its queries' totals."""
+        self.context.note(Disclosure(party, learned, self.step, self.labels))
+
+    # Derived tables, which cost no round
+
+    def derive(
+        self,
+        derivation: Derivation,
+        schema: Schema | None = None,
+        labels: tuple[Label, ...] | None = None,
+        others: Sequence["Table"] = (),
+    ) -> Self:
+        """The table that each client gets by applying `derivation` to its part of this one."""
+        view = View(derivation, (self.view, *(other.view for other in others)))
+        if schema is None:
+            return replace(self, view=view)
+        labels = schema.labels if labels is None else labels
+        return replace(self, view=view, schema=schema, labels=labels)
+
+    def select(self, columns: Sequence[int], flat: bool = False) -> Self:
+        positions = tuple(int(j) for j in columns)
+        if positions == tuple(range(self.width)) and not flat:
+            return self
+        labels = tuple(self.labels[j] for j in positions)
+        return self.derive(Selected(positions, flat), self.schema.select(positions, flat), labels)
+
+    def target(self) -> Self:
+        """y, as a table."""
+        if self.target_schema is None:
+            raise ValueError(f"{self.step} reads labels. Pass them as Federation(parts, y).")
+        width = self.target_schema.width
+        return self.derive(Target(width), self.target_schema, target_labels(width))
+
+    def unweighted(self) -> Self:
+        return replace(self.derive(Unweighted()), weighted=False) if self.weighted else self
+
+    def weighted_like(self, source: "Table") -> Self:
+        """This table with the weights of `source`, which has the same rows."""
+        if self.weighted == source.weighted:
+            return self
+        return replace(self.derive(Reweighted(), others=[source]), weighted=source.weighted)
+
+    def transformed(self, fitted: Any, schema: Schema) -> Self:
+        """The output of a fitted step, which has this `schema`."""
+        return self.derive(Transformed(dumps(fitted, self.path), schema), schema)

@@ -1,0 +1,26 @@
+"""Every preprocessor and option, under every exact mechanism, against the pooled fit."""
+
+import pytest
+
+import fedps
+from tests.mechanisms import EXACT
+from tests.pooled import assert_close, assert_equal_to_pooled, federate
+from tests.preprocessors.cases import ALL_CASES
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", ALL_CASES, ids=lambda case: case.name)
+def test_fit_equals_pooled_under_every_exact_mechanism(case, tmp_path):
+    files = set()
+    for name, mechanism in EXACT.items():
+        fed, fitted = federate(case, mechanism)
+        assert_equal_to_pooled(fitted, case)
+        fedps.save(fitted, tmp_path / name)
+        files.add((tmp_path / name).read_bytes())
+    assert len(files) == 1, "the mechanisms' parameters are not bit-identical"
+
+    loaded = fedps.load(tmp_path / name, recipe=case.estimator)
+    assert_close(loaded, fitted, tolerance=0)
+    if hasattr(fitted, "transform"):
+        parts = fed.transform(loaded)
+        assert parts[1].shape == (0, *parts[0].shape[1:])
