@@ -24,7 +24,7 @@ def from_config(table: Mapping[str, Any] | str) -> Mechanism:
     """
     if not isinstance(table, Mapping | str):
         raise ValueError(f"expected a privacy table or a mechanism, not {table!r}. {_CHOICES}")
-    options = {"mechanism": table} if isinstance(table, str) else dict(table)
+    options: dict[str, Any] = {"mechanism": table} if isinstance(table, str) else dict(table)
     name = options.pop("mechanism", "masking")
     factory = _find(name)
     _check_options(name, factory, options)

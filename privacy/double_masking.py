@@ -238,7 +238,10 @@ class DoubleAggregator(PairwiseAggregator):
                 plus += added
                 minus += subtracted
             if not is_right:
-                raise ProtocolError(f'a share of the secret of client "{name}" is damaged')
+                raise ProtocolError(
+                    f'the secret of client "{name}" does not check out: it, or a client that '
+                    f"holds a share of it, sent a damaged message"
+                )
         return plus, minus
 
 

@@ -1,7 +1,7 @@
 """Run a session of any mechanism in one process, with dropouts and a count of its traffic."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 
 from privacy.mechanism import (
@@ -33,6 +33,7 @@ class Simulation:
     clients: their names, or their number for `client-0`, `client-1` and so on.
     quorum: by default the mechanism's.
     dropouts: for a party's name, the round from which it answers nothing.
+    records: for a party's name, what it keeps across sessions, such as a budget or a key.
     record: keep every message in `transcript`.
     rebuild: build each party anew from its seat for each message, as a deployment does.
     """
@@ -44,6 +45,7 @@ class Simulation:
         *,
         quorum: int | None = None,
         dropouts: Mapping[str, int] | None = None,
+        records: Mapping[str, MutableMapping[str, bytes]] | None = None,
         record: bool = False,
         rebuild: bool = False,
     ) -> None:
@@ -63,7 +65,9 @@ class Simulation:
 
         self.mechanism = mechanism
         self.session = Session(os.urandom(16), names, quorum or least)
-        self.seats = {name: Seat(self.session, name) for name in parties}
+        self.seats = {
+            name: Seat(self.session, name, {}, (records or {}).get(name, {})) for name in parties
+        }
         self.rounds = 0
         self.bytes_up = dict.fromkeys(parties, 0)
         self.bytes_down = dict.fromkeys(parties, 0)

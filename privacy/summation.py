@@ -1,6 +1,7 @@
 """Add a researcher's own vectors under a mechanism."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,8 @@ def _as_numbers(name: str, vector: Any) -> np.ndarray:
         if all(isinstance(value, int | np.integer | np.bool_) for value in array.flat):
             return np.array([int(value) for value in array.flat], object).reshape(array.shape)
         if all(isinstance(value, int | float | np.integer | np.floating) for value in array.flat):
-            return array.astype(float)
+            with suppress(OverflowError):
+                return array.astype(float)
     raise ValueError(f'client "{name}" must hold a regular array of integers or floats')
 
 
@@ -94,7 +96,10 @@ def _encode(name: str, values: np.ndarray, block: Block, bits: int, shift: int) 
         with np.errstate(over="ignore"):
             values = np.rint(np.ldexp(values.astype(float), shift))
         if not np.isfinite(values).all():
-            raise ValueError(f'client "{name}" has a value that is NaN, infinite or too large')
+            raise ValueError(
+                f'client "{name}" has a value that is NaN, or not finite once scaled by '
+                f"2**{shift}. Remove it, or lower `fraction_bits`."
+            )
     elif shift:
         values = values.astype(object) * (1 << shift)
     limit = 1 << (bits - 1)

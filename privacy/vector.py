@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-_LONG_BYTES, _BATCH_ROWS = 1 << 15, 32
+_LONG_BYTES, _BATCH_ROWS, _MANY_LIMBS = 1 << 15, 32, 8
 _PARTIAL_SUMS = {1: np.uint16, 2: np.uint32, 4: np.int64}
 
 
@@ -64,15 +64,20 @@ class Vector:
 
     def combine(self, plus: Iterable[bytes] = (), minus: Iterable[bytes] = ()) -> Self:
         """Add and subtract many packed vectors of these blocks, holding few at a time."""
-        runs, size = [], 0
+        spans: dict[int, list[slice]] = {}
+        size = 0
         for bits, blocks in groupby(self.blocks, key=lambda block: block.bits):
             start, size = size, size + sum(block.nbytes for block in blocks)
-            runs.append(_Run(slice(start, size), bits // 8))
+            spans.setdefault(bits, []).append(slice(start, size))
+        tallies = [_Tally(spans[bits], bits // 8) for bits in spans]
         for vectors, operation in ((chain([self.data], plus), np.add), (minus, np.subtract)):
             for rows in _batches(vectors, size):
-                for run in runs:
-                    run.accumulate(rows, operation)
-        return type(self)(self.blocks, b"".join([run.wrapped() for run in runs]))
+                for tally in tallies:
+                    tally.accumulate(rows, operation)
+        result = np.empty(size, np.uint8)
+        for tally in tallies:
+            tally.write(result)
+        return type(self)(self.blocks, result.tobytes())
 
     def __add__(self, other: Self) -> Self:
         return self.combine(plus=[other.data])
@@ -121,29 +126,43 @@ def _batches(vectors: Iterable[bytes], size: int) -> Iterator[np.ndarray]:
         yield np.frombuffer(b"".join(batch), np.uint8).reshape(len(batch), size)
 
 
-class _Run:
-    """The running total of adjacent slots of one width.
+class _Tally:
+    """The running total of all slots of one width, which lie in `spans` of a vector's bytes.
 
     Slots of a machine width wrap by themselves. Others add limb by limb, and carry at the end.
     """
 
-    def __init__(self, span: slice, width: int) -> None:
+    def __init__(self, spans: list[slice], width: int) -> None:
         limb_bytes = width if width in (1, 2, 4, 8) else min(4, width & -width)
-        self._span, self._n_limbs = span, width // limb_bytes
+        self._spans, self._n_limbs = spans, width // limb_bytes
         self._limb = np.dtype(f"<u{limb_bytes}")
         is_native = self._n_limbs == 1
         # The narrowest type that holds a batch's sum is the fastest.
         self._partial = self._limb if is_native else np.dtype(_PARTIAL_SUMS[limb_bytes])
-        length = (span.stop - span.start) // limb_bytes
+        length = sum(span.stop - span.start for span in spans) // limb_bytes
         self._total = np.zeros(length, self._limb if is_native else np.int64)
 
     def accumulate(self, rows: np.ndarray, operation: np.ufunc) -> None:
-        limbs = rows[:, self._span].view(self._limb)
+        pieces = [rows[:, span] for span in self._spans]
+        limbs = (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, 1)).view(self._limb)
         partial = limbs[0] if len(limbs) == 1 else np.add.reduce(limbs, 0, self._partial)
         operation(self._total, partial, out=self._total)
 
-    def wrapped(self) -> bytes:
-        slots, bits = self._total.reshape(-1, self._n_limbs), 8 * self._limb.itemsize
-        for position in range(1, self._n_limbs):
-            slots[:, position] += slots[:, position - 1] >> bits
-        return slots.astype(self._limb, copy=False).tobytes()
+    def write(self, result: np.ndarray) -> None:
+        _carry(self._total.reshape(-1, self._n_limbs), 8 * self._limb.itemsize)
+        data = self._total.astype(self._limb, copy=False).view(np.uint8)
+        for span in self._spans:
+            result[span], data = data[: span.stop - span.start], data[span.stop - span.start :]
+
+
+def _carry(slots: np.ndarray, limb_bits: int) -> None:
+    """Carry within each row, until the low `limb_bits` of every limb are final."""
+    if slots.shape[1] > _MANY_LIMBS:
+        # Masked limbs are random, so one carry from all of them at once nearly always settles.
+        carries = slots[:, :-1] >> limb_bits
+        slots[:, :-1] -= carries << limb_bits
+        slots[:, 1:] += carries
+        if not (slots[:, :-1] >> limb_bits).any():
+            return
+    for position in range(1, slots.shape[1]):
+        slots[:, position] += slots[:, position - 1] >> limb_bits
