@@ -24,7 +24,7 @@ _compiled = njit(
 
 
 @_compiled
-def _matrix(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
+def _matrix(flat: np.ndarray, start: int | np.int64, rows: int, columns: int) -> np.ndarray:
     return flat[start : start + rows * columns].reshape(rows, columns)
 
 

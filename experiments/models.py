@@ -82,7 +82,7 @@ class MLP:
         # Importing numba takes a second, which commands that do not train should not pay.
         from .kernels import adam_epoch
 
-        X, y = np.require(X, np.float32, "CW"), np.asarray(y, np.int64)
+        X, y = np.require(X, np.float32, ["C", "W"]), np.asarray(y, np.int64)
         # The kernel checks no index.
         if X.shape != (len(y), self.widths[0]) or ((y < 0) | (y >= self.widths[-1])).any():
             raise ValueError(
@@ -137,7 +137,7 @@ def model_fingerprint(training: Training) -> str:
 
 
 def build_model(training: Training, n_features: int, n_classes: int) -> Model:
-    built_in = {"mlp": {"hidden": training.hidden}, "logistic": {"hidden": ()}}
+    built_in: dict[str, Any] = {"mlp": {"hidden": training.hidden}, "logistic": {"hidden": ()}}
     options = built_in.get(training.model, training.options)
     return model_class(training)(n_features, n_classes, **options)
 

@@ -1,6 +1,7 @@
 """Test accuracy during training: by round, and by the bytes sent."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -107,7 +108,7 @@ def _draw_curves(axes: Axes, panel: pd.DataFrame, against: str) -> None:
 
 
 def _mark_paper(axes: Axes, partition: str, approaches: set[str]) -> None:
-    mark = {"marker": "*", "markersize": 11, "linestyle": "", "markeredgecolor": "black"}
+    mark: dict[str, Any] = {"marker": "*", "markersize": 11, "linestyle": "", "mec": "black"}
     axes.plot(
         [], [], markerfacecolor="white", label="paper, round 100", markeredgewidth=0.6, **mark
     )

@@ -58,7 +58,7 @@ def grid(rows: int, columns: int, **sharing: Any) -> tuple[Figure, np.ndarray]:
 
 def legend_below(figure: Figure, note: str = "") -> None:
     """One legend for all panels, with `note` as its heading."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
