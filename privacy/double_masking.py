@@ -8,6 +8,7 @@
 Later sums use plain pairwise masks, from the key that sealed the shares and is never shared.
 """
 
+import zlib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -28,6 +29,7 @@ DEAL, RELEASE = b"D", b"R"
 # The secrets, and each share of them, are the one-time key's part and then the self mask's.
 KEY_PART, SELF_PART = slice(0, KEY_BYTES), slice(KEY_BYTES, 2 * KEY_BYTES)
 _BOX_BYTES = 2 * KEY_BYTES + OVERHEAD
+_CHECKSUM_BYTES = 4
 _SECRETS, _OWN_SHARE = "masking/secrets", "masking/own-share"
 _DEALERS, _SHARES, _COHORT = "masking/dealers", "masking/shares", "masking/cohort"
 
@@ -116,7 +118,8 @@ class DoubleContributor(PairwiseContributor):
         memory[_COHORT] = message
         owners = [owner for owner in graph.circle(self.index) if dealers[owner]]
         shares = zip(owners, split(memory.pop(_SHARES), 2 * KEY_BYTES), strict=True)
-        return b"".join([s[SELF_PART if survivors[owner] else KEY_PART] for owner, s in shares])
+        released = [share[SELF_PART if survivors[owner] else KEY_PART] for owner, share in shares]
+        return _with_checksum(b"".join(released))
 
     def _read_subset(self, data: bytes, of: np.ndarray) -> np.ndarray:
         """The clients that remain: a quorum of those that there were, this one among them."""
@@ -207,8 +210,11 @@ class DoubleAggregator(PairwiseAggregator):
         for holder in np.flatnonzero(self.as_set(set(present))).tolist():
             release = releases[names[holder]]
             owners = [owner for owner in self._circles[holder] if has_dealt[owner]]
-            check_lengths({names[holder]: release}, len(owners) * KEY_BYTES)
-            shares[holder] = dict(zip(owners, split(release, KEY_BYTES), strict=True))
+            check_lengths({names[holder]: release}, len(owners) * KEY_BYTES + _CHECKSUM_BYTES)
+            body = release[:-_CHECKSUM_BYTES]
+            if release != _with_checksum(body):
+                raise ProtocolError(f'client "{names[holder]}" sent damaged shares')
+            shares[holder] = dict(zip(owners, split(body, KEY_BYTES), strict=True))
         return {
             owner: shamir.recover(list(holders), [shares[h][owner] for h in holders.values()])
             for owner, holders in self._choose_holders(dealers, survivors, present).items()
@@ -266,3 +272,8 @@ def _self_mask(secret: bytes, session_id: bytes) -> Stream:
 def _commitment(secret: bytes, session_id: bytes) -> bytes:
     """Lets the server tell a recovered self mask from a damaged one."""
     return derive_key(secret, session_id, b"commitment")
+
+
+def _with_checksum(shares: bytes) -> bytes:
+    """A commitment shows that some share was damaged, and this shows whose."""
+    return shares + zlib.crc32(shares).to_bytes(_CHECKSUM_BYTES, "little")

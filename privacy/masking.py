@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from privacy.double_masking import DoubleAggregator, DoubleContributor
-from privacy.errors import Refused
 from privacy.mechanism import Aggregator, Contributor, Mechanism, Seat, Session
 from privacy.pairwise import PairwiseAggregator, PairwiseContributor
-from privacy.quorum import check_count, threshold_quorum
+from privacy.quorum import check_count, check_quorum, threshold_quorum
 
 
 @dataclass(frozen=True)
@@ -53,20 +52,15 @@ class Masking(Mechanism):
         return rows
 
     def contributor(self, seat: Seat) -> Contributor:
-        self._check_quorum(seat.session)
+        check_quorum(self, seat.session)
         if self.threshold is None:
             return PairwiseContributor(seat, self.neighbours)
         return DoubleContributor(seat, self.neighbours, self.threshold, self.share_threshold)
 
     def aggregator(self, session: Session, introductions: Mapping[str, bytes]) -> Aggregator:
-        self._check_quorum(session)
+        check_quorum(self, session)
         if self.threshold is None:
             return PairwiseAggregator(session, introductions, self.neighbours)
         return DoubleAggregator(
             session, introductions, self.neighbours, self.threshold, self.share_threshold
         )
-
-    def _check_quorum(self, session: Session) -> None:
-        least = self.quorum(len(session.clients))
-        if session.quorum < least:
-            raise Refused(f"{self} needs a quorum of at least {least}, not {session.quorum}")
