@@ -49,6 +49,8 @@ class Masking(Mechanism):
             rows.append(
                 ("server", "the first sum's self masks, and the one-time keys of clients left out")
             )
+        if self.neighbours is not None:
+            rows.append(("server", "who masks with whom; a client's neighbours could unmask it"))
         return rows
 
     def contributor(self, seat: Seat) -> Contributor:

@@ -1,4 +1,4 @@
-"""Masking with dropouts tolerated, beside Flower's SecAgg+ with as many shares."""
+"""Masking beside Flower's SecAgg+, and its cost for each client as a federation grows."""
 
 import copy
 import logging
@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import StandardScaler
 
+from fedps import Federation
 from privacy import Block, Masking, Simulation, Vector
 
 from .measure import Measurement, cpu_seconds, require
@@ -36,6 +38,23 @@ def masking_against_secagg_plus() -> Iterator[Measurement]:
             "Flower SecAgg+",
             at_most=0.2,
         )
+
+
+def a_thousand_clients() -> Iterator[Measurement]:
+    """StandardScaler under `neighbours=60`, on 500 rows by 54 columns at each client."""
+    few, many = _cost_per_client(N_CLIENTS, repeats=3), _cost_per_client(1000, repeats=1)
+    for what, unit in (("CPU time", "s"), ("traffic", "B")):
+        name = f"Masking(neighbours=60), {what} per client of 1,000"
+        yield Measurement(name, many[unit], few[unit], unit, f"{N_CLIENTS} clients", at_most=3)
+
+
+def _cost_per_client(n_clients: int, repeats: int) -> dict[str, float]:
+    parts = list(np.random.default_rng(0).normal(size=(n_clients, 500, 54)))
+    federation = Federation(parts, privacy=Masking(neighbours=60))
+    seconds = cpu_seconds(lambda: federation.fit(StandardScaler()), repeats)
+    fit = federation.ledger.fits[-1]
+    traffic = sum(fit.bytes_up.values()) + sum(fit.bytes_down.values())
+    return {"s": seconds / n_clients, "B": traffic / n_clients}
 
 
 def masked_mean(updates: np.ndarray, threshold: int) -> np.ndarray:
@@ -100,4 +119,4 @@ class _LocalGrid:
         return Message(fitres_to_recorddict(result, keep_input=False), reply_to=message)
 
 
-BENCHMARKS = [masking_against_secagg_plus]
+BENCHMARKS = [masking_against_secagg_plus, a_thousand_clients]
