@@ -1,0 +1,6 @@
+"""Users' own CSV and Parquet files. A file that could be misread is refused, with the way out."""
+
+from fedps.csvfiles.options import ReadOptions
+from fedps.csvfiles.tables import read_table
+
+__all__ = ["ReadOptions", "read_table"]

@@ -1,0 +1,86 @@
+"""Whole files as DataFrames of float64 numbers and object text."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedps.csvfiles.cells import Chunk, joined, read_chunks
+from fedps.csvfiles.columns import ColumnType, infer, numbers, texts
+from fedps.csvfiles.options import ReadOptions
+from fedps.protocol.schema import quoted
+
+Types = Mapping[str, ColumnType | None]
+
+
+def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> pd.DataFrame:
+    """A CSV or Parquet file. Numbers are float64, text is objects, and missing cells are NaN."""
+    options = options or ReadOptions()
+    with naming(path):
+        cells = read_cells(Path(path), options)
+        types = {name: kind or "number" for name, kind in types_of(cells, options).items()}
+        return to_frame(cells, types, options)
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put a file's name before the errors and warnings that arise."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+    for warning in caught:
+        warnings.warn(f"{path}: {warning.message}", warning.category, stacklevel=3)
+
+
+def read_cells(path: Path, options: ReadOptions) -> Chunk:
+    cells = joined(list(read_chunks(path, options)))
+    require(cells.columns, [*options.text, *options.numeric])
+    return cells
+
+
+def types_of(cells: Chunk, options: ReadOptions) -> dict[str, ColumnType | None]:
+    """Each column that is not dropped, with None for one that has no values to judge by."""
+    declared: dict[str, ColumnType] = dict.fromkeys(options.text, "code")
+    declared.update(dict.fromkeys(options.numeric, "number"))
+    return {
+        name: declared.get(name) or infer(cells, name, options)
+        for name in cells.columns
+        if name not in options.drop
+    }
+
+
+def to_frame(cells: Chunk, types: Types, options: ReadOptions, strict: bool = True) -> pd.DataFrame:
+    require(cells.columns, types)
+    columns: dict[str, Any] = {}
+    for name, kind in types.items():
+        if kind == "number":
+            columns[name] = numbers(cells, name, options, strict)
+        elif kind is None:
+            # Objects can still become either numbers or text.
+            columns[name] = pd.Series(np.full(len(cells), np.nan), dtype=object)
+        else:
+            columns[name] = pd.Series(texts(cells, name, options, kind == "text"), dtype=object)
+    return pd.DataFrame(columns)
+
+
+def require(present: Collection[str], wanted: Collection[str], why: str = "") -> None:
+    if not (absent := [name for name in wanted if name not in present]):
+        return
+    alike = {name.casefold(): name for name in present}
+    if (near := alike.get(absent[0].casefold())) is not None:
+        raise ValueError(
+            f'it has a column "{near}" but none called "{absent[0]}"{why}: they differ only in '
+            f"letter case. Rename it, or give the columns' names with --header --names."
+        )
+    raise ValueError(
+        f"it has no column {quoted(absent)}{why}. Its columns are {quoted(list(present), 8):.300}. "
+        f"Check --sep, --skip-rows and --names."
+    )
