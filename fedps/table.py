@@ -13,7 +13,8 @@ from fedps.protocol.requests import Derivation, Errand, Query
 from fedps.protocol.schema import Label, Schema
 from fedps.protocol.server import Server
 from fedps.protocol.steps import Ask, Dispatch, Steps, View
-from fedps.statistics import density, kinds, moments
+from fedps.statistics import categories, density, kinds, likelihood, moments, presence
+from fedps.statistics.categories import Categories
 from fedps.storage.documents import dumps
 from fedps.views import Reweighted, Selected, Target, Transformed, Unweighted, target_labels
 from privacy import Mechanism
@@ -74,6 +75,19 @@ class Table:
         """Each column's weighted count, mean and variance, leaving NaN out."""
         return moments.exact_moments(self)
 
+    def categories(self) -> Steps[list[Categories]]:
+        """Each column's different values with their counts. None and NaN count as values."""
+        return categories.pooled_categories(self)
+
+    def declared_categories(
+        self, declared: Sequence[Sequence[Any]], count: bool = False, strict: bool = False
+    ) -> Steps[list[Categories]]:
+        """The declared values in each column's dtype. Their counts are 0 unless `count` is set.
+
+        With `strict`, a client that has any other value stops the fit.
+        """
+        return categories.declared_categories(self, declared, count, strict)
+
     def kinds(self) -> Steps[list[kinds.Kind]]:
         """The type that each column would have in the pooled table."""
         return kinds.pooled_kinds(self)
@@ -81,6 +95,13 @@ class Table:
     def density(self) -> Steps[Fraction]:
         """The share of cells that are stored; 1 for a dense table."""
         return density.pooled_density(self)
+
+    def row_count(self) -> Steps[int]:
+        return presence.pooled_row_count(self)
+
+    def power_exponents(self, box_cox: bool) -> Steps[np.ndarray]:
+        """Each column's maximum-likelihood λ for Box-Cox, or else for Yeo-Johnson."""
+        return likelihood.exact_exponents(self, box_cox)
 
     # Requests
 
@@ -99,6 +120,11 @@ class Table:
         """Clients' own answers to errands. The caller must `disclose` what they show."""
         (replies,) = yield [Dispatch(self.view, errands)]
         return replies
+
+    def check(self, check: Derivation) -> None:
+        """Have clients run a check of their own rows when the next message comes."""
+        if not self.noisy:
+            self.context.server.announce(View(check, (self.view,)))
 
     def disclose(self, party: str, learned: str) -> None:
         """Enter in the ledger something that this step shows beyond its queries' totals."""

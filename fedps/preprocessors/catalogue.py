@@ -2,4 +2,8 @@
 # ruff: noqa: F401
 
 import fedps.preprocessors.composite
+import fedps.preprocessors.encoders
+import fedps.preprocessors.power
 import fedps.preprocessors.standard
+import fedps.preprocessors.stateless
+import fedps.preprocessors.variance

@@ -1,0 +1,120 @@
+"""OrdinalEncoder and OneHotEncoder, from category counts."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+
+from fedps.preprocessors import _sklearn_encoders as private
+from fedps.preprocessors.registry import Parameters, fits, set_attributes
+from fedps.protocol.schema import Schema, quoted
+from fedps.protocol.steps import Steps
+from fedps.statistics.categories import Categories
+from fedps.statistics.names import NAN, name_of
+from fedps.table import Table
+
+
+def check_declared(encoder: Any) -> None:
+    if isinstance(encoder.categories, str):
+        return
+    for position, values in enumerate(encoder.categories):
+        where = f"{type(encoder).__name__}: categories[{position}]"
+        try:
+            names = [name_of(value) for value in values]
+        except TypeError as error:
+            raise ValueError(f"{where} must list text or numbers; {error}") from None
+        if not names or isinstance(values, str) or len(set(names)) < len(names):
+            raise ValueError(f"{where} must list one or more values, without duplicates")
+        if NAN in names[:-1]:
+            raise ValueError(f"{where} may have NaN only as its last value")
+
+
+def categories_for(
+    encoder: Any, table: Table, count: bool = False, strict: bool = False
+) -> Steps[list[Categories]]:
+    """The pooled categories, or those that the encoder declares."""
+    if table.schema.sparse:
+        raise ValueError(f"{table.step} does not take sparse input. Make it dense first.")
+    if isinstance(encoder.categories, str):
+        return table.categories()
+    if len(encoder.categories) != table.width:
+        raise ValueError(
+            f"{table.step} declares categories for {len(encoder.categories)} columns, but the "
+            f"table has {table.width}. Give one list for each."
+        )
+    return table.declared_categories(encoder.categories, count, strict)
+
+
+def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
+    groups = private.groups_infrequent(encoder)
+    columns = yield from categories_for(encoder, table, groups, encoder.handle_unknown == "error")
+    values, infrequent = [column.values for column in columns], None
+    if groups:
+        counts = [column.counts for column in columns]
+        infrequent = private.find_infrequent(encoder, values, counts, columns[0].n_rows)
+    return {"categories_": values, "infrequent": infrequent}
+
+
+def _build(encoder: Any, parameters: Parameters) -> None:
+    if len(parameters["categories_"]) != Schema.from_attributes(parameters).width:
+        raise ValueError("an encoder needs categories for each of its columns")
+    set_attributes(encoder, {k: v for k, v in parameters.items() if k != "infrequent"})
+    private.complete_encoder(encoder, parameters["infrequent"])
+
+
+def _extract(encoder: Any) -> Parameters:
+    # The counts stay at the server: clients need only know which categories are infrequent.
+    infrequent = private.infrequent_of(encoder) if private.groups_infrequent(encoder) else None
+    learned = {"categories_": encoder.categories_, "infrequent": infrequent}
+    return Schema.from_attributes(vars(encoder)).attributes() | learned
+
+
+def _check_one_hot(encoder: OneHotEncoder) -> None:
+    check_declared(encoder)
+    combine = encoder.feature_name_combiner
+    if callable(combine) and not isinstance(combine("feature", "category"), str):
+        raise ValueError("OneHotEncoder: feature_name_combiner must return text")
+
+
+@fits(OneHotEncoder, check=_check_one_hot, build=_build, extract=_extract)
+def fit_one_hot(encoder: OneHotEncoder, table: Table) -> Steps[Parameters]:
+    return _fit(encoder, table)
+
+
+def _check_ordinal(encoder: OrdinalEncoder) -> None:
+    check_declared(encoder)
+    code = encoder.unknown_value
+    if (encoder.handle_unknown == "use_encoded_value") != (code is not None):
+        raise ValueError(
+            'OrdinalEncoder: set unknown_value and handle_unknown="use_encoded_value" together'
+        )
+    if code is not None and not isinstance(code, Integral):
+        if not np.isnan(code) or np.dtype(encoder.dtype).kind != "f":
+            raise ValueError(
+                "OrdinalEncoder: unknown_value must be an integer, or NaN if dtype is a float"
+            )
+
+
+@fits(OrdinalEncoder, check=_check_ordinal, build=_build, extract=_extract)
+def fit_ordinal(encoder: OrdinalEncoder, table: Table) -> Steps[Parameters]:
+    parameters = yield from _fit(encoder, table)
+    infrequent = parameters["infrequent"] or [None] * table.width
+    for label, values, rare in zip(
+        table.labels, parameters["categories_"], infrequent, strict=True
+    ):
+        _check_codes(encoder, f"{table.step}, column {quoted([label])}", values, rare)
+    return parameters
+
+
+def _check_codes(encoder: OrdinalEncoder, where: str, values: np.ndarray, rare: Any) -> None:
+    has_nan = private.ends_in_nan(values)
+    n_codes = len(values) - has_nan - (0 if rare is None else len(rare))
+    for option in ["unknown_value", *(["encoded_missing_value"] if has_nan else [])]:
+        code = getattr(encoder, option)
+        if code is not None and 0 <= code < n_codes:
+            raise ValueError(f"{where}: {option}={code} is already a category's code. Use -1.")
+    if has_nan and np.isnan(encoder.encoded_missing_value) and np.dtype(encoder.dtype).kind != "f":
+        raise ValueError(
+            f"{where}: it has missing values. Set encoded_missing_value, or use a float dtype."
+        )

@@ -1,0 +1,204 @@
+"""Each column's pooled values and their counts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedps.protocol.requests import Query
+from fedps.protocol.rows import Rows
+from fedps.protocol.schema import quoted
+from fedps.protocol.steps import Steps, together
+from fedps.statistics import bloom, names
+from fedps.statistics.dtypes import ValueType, objects, pooled_value_types
+from privacy import ProtocolError
+
+if TYPE_CHECKING:
+    from fedps.table import Table
+
+# In all columns of one step. A name of over 27 bytes counts once for every 16.
+MAX_CATEGORIES = 500_000
+_ADVICE = (
+    f"over the limit of about {MAX_CATEGORIES:,} categories in one step (long names count several "
+    f"times). Leave out identifiers and continuous columns, or group or hash their values first."
+)
+_MOST_ATTEMPTS = 6
+
+
+@dataclass(frozen=True)
+class Categories:
+    """One column's `values`, sorted, then None, then NaN. `others` counts rows with none of them."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    others: int = 0
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.counts.sum()) + self.others
+
+
+class _OverItems(Query):
+    width: int
+
+    def items(self, rows: Rows) -> dict[bytes, int]:
+        def collect() -> dict[bytes, int]:
+            columns = [names.name_counts(rows, j) for j in range(self.width if len(rows) else 0)]
+            sizes = [len(column) for column in columns]
+            if sum(sizes) > MAX_CATEGORIES:
+                raise rows.error(int(np.argmax(sizes)), f"its values go {_ADVICE}")
+            return names.to_items(columns)
+
+        return rows.cached("category items", collect)
+
+
+class CategoryTable(_OverItems):
+    reveals = "each column's different values with their counts; a rare value can be a name"
+
+    cells: int
+    salt: int
+
+    @property
+    def length(self) -> int:
+        return self.cells
+
+    @property
+    def bits(self) -> int:
+        return bloom.CELL_BITS
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return bloom.fill(self.items(rows), self.cells, self.salt)
+
+
+class CategoryCensus(_OverItems):
+    reveals = "hashed counts that tell roughly how many different values there are"
+
+    @property
+    def length(self) -> int:
+        return bloom.CENSUS_SLOTS
+
+    @property
+    def bits(self) -> int:
+        return bloom.CENSUS_BITS
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return bloom.census(self.items(rows))
+
+
+def pooled_categories(table: "Table") -> Steps[list[Categories]]:
+    types, columns = yield from together(pooled_value_types(table), pooled_names(table))
+    return [
+        in_order(table, position, counts, types[position])
+        for position, counts in enumerate(columns)
+    ]
+
+
+def pooled_names(table: "Table") -> Steps[list[dict[bytes, int]]]:
+    """Counts by name: in one round if there are few names, and nearly always in two otherwise."""
+    width = table.width
+    cells = min(24 + 16 * width, max(360, 4 * width))
+    total, census = yield from together(
+        table.ask(CategoryTable(width, cells, 0)), table.ask(CategoryCensus(width))
+    )
+    salt, expected = 0, bloom.estimate(census)
+    while (items := bloom.peel(total, salt)) is None:
+        if expected > MAX_CATEGORIES:
+            raise ValueError(f"{table.step}: the columns {quoted(table.labels)} go {_ADVICE}")
+        if (salt := salt + 1) == _MOST_ATTEMPTS or cells > 3 * MAX_CATEGORIES:
+            raise ProtocolError(f"{table.step}: the sum of the clients' categories is damaged")
+        # Peeling needs 1.3 cells an item, and the rest covers the census's error.
+        cells = bloom.SECTIONS * (max(2 * expected + 32, 3 * cells // 2) // bloom.SECTIONS)
+        total = yield from table.ask(CategoryTable(width, cells, salt))
+    columns = names.from_items(items, width)
+    return columns
+
+
+def in_order(
+    table: "Table", position: int, counts: Mapping[bytes, int], kind: ValueType
+) -> Categories:
+    """Counts by name as scikit-learn would list them."""
+    last = [name for name in (names.NONE, names.NAN) if name in counts]
+    by_value = {names.value_of(name): n for name, n in counts.items() if name not in last}
+    try:
+        ordered = sorted(by_value)
+    except TypeError:
+        found = " and ".join(sorted({type(value).__name__ for value in by_value}))
+        raise ValueError(
+            f"{table.step}: column {quoted([table.labels[position]])} mixes {found} values, but "
+            f"must be uniformly strings or numbers. Convert it, with NaN or None where missing."
+        ) from None
+    values = kind.array(ordered + [names.value_of(name) for name in last])
+    tallies = np.array([by_value[v] for v in ordered] + [counts[name] for name in last], np.int64)
+    if values.dtype.kind == "f":
+        # Large integers can fall together in a column that is float at another client.
+        values, starts = np.unique(values, return_index=True)
+        tallies = np.add.reduceat(tallies, starts)
+    return Categories(values, tallies)
+
+
+class DeclaredCounts(Query):
+    """For each column, the count of each name and then of all other values."""
+
+    reveals = "the count of each declared category, and of all other values together"
+
+    declared: tuple[tuple[bytes, ...], ...]
+    strict: bool
+
+    @property
+    def length(self) -> int:
+        return sum(len(column) + 1 for column in self.declared)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        slots = []
+        for position, declared in enumerate(self.declared):
+            own = names.name_counts(rows, position) if len(rows) else {}
+            slots += [own.pop(name, 0) for name in declared] + [sum(own.values())]
+            if own and self.strict:
+                unknown = quoted([names.value_of(name) for name in own])
+                advice = "Declare them, or set handle_unknown."
+                raise rows.error(position, f"it has unknown categories {unknown:.200}. {advice}")
+        return np.array(slots, dtype=np.int64)
+
+
+class DeclaredCheck(DeclaredCounts):
+    reveals = "that no client has a value outside the declared categories"
+
+    @property
+    def length(self) -> int:
+        return 1
+
+    def local(self, rows: Rows) -> np.ndarray:
+        super().local(rows)
+        return np.zeros(1, dtype=np.int64)
+
+
+def declared_categories(
+    table: "Table", declared: Sequence[Sequence[Any]], count: bool, strict: bool
+) -> Steps[list[Categories]]:
+    named = tuple(tuple(map(names.name_of, column)) for column in declared)
+    query = (DeclaredCounts if count else DeclaredCheck)(named, strict)
+    asks = [table.ask(query)] if count or strict else []
+    types, *totals = yield from together(pooled_value_types(table), *asks)
+    ends = np.cumsum([len(column) + 1 for column in named])
+    slots = np.split(totals[0] if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
+    return [
+        Categories(_as_declared(table, j, declared[j], types[j]), slots[j][:-1], int(slots[j][-1]))
+        for j in range(table.width)
+    ]
+
+
+def _as_declared(table: "Table", position: int, values: Sequence[Any], kind: ValueType) -> Any:
+    if not kind.is_number and kind.codes != {"M"}:
+        return objects(list(values))
+    column = f"{table.step}: column {quoted([table.labels[position]])}"
+    try:
+        array = kind.array(list(values))
+        suits = list(map(names.name_of, array)) == list(map(names.name_of, values))
+    except (TypeError, ValueError, OverflowError):
+        suits = False
+    if not suits:
+        raise ValueError(f"{column} cannot hold its declared categories. Give them its type.")
+    if not np.array_equal(array, np.sort(array), equal_nan=True):
+        raise ValueError(f"{column} is numeric, so its declared categories must be sorted")
+    return array

@@ -1,0 +1,158 @@
+"""Category values as bytes. Equal values get equal names, whatever type a client stores them in.
+
+If 1 and 1.0 had different names, a total would set apart the clients whose column is float, and
+those are the ones with a missing value.
+"""
+
+import hashlib
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from fedps.protocol.rows import Rows
+from fedps.statistics.bloom import ITEM_BYTES
+from privacy import ProtocolError
+
+NAN, NONE, NA = b"n", b"0", b"a"
+
+# An item is [column | length | name], or [column | _FRAGMENT | digest | index | piece of a name].
+_COLUMN_BYTES, _DIGEST_BYTES, _INDEX_BYTES, _FRAGMENT = 3, 10, 2, 255
+_BODY_BYTES = ITEM_BYTES - _COLUMN_BYTES - 1
+_PIECE_BYTES = _BODY_BYTES - _DIGEST_BYTES - _INDEX_BYTES
+MAX_NAME_BYTES = 1_000_000
+
+
+def name_of(value: Any) -> bytes:
+    """Raises TypeError for a value that is not text, a number, a time or missing."""
+    if isinstance(value, str):
+        return b"s" + value.encode()
+    if isinstance(value, float | np.floating) and not float(value).is_integer():
+        return NAN if value != value else b"f" + struct.pack("<d", value)
+    if isinstance(value, np.datetime64):
+        return NAN if np.isnat(value) else b"t" + pd.Timestamp(value).isoformat().encode()
+    if isinstance(value, int | float | np.integer | np.floating | np.bool_):
+        whole = int(value)
+        return b"i" + whole.to_bytes(whole.bit_length() // 8 + 1, "little", signed=True)
+    if value is None or value is pd.NA:
+        return NONE if value is None else NA
+    raise TypeError(f"{type(value).__name__} values cannot be categories")
+
+
+def value_of(name: bytes) -> Any:
+    tag, body = name[:1], name[1:]
+    try:
+        match tag:
+            case b"s":
+                return body.decode()
+            case b"i":
+                return int.from_bytes(body, "little", signed=True)
+            case b"f":
+                return struct.unpack("<d", body)[0]
+            case b"t":
+                return pd.Timestamp(body.decode()).to_datetime64()
+        return {NAN: np.nan, NONE: None, NA: pd.NA}[name]
+    except (KeyError, ValueError, struct.error):
+        raise ProtocolError("a client sent a damaged category name") from None
+
+
+def column_values(rows: Rows, position: int) -> np.ndarray:
+    """One column in the array that scikit-learn's encoders would make of it."""
+    column = rows.column(position)
+    if not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    return np.asarray(column)
+
+
+def distinct(rows: Rows, position: int) -> tuple[np.dtype, list[Any], list[int]]:
+    """A column's dtype, its different values and their counts. NaN may be listed repeatedly."""
+
+    def count() -> tuple[np.dtype, list[Any], list[int]]:
+        if sp.issparse(rows.X):
+            return _distinct_sparse(rows, position)
+        column = column_values(rows, position)
+        if column.dtype.kind in "OT":
+            try:
+                counter = Counter(column.tolist())
+            except TypeError:
+                raise rows.error(
+                    position, "it holds lists or sets. Give each row one value."
+                ) from None
+            return np.dtype(object), list(counter), list(counter.values())
+        values, counts = np.unique(column, return_counts=True)
+        listed = list(values) if column.dtype.kind in "Mm" else values.tolist()
+        return column.dtype, listed, counts.tolist()
+
+    return rows.cached(("distinct", position), count)
+
+
+def _distinct_sparse(rows: Rows, position: int) -> tuple[np.dtype, list[Any], list[int]]:
+    X = rows.numbers()
+    stored = X.data[X.indptr[position] : X.indptr[position + 1]]
+    values, counts = (array.tolist() for array in np.unique(stored, return_counts=True))
+    if len(stored) < len(rows):
+        values, counts = [*values, 0], [*counts, len(rows) - len(stored)]
+    return rows.X.dtype, values, counts
+
+
+def name_counts(rows: Rows, position: int) -> dict[bytes, int]:
+    """How many of a client's rows have each name in a column."""
+    dtype, values, counts = distinct(rows, position)
+    if dtype.kind == "f" and (np.inf in values or -np.inf in values):
+        raise rows.error(position, "it has an infinite value. Replace it with a number or NaN.")
+    named: dict[bytes, int] = {}
+    try:
+        for name, count in zip(map(name_of, values), counts, strict=True):
+            named[name] = named.get(name, 0) + count
+    except TypeError as error:
+        raise rows.error(position, f"{error}. Convert them to text or numbers.") from None
+    except UnicodeEncodeError:
+        raise rows.error(position, "its text is not valid Unicode. Decode it again.") from None
+    if max(map(len, named), default=0) > MAX_NAME_BYTES:
+        problem = f"a value is over the limit of {MAX_NAME_BYTES:,} bytes. Shorten or hash it."
+        raise rows.error(position, problem)
+    return named
+
+
+def to_items(columns: Sequence[Mapping[bytes, int]]) -> dict[bytes, int]:
+    """Names of any length as items of one size, so that no reply's length depends on them."""
+    items = {}
+    for position, counts in enumerate(columns):
+        column = position.to_bytes(_COLUMN_BYTES, "little")
+        for name, count in counts.items():
+            if len(name) <= _BODY_BYTES:
+                items[column + bytes([len(name)]) + name.ljust(_BODY_BYTES, b"\0")] = count
+                continue
+            head, padded = column + bytes([_FRAGMENT]) + _digest(name), name + b"\1"
+            for index, start in enumerate(range(0, len(padded), _PIECE_BYTES)):
+                piece = padded[start : start + _PIECE_BYTES].ljust(_PIECE_BYTES, b"\0")
+                items[head + index.to_bytes(_INDEX_BYTES, "big") + piece] = count
+    return items
+
+
+def from_items(items: Mapping[bytes, int], width: int) -> list[dict[bytes, int]]:
+    columns: list[dict[bytes, int]] = [{} for _ in range(width)]
+    fragments = defaultdict(list)
+    for item, count in items.items():
+        position = int.from_bytes(item[:_COLUMN_BYTES], "little")
+        length, body = item[_COLUMN_BYTES], item[_COLUMN_BYTES + 1 :]
+        if position >= width:
+            raise ProtocolError("a client sent a category for a column that does not exist")
+        if length == _FRAGMENT:
+            fragments[position, body[:_DIGEST_BYTES], count].append(body[_DIGEST_BYTES:])
+        else:
+            columns[position][body[:length]] = count
+    for (position, digest, count), pieces in fragments.items():
+        name = b"".join(piece[_INDEX_BYTES:] for piece in sorted(pieces)).rstrip(b"\0")[:-1]
+        if _digest(name) != digest:
+            raise ProtocolError("a client sent a damaged category name")
+        columns[position][name] = count
+    return columns
+
+
+def _digest(name: bytes) -> bytes:
+    return hashlib.blake2s(name, digest_size=_DIGEST_BYTES).digest()
