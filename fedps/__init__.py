@@ -9,13 +9,15 @@ from fedps.protocol.requests import Query
 from fedps.protocol.steps import together
 from fedps.storage.documents import load, save
 from fedps.table import Table
-from privacy import BudgetExceeded, ClientLost, Masking, Plain
+from privacy import BudgetExceeded, ClientLost, DifferentialPrivacy, Masking, Paillier, Plain
 
 __all__ = [
     "BudgetExceeded",
     "ClientLost",
+    "DifferentialPrivacy",
     "Federation",
     "Masking",
+    "Paillier",
     "Plain",
     "Query",
     "Table",

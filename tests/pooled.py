@@ -56,7 +56,7 @@ def fit_pooled(case):
     weights = {} if case.weights is None else {"sample_weight": case.weights}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return estimator.fit(case.X, case.y, **weights)
+        return estimator.fit(case.X.copy(), case.y, **weights)
 
 
 def assert_equal_to_pooled(ours, case):

@@ -34,3 +34,11 @@ def input_columns(transformer: Any) -> dict[str, list[int]]:
 def restore_remainder(transformer: Any, remainder: Any) -> None:
     transformer.remainder = remainder
     transformer._remainder = ("remainder", remainder, transformer._remainder[2])
+
+
+def power_scaler(transformer: Any) -> Any:
+    return transformer._scaler
+
+
+def set_power_scaler(transformer: Any, scaler: Any) -> None:
+    transformer._scaler = scaler

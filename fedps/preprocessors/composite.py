@@ -90,8 +90,8 @@ def _lay_out(
         return FunctionTransformer(lambda _: zeros).set_output(transform="default")
 
     transformer.transformers = [
-        (name, placeholder(name), selection)
-        for (name, _, _), selection in zip(original["transformers"], columns, strict=True)
+        (name, placeholder(name), partial(_resolved, chosen) if callable(selection) else chosen)
+        for (name, _, selection), chosen in zip(original["transformers"], columns, strict=True)
     ]
     transformer.remainder = placeholder("remainder")
     transformer.n_jobs, transformer.verbose = None, False
@@ -100,6 +100,10 @@ def _lay_out(
     vars(transformer).update(original)
     _sklearn.restore_remainder(transformer, original["remainder"])
     _sklearn.set_own_output(transformer, output)
+
+
+def _resolved(columns: Any, table: Any) -> Any:
+    return columns
 
 
 def _build_columns(transformer: ColumnTransformer, parameters: Parameters) -> None:

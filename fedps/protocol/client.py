@@ -82,6 +82,8 @@ class Client(Participant):
             if max(view.parents) > len(state.views):
                 raise ProtocolError("a view is derived from one that does not exist yet")
             state.views.append(view)
+            if unpack(view.derivation, Derivation).is_check:
+                self._rows(state, len(state.views))
         if body.absent is not None:
             absent = set(body.absent)
             self.records[_COHORT] = to_bytes([c for c in state.hello.clients if c not in absent])

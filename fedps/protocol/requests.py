@@ -57,6 +57,9 @@ class Query(_Registered):
 class Derivation(_Registered):
     """Makes a client's next table from earlier ones. Nothing leaves the client."""
 
+    # A check exists for its errors, so it runs on arrival. Others run when they are first read.
+    is_check: ClassVar[bool] = False
+
     def apply(self, rows: "Rows", *others: "Rows") -> "Rows":
         raise NotImplementedError
 

@@ -97,6 +97,10 @@ class Server:
                 return finished.value
             answers = yield from self._serve(batch)
 
+    def announce(self, view: View) -> None:
+        """Send a view with the next message, although no request reads it."""
+        self._number(view)
+
     def finish(self, fitted: bytes, output: View | None) -> Conversation[set[str]]:
         """Broadcast the result. Gives the clients that did not confirm it."""
         number = None if output is None else self._number(output)

@@ -1,4 +1,4 @@
-"""Whether there is anything to fit."""
+"""Whether there are rows, and how many."""
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,7 +11,7 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.steps import OWN_TABLE, Ask, Steps
 
 if TYPE_CHECKING:
-    from fedps.table import Context
+    from fedps.table import Context, Table
 
 T = TypeVar("T")
 
@@ -31,6 +31,21 @@ class HasRows(Query):
 
     def local(self, rows: Rows) -> np.ndarray:
         return flags([len(rows) > 0])
+
+
+class RowCount(Query):
+    reveals = "the number of rows"
+
+    @property
+    def length(self) -> int:
+        return 1
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return np.array([len(rows)])
+
+
+def pooled_row_count(table: "Table") -> Steps[int]:
+    return int((yield from table.ask(RowCount()))[0])
 
 
 def requiring_rows(context: "Context", program: Steps[T]) -> Steps[T]:

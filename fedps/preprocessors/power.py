@@ -1,0 +1,39 @@
+"""PowerTransformer, from the likelihood of its exponent and the moments of its output."""
+
+from sklearn.preprocessing import PowerTransformer, StandardScaler
+
+from fedps.preprocessors import _sklearn
+from fedps.preprocessors.registry import Parameters, fits, public_attributes, set_attributes
+from fedps.preprocessors.standard import standard_parameters
+from fedps.protocol.schema import Schema
+from fedps.protocol.steps import Steps
+from fedps.table import Table
+
+
+def _build(transformer: PowerTransformer, parameters: Parameters) -> None:
+    own = dict(parameters)
+    if transformer.standardize:
+        scaler = StandardScaler(copy=False).set_output(transform="default")
+        set_attributes(scaler, own.pop("scaler") | {"n_features_in_": own["n_features_in_"]})
+        _sklearn.set_power_scaler(transformer, scaler)
+    set_attributes(transformer, own)
+
+
+def _extract(transformer: PowerTransformer) -> Parameters:
+    parameters = public_attributes(transformer)
+    if transformer.standardize:
+        parameters["scaler"] = public_attributes(_sklearn.power_scaler(transformer))
+    return parameters
+
+
+@fits(PowerTransformer, build=_build, extract=_extract)
+def fit_power_transformer(transformer: PowerTransformer, table: Table) -> Steps[Parameters]:
+    if table.schema.sparse:
+        raise ValueError("PowerTransformer does not take sparse input")
+    lambdas = yield from table.power_exponents(box_cox=transformer.method == "box-cox")
+    if not transformer.standardize:
+        return {"lambdas_": lambdas}
+    unscaled = PowerTransformer(transformer.method, standardize=False)
+    set_attributes(unscaled, table.schema.attributes() | {"lambdas_": lambdas})
+    moments = yield from table.transformed(unscaled, Schema(table.width)).moments()
+    return {"lambdas_": lambdas, "scaler": standard_parameters(StandardScaler(), moments, False)}

@@ -1,0 +1,90 @@
+"""Steps that learn nothing from the rows but their columns."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.preprocessing import Binarizer, FunctionTransformer, Normalizer, PolynomialFeatures
+
+from fedps.preprocessors._sklearn import effective_output
+from fedps.preprocessors.registry import Outcome, Parameters, fits, output_schema
+from fedps.protocol.requests import Derivation
+from fedps.protocol.rows import Rows
+from fedps.protocol.schema import Schema
+from fedps.protocol.steps import Steps
+from fedps.statistics.kinds import stand_in
+from fedps.storage.documents import dumps, loads
+from fedps.table import Table
+
+
+class CompleteNumbers(Derivation):
+    is_check = True
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        rows.complete_numbers()
+        return rows
+
+
+class LocalTrial(Derivation):
+    """scikit-learn's own fit, for its errors and warnings. The result is thrown away."""
+
+    is_check = True
+
+    unfitted: bytes
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        step = loads(self.unfitted, rows.site.code)
+        try:
+            if len(rows):
+                step.fit(rows.X.copy())
+        except (TypeError, ValueError) as error:
+            raise ValueError(f'client "{rows.site.seat.name}": {error}') from error
+        return rows
+
+
+def _fit_on_zeros(step: Any, parameters: Parameters) -> None:
+    schema = Schema.from_attributes(parameters)
+    step.fit(schema.wrap(np.zeros((1, schema.width))))
+
+
+@fits(Normalizer)
+@fits(Binarizer)
+@fits(PolynomialFeatures, build=_fit_on_zeros)
+def fit_stateless(step: Any, table: Table) -> Parameters:
+    table.check(CompleteNumbers())
+    return {}
+
+
+@fits(FunctionTransformer, takes_flat=True)
+def fit_function(step: FunctionTransformer, table: Table) -> Outcome:
+    if step.validate or (step.check_inverse and step.func and step.inverse_func):
+        table.check(LocalTrial(dumps(step, table.path)))
+    return Outcome({}, partial(_function_output, table))
+
+
+def _function_output(table: Table, fitted: FunctionTransformer) -> Steps[Table]:
+    """The server tries its own copy of the function on made-up rows, to see the output's shape."""
+    schema = table.schema
+    if schema.sparse:
+        example = sp.csr_matrix(np.ones((3, schema.width)))
+    elif fitted.func is None:
+        example = schema.wrap(np.ones((3, schema.width)))
+    else:
+        example = stand_in(schema, (yield from table.kinds()), n_rows=3)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            output = fitted.transform(example)
+    except Exception as error:
+        if fitted.feature_names_out is None:
+            raise ValueError(
+                f"{table.step}: its function fails on made-up rows ({error}), so the server "
+                f"cannot tell its output's columns. Declare them with feature_names_out=."
+            ) from error
+        declared = output_schema(fitted, schema)
+        if schema.names is not None and effective_output(fitted) == "default":
+            declared = Schema(declared.width, tuple(fitted.get_feature_names_out()))
+        return table.transformed(fitted, declared)
+    output = output if hasattr(output, "shape") else np.asarray(output)
+    return table.transformed(fitted, Schema.of(output))
