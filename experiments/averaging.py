@@ -3,14 +3,11 @@
 Plain takes the same path as the others, so the mechanism changes the traffic and never the model.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from privacy import Block, Mechanism, Vector
-from privacy.simulation import Simulation
+from privacy import Block, Mechanism, Simulation, Vector
 
 from .dropouts import client_name, worst_round
 
@@ -24,8 +21,8 @@ class Averager:
 
     def __init__(self, mechanism: Mechanism, batches: Sequence[int]) -> None:
         self._mechanism, self._batches = mechanism, batches
-        # What parties keep for good, such as a Paillier key.
-        self._records: dict[str, dict[str, bytes]] = defaultdict(dict)
+        # What helpers keep for good, such as a Paillier key.
+        self._records: dict[str, dict[str, bytes]] = {name: {} for name in mechanism.helpers}
         block = Block(1, 64)
         counts = {i: Vector.of([block], [np.array([n])]) for i, n in enumerate(batches)}
         (total,), traffic = self._sum(counts)
@@ -51,8 +48,7 @@ class Averager:
     def _sum(self, vectors: Mapping[int, Vector]) -> tuple[Sequence[np.ndarray], int]:
         clients = range(len(self._batches))
         lost = {client_name(i): worst_round(self._mechanism) for i in clients if i not in vectors}
-        session = Simulation(self._mechanism, [client_name(i) for i in clients], dropouts=lost)
-        for name, seat in session.seats.items():
-            session.seats[name] = replace(seat, records=self._records[name])
+        names = [client_name(i) for i in clients]
+        session = Simulation(self._mechanism, names, dropouts=lost, records=self._records)
         total = session.sum({client_name(i): vector for i, vector in vectors.items()})
         return total.values, sum(session.bytes_up.values()) + sum(session.bytes_down.values())

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 from sklearn import datasets as sklearn_datasets
 
+from fedps.csvfiles import ReadOptions, read_table
+
 COVER_TERRAIN = [
     "Elevation",
     "Aspect",
@@ -190,8 +192,13 @@ _READERS: dict[str, Callable[[Path], Dataset]] = {
 
 
 def _own_table(path: Path, options: dict[str, Any]) -> Dataset:
-    from fedps.csvfiles import ReadOptions, read_table
-
     label = options.pop("label", None)
-    frame = read_table(path, ReadOptions(**options))
-    return _labelled(frame, frame.pop(label), str(path))
+    frame = read_table(path, ReadOptions.of(options))
+    if label not in list(frame.columns):
+        problem = "[csv] needs a label" if label is None else f"there is no column {label!r}"
+        raise ValueError(
+            f"{path}: {problem}. Set csv.label to the column to predict. "
+            f"Choose from: {', '.join(frame.columns)}."
+        )
+    labels = frame.pop(label)
+    return _labelled(frame, labels, str(path))

@@ -73,7 +73,6 @@ class ResultFolder:
                 dtype=dict.fromkeys(text, str),
                 keep_default_na=False,
                 na_values=[""],
-                float_precision="round_trip",
             )
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,103 @@
+import gzip
+import zipfile
+from urllib.error import URLError
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.model_selection import train_test_split
+
+from fedps_experiments import datasets, partitions
+from fedps_experiments.config import Config, Transfer
+from fedps_experiments.shards import deal
+from tests.experiments.support import cover_like
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    def refuse(**_):
+        raise URLError("offline")
+
+    monkeypatch.setattr(datasets.sklearn_datasets, "fetch_covtype", refuse)
+
+
+@pytest.mark.parametrize("name", ["covtype.data", "covtype.data.gz", "covertype.zip"])
+def test_cover_is_read_packed_or_not_from_its_file_or_folder(tmp_path, name):
+    table = cover_like(20)
+    text = "".join(",".join(map(str, row)) + "\n" for row in table).encode()
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            archive.writestr("covtype.data.gz", gzip.compress(text))
+    else:
+        (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    for place in (tmp_path, tmp_path / name):
+        data = datasets.load("cover", str(place))
+        np.testing.assert_array_equal(data.X, table[:, :54])
+        np.testing.assert_array_equal(data.y, table[:, 54] - 1)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"a,b\n1,2\n", b"1,2\n", gzip.compress(b"1,2\n" * 99)[:-9]]
+)
+@pytest.mark.parametrize("name", ["covtype.data", "covtype.data.gz", "covertype.zip"])
+def test_a_file_that_is_not_cover_is_refused(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=r"no cover data: .*Download covtype"):
+        datasets.load("cover", str(tmp_path))
+
+
+def test_cover_is_fetched_only_when_no_place_is_given(tmp_path, monkeypatch):
+    monkeypatch.delenv("FEDPS_DATA", raising=False)
+    with pytest.raises(ValueError, match=r"could not download.*archive\.ics\.uci\.edu"):
+        datasets.load("cover")
+    table = cover_like(20)
+    fetched = table[:, :54].astype(float), table[:, 54]
+    monkeypatch.setattr(datasets.sklearn_datasets, "fetch_covtype", lambda **_: fetched)
+    np.testing.assert_array_equal(datasets.load("cover").X, table[:, :54])
+    monkeypatch.setenv("FEDPS_DATA", str(tmp_path))
+    with pytest.raises(ValueError, match="does not exist"):
+        datasets.load("cover")
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "positives", "n_text"),
+    [("adult", (48_842, 14), 11_687, 8), ("bank", (45_211, 16), 5_289, 9)],
+)
+def test_public_data_has_its_published_counts(public_data, name, shape, positives, n_text):
+    data = datasets.load(name, str(public_data))
+    assert (data.X.shape, data.n_classes, data.y.sum()) == (shape, 2, positives)
+    assert len(datasets.text_columns(data.X)) == n_text
+
+
+@given(
+    st.sampled_from(partitions.NAMES),
+    st.sampled_from([None, *partitions.NAMES]),
+    st.integers(1, 40),
+    st.sampled_from([0.001, 0.5, 100]),
+    st.integers(0, 1000),
+)
+def test_every_row_is_dealt_once_on_its_side_of_the_split(partition, skew, clients, alpha, seed):
+    data, transfer = datasets.load("iris"), Transfer(0.1, skew or "iid")
+    config = Config("iris", clients=clients, alpha=alpha, transfer=transfer)
+    shards = deal(data, config, partition, seed, public=skew is not None)
+    train, test = train_test_split(range(150), test_size=0.2, random_state=42)
+    assert sorted(np.concatenate([*shards.train, shards.public])) == sorted(train)
+    assert sorted(np.concatenate(shards.test)) == sorted(test)
+    assert (len(shards.train), len(shards.public)) == (clients, 12 if skew else 0)
+
+
+@pytest.mark.parametrize("alpha", [0.5, 20])
+def test_label_skew_has_the_variance_of_a_dirichlet(alpha):
+    y = np.repeat(np.arange(200), 1000)
+    parts = partitions.label_skew(y, 5, alpha, np.random.default_rng(0))
+    shares = np.array([np.bincount(y[rows], minlength=200) / 1000 for rows in parts])
+    assert shares.var() == pytest.approx(0.2 * 0.8 / (5 * alpha + 1), rel=0.15)
+
+
+def test_feature_skew_sorts_and_breaks_ties_at_random():
+    feature = pd.Series([9] * 10 + [0] * 90, index=range(100, 0, -1))
+    parts = partitions.feature_skew(feature, 10, np.random.default_rng(0))
+    assert sorted(parts[-1]) == list(range(10))
+    assert np.ptp(parts[0]) > 30
