@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from fedps.fitting import Job, check_job, run_job
-from fedps.protocol.ledger import Disclosure, FitLedger, Ledger, Message
+from fedps.protocol.ledger import Disclosure, FitLedger, Ledger
 from fedps.protocol.messages import MAX_CLIENTS, SERVER
 from fedps.protocol.schema import quoted
 from fedps.protocol.server import Conversation, Server
 from fedps.storage.documents import code_in, dumps, loads
 from fedps.table import Context
 from privacy import ClientLost, Mechanism
+from privacy.simulation import Message
 
 T = TypeVar("T")
 
@@ -75,6 +76,11 @@ class Coordinator:
         return loads(document, code_in(job.recipe))
 
     def _note_cohort(self, server: Server) -> None:
+        if len(server.cohort) == 2 and server.totals:
+            learned = "with two clients, each can work out the other client's share of any result"
+            server.ledger.disclosures.append(
+                Disclosure("all clients", learned, round=server.ledger.rounds)
+            )
         if gone := [name for name in self.ledger.cohort if name not in server.cohort]:
             learned = f"{quoted(gone)} dropped out, and the fit leaves those rows out"
             if self._cohort_is_fixed:

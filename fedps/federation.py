@@ -12,7 +12,7 @@ from fedps.coordinator import Coordinator
 from fedps.fitting import Job
 from fedps.preprocessors.registry import is_fitted, preprocessor_for
 from fedps.protocol.client import Client
-from fedps.protocol.ledger import Ledger, Message
+from fedps.protocol.ledger import Ledger
 from fedps.protocol.party import Helper
 from fedps.protocol.policy import Policy
 from fedps.protocol.rows import as_table
@@ -21,6 +21,7 @@ from fedps.statistics.presence import NO_ROWS
 from fedps.transforming import transform_parts
 from fedps.transports.in_process import InProcess
 from privacy import ClientLost, Masking, Mechanism
+from privacy.simulation import Message
 
 PerClient = Sequence[Any] | Mapping[str, Any]
 
@@ -88,7 +89,7 @@ class Federation:
 
     @property
     def transcript(self) -> list[Message] | None:
-        """Every message so far, with `record=True`."""
+        """With `record=True`, every message so far. Rounds count on from fit to fit."""
         return self._coordinator.transcript
 
     def fit(

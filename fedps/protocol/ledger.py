@@ -11,16 +11,6 @@ from fedps.protocol.schema import Label, quoted
 
 
 @dataclass(frozen=True)
-class Message:
-    """One entry of a transcript. Rounds are numbered on from one fit to the next."""
-
-    round: int
-    sender: str
-    receiver: str
-    payload: bytes
-
-
-@dataclass(frozen=True)
 class Disclosure:
     """One thing that a party learned. Under DP, `rho` is its cost and `noise` its deviation."""
 
