@@ -4,6 +4,7 @@ The names exported here are the public interface. Submodules are internal unless
 """
 
 from fedps.federation import Federation
+from fedps.local import LocalFit
 from fedps.preprocessors.registry import fits
 from fedps.protocol.requests import Query
 from fedps.protocol.steps import together
@@ -16,6 +17,7 @@ __all__ = [
     "ClientLost",
     "DifferentialPrivacy",
     "Federation",
+    "LocalFit",
     "Masking",
     "Paillier",
     "Plain",

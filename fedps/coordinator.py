@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from fedps.fitting import Job, check_job, run_job
+from fedps.local import LocalFit
 from fedps.protocol.ledger import Disclosure, FitLedger, Ledger
 from fedps.protocol.messages import MAX_CLIENTS, SERVER
 from fedps.protocol.schema import quoted
@@ -42,7 +43,8 @@ class Coordinator:
     def fit(self, job: Job, transport: Transport) -> Any:
         check_job(job, self.mechanism)
         recipe = dumps(job.recipe)
-        account = FitLedger(type(job.recipe).__name__, cohort=list(self.ledger.cohort))
+        title = type(job.recipe).__name__ + (f".{job.method}" if job.method else "")
+        account = FitLedger(title, cohort=list(self.ledger.cohort))
         self.ledger.fits.append(account)
         while True:
             server = Server(self.mechanism, account.cohort, self._quorum(account.cohort), account)
@@ -66,14 +68,16 @@ class Coordinator:
         account = server.ledger
         account.cohort = list(server.cohort)
         self._note_cohort(server)
-        document = dumps(fitted)
-        context.note(Disclosure("all clients", "the fitted parameters"))
+        is_public = fitted is not None and not isinstance(fitted, LocalFit)
+        document = dumps(fitted) if is_public else recipe
+        if is_public:
+            context.note(Disclosure("all clients", "the fitted parameters"))
         if unreached := (yield from server.finish(document, output)):
             everyone_is_needed = server.session.quorum == len(server.session.clients)
             if everyone_is_needed and not self.restart_on_dropout:
                 raise ClientLost(unreached, "it did not confirm the result")
             context.note(Disclosure(SERVER, f"{quoted(sorted(unreached))} missed the broadcast"))
-        return loads(document, code_in(job.recipe))
+        return loads(document, code_in(job.recipe)) if is_public else fitted
 
     def _note_cohort(self, server: Server) -> None:
         if len(server.cohort) == 2 and server.totals:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 from sklearn.base import clone
@@ -10,6 +11,7 @@ from sklearn.base import clone
 import fedps.preprocessors.catalogue  # noqa: F401
 from fedps.coordinator import Coordinator
 from fedps.fitting import Job
+from fedps.local import LocalFit, program_of
 from fedps.preprocessors.registry import is_fitted, preprocessor_for
 from fedps.protocol.client import Client
 from fedps.protocol.ledger import Ledger
@@ -80,6 +82,7 @@ class Federation:
         self._helpers = [Helper(name, policy) for name in mechanism.helpers]
         self._dropouts = _checked_dropouts(dropouts or {}, [*tables, *mechanism.helpers])
         self._sketch = sketch
+        self._kept: WeakKeyDictionary[LocalFit, dict[str, dict[str, Any]]] = WeakKeyDictionary()
         self._allow_row_disclosure = allow_row_disclosure
 
     @property
@@ -107,6 +110,8 @@ class Federation:
 
     def transform(self, fitted: Any, parts: PerClient | None = None) -> list[Any]:
         """One result per client: of its own table, or of its entry in `parts`."""
+        if isinstance(fitted, LocalFit):
+            return self._apply(fitted, "transform", parts)
         reads_labels = preprocessor_for(fitted).reads_labels
         if not is_fitted(fitted):
             raise ValueError(f"this {type(fitted).__name__} is not fitted. Pass what fit() gave.")
@@ -169,6 +174,35 @@ class Federation:
         job = Job(
             recipe, transform, weighted, self._allow_row_disclosure, self._sketch, budget_share
         )
+        fitted = self._run(job, clients)
+        if isinstance(fitted, LocalFit):
+            self._kept[fitted] = {name: client.kept for name, client in clients.items()}
+            for client in clients.values():
+                client.kept = {}
+        return fitted
+
+    def _apply(self, fitted: LocalFit, method: str, parts: PerClient | None) -> list[Any]:
+        """One more session, in which clients use the state that they kept."""
+        kept, program = self._kept_for(fitted), program_of(fitted, method)
+        tables = {} if parts is None else _by_name(parts, "parts", [*self._clients])
+        clients = {}
+        for name, own in self._clients.items():
+            X = own.X if parts is None else _ordered_like(as_table(name, tables[name]), own.X)
+            clients[name] = Client(name, X, policy=own.policy, records=own.records)
+            clients[name].prepare(fitted.recipe)
+            clients[name].kept = kept[name]
+        allowed = self._allow_row_disclosure
+        self._run(Job(fitted.recipe, True, False, allowed, program=program, method=method), clients)
+        if unreached := [n for n in self.ledger.fits[-1].cohort if clients[n].output is None]:
+            raise ClientLost(unreached, "it missed its result")
+        return [client.output for client in clients.values()]
+
+    def _kept_for(self, fitted: LocalFit) -> dict[str, dict[str, Any]]:
+        if not isinstance(fitted, LocalFit) or fitted not in self._kept:
+            raise ValueError("this is no LocalFit of this Federation. Pass what its fit() gave.")
+        return self._kept[fitted]
+
+    def _run(self, job: Job, clients: Mapping[str, Client]) -> Any:
         try:
             transport = InProcess([*clients.values(), *self._helpers], self._dropouts)
             return self._coordinator.fit(job, transport)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fedps.local import Program
 from fedps.preprocessors.registry import check_recipe, fit_step, preprocessor_for, steps_in
 from fedps.protocol.messages import Holdings
 from fedps.protocol.schema import agree, quoted
@@ -16,7 +17,10 @@ from privacy import Mechanism
 
 @dataclass(frozen=True)
 class Job:
-    """What the server is to fit. With `transform`, clients also want their transformed rows."""
+    """What the server is to fit. With `transform`, clients also want their transformed rows.
+
+    A `program` runs in place of the horizontal fit, and `method` names it in the ledger.
+    """
 
     recipe: Any
     transform: bool = False
@@ -24,6 +28,8 @@ class Job:
     allow_row_disclosure: bool = False
     sketch: Any = None
     budget_share: float | None = None
+    program: Program | None = None
+    method: str = ""
 
 
 def check_job(job: Job, mechanism: Mechanism) -> None:
@@ -35,6 +41,8 @@ def check_job(job: Job, mechanism: Mechanism) -> None:
 
 def run_job(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[Any, View | None]]:
     """The fitted estimator, and the view of the transformed rows if they are cross-fitted."""
+    if context.job.program is not None:
+        return (yield from context.job.program(context, holdings))
     return (yield from requiring_rows(context, _fit(context.job, _agreed_table(context, holdings))))
 
 

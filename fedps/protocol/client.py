@@ -46,6 +46,7 @@ class Client(Participant):
         weights = sample_weight
         self.weights = None if weights is None else as_weights(self.name, weights, self.X.shape[0])
         self.recipe = recipe
+        self.kept: dict[str, Any] = {}
         self.fitted: Any = None
         self.output: Any = None
 
@@ -53,7 +54,7 @@ class Client(Participant):
         if self.name not in hello.clients:
             raise ProtocolError(f'client "{self.name}" is not among the clients of this fit')
         self._contributor = mechanism.contributor(seat)
-        self._site = Site(seat, mechanism, self.policy, code_in(self.recipe))
+        self._site = Site(seat, mechanism, self.policy, code_in(self.recipe), self.kept)
         own = Rows(self._site, self.X, self.y, self.weights, Schema.of(self.X).labels)
         self._views = {0: own}
 
@@ -131,11 +132,16 @@ class Client(Participant):
         vars(self).pop("_site", None)
 
     def _rows(self, state: State, number: int) -> Rows:
-        if number not in self._views:
-            if number > len(state.views):
-                raise ProtocolError(f"there is no view {number}")
-            view = state.views[number - 1]
-            parents = [self._rows(state, parent) for parent in view.parents]
+        if number > len(state.views):
+            raise ProtocolError(f"there is no view {number}")
+        # An imputer's chain of views can be longer than Python's recursion limit.
+        pending = [number]
+        while number not in self._views:
+            view = state.views[pending[-1] - 1]
+            if absent := [parent for parent in view.parents if parent not in self._views]:
+                pending.append(absent[0])
+                continue
+            parents = [self._views[parent] for parent in view.parents]
             self._views[number] = unpack(view.derivation, Derivation).apply(*parents)
         return self._views[number]
 

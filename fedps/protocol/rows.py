@@ -20,12 +20,14 @@ class Site:
     """What a client knows in one fit besides its rows.
 
     `seat.memory` lasts between messages, and `code` holds the functions of its own recipe.
+    `kept` is the state behind a LocalFit: its transforms see what its fit put there.
     """
 
     seat: Seat
     mechanism: Mechanism
     policy: Policy
     code: dict[str, Any]
+    kept: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
