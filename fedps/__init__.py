@@ -6,8 +6,10 @@ The names exported here are the public interface. Submodules are internal unless
 from fedps.federation import Federation
 from fedps.local import LocalFit
 from fedps.preprocessors.registry import fits
+from fedps.protocol.ledger import DisclosureWarning
 from fedps.protocol.requests import Query
 from fedps.protocol.steps import together
+from fedps.sketch import Sketch
 from fedps.storage.documents import load, save
 from fedps.table import Table
 from privacy import BudgetExceeded, ClientLost, DifferentialPrivacy, Masking, Paillier, Plain
@@ -16,12 +18,14 @@ __all__ = [
     "BudgetExceeded",
     "ClientLost",
     "DifferentialPrivacy",
+    "DisclosureWarning",
     "Federation",
     "LocalFit",
     "Masking",
     "Paillier",
     "Plain",
     "Query",
+    "Sketch",
     "Table",
     "fits",
     "load",

@@ -19,6 +19,7 @@ from fedps.protocol.party import Helper
 from fedps.protocol.policy import Policy
 from fedps.protocol.rows import as_table
 from fedps.protocol.schema import quoted
+from fedps.sketch import Sketch
 from fedps.statistics.presence import NO_ROWS
 from fedps.transforming import transform_parts
 from fedps.transports.in_process import InProcess
@@ -59,7 +60,7 @@ class Federation:
         *,
         privacy: Mechanism | None = None,
         layout: str = "horizontal",
-        sketch: Any = None,
+        sketch: Sketch | None = None,
         record: bool = False,
         allow_row_disclosure: bool = False,
         dropouts: Mapping[str, int] | None = None,
@@ -70,6 +71,8 @@ class Federation:
             raise ValueError(f"privacy must be a mechanism, such as Masking(), not {privacy!r}")
         if layout != "horizontal":
             raise ValueError(f'layout must be "horizontal", not {layout!r}')
+        if not isinstance(sketch, Sketch | None):
+            raise ValueError(f"sketch must be None or a Sketch(rank_error=...), not {sketch!r}")
         tables = _by_name(parts, "parts")
         self._coordinator = Coordinator(
             list(tables), mechanism, restart_on_dropout, [] if record else None

@@ -9,6 +9,7 @@ from fedps.preprocessors.registry import check_recipe, fit_step, preprocessor_fo
 from fedps.protocol.messages import Holdings
 from fedps.protocol.schema import agree, quoted
 from fedps.protocol.steps import OWN_TABLE, Steps, View
+from fedps.sketch import Sketch
 from fedps.statistics.presence import requiring_rows
 from fedps.table import Context, Table
 from fedps.views import Arranged
@@ -26,7 +27,7 @@ class Job:
     transform: bool = False
     weighted: bool = False
     allow_row_disclosure: bool = False
-    sketch: Any = None
+    sketch: Sketch | None = None
     budget_share: float | None = None
     program: Program | None = None
     method: str = ""

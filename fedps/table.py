@@ -15,6 +15,13 @@ from fedps.protocol.server import Server
 from fedps.protocol.steps import Ask, Dispatch, Steps, View
 from fedps.statistics import categories, density, kinds, likelihood, moments, presence
 from fedps.statistics.categories import Categories
+from fedps.statistics.clusters import Clusters, exact_clusters
+from fedps.statistics.extremes import exact_extremes, exact_max_abs
+from fedps.statistics.filling import has_settled
+from fedps.statistics.gram import Excerpt, Gram, exact_gram
+from fedps.statistics.interval_moments import exact_interval_moments
+from fedps.statistics.moments import Moments
+from fedps.statistics.quantiles import pooled_quantiles
 from fedps.storage.documents import dumps
 from fedps.views import Reweighted, Selected, Target, Transformed, Unweighted, target_labels
 from privacy import Mechanism
@@ -88,6 +95,35 @@ class Table:
         """
         return categories.declared_categories(self, declared, count, strict)
 
+    def extremes(self) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        """Each column's minimum and maximum, leaving out NaN and rows of weight 0."""
+        return exact_extremes(self)
+
+    def max_abs(self) -> Steps[np.ndarray]:
+        """Each column's largest magnitude, which shows less than both extremes do."""
+        return exact_max_abs(self)
+
+    def quantiles(
+        self,
+        levels: Sequence[float] | np.ndarray,
+        method: str = "linear",
+        implicit_zeros: bool = True,
+    ) -> Steps[np.ndarray]:
+        """A row for each level in [0, 1], leaving NaN out. 2-D `levels` differ by column.
+
+        `method` is one of NumPy's nine from Hyndman and Fan, or "median": linear, but for 0.5 as
+        in `numpy.median`. Weights need "inverted_cdf" or "averaged_inverted_cdf". Without
+        `implicit_zeros`, only the stored values of a sparse table count.
+        """
+        return pooled_quantiles(self, levels, method, implicit_zeros)
+
+    def interval_moments(self, cuts: np.ndarray) -> Steps[Moments]:
+        """Moments with a row for each bin between a column's ascending `cuts`.
+
+        A value that equals a cut lies below it. A column whose cuts are NaN is skipped.
+        """
+        return exact_interval_moments(self, cuts)
+
     def kinds(self) -> Steps[list[kinds.Kind]]:
         """The type that each column would have in the pooled table."""
         return kinds.pooled_kinds(self)
@@ -102,6 +138,26 @@ class Table:
     def power_exponents(self, box_cox: bool) -> Steps[np.ndarray]:
         """Each column's maximum-likelihood λ for Box-Cox, or else for Yeo-Johnson."""
         return likelihood.exact_exponents(self, box_cox)
+
+    def gram(self, excerpt: Excerpt, moments: Moments | None = None) -> Steps[Gram]:
+        """The weighted mean and scatter of some complete columns.
+
+        Pass the table's `moments`, if they are known and y is not wanted, to save rounds.
+        """
+        return exact_gram(self, excerpt, moments)
+
+    def cluster_sums(
+        self, origin: np.ndarray, centres: np.ndarray, moments: Moments
+    ) -> Steps[Clusters]:
+        """Sums over the rows nearest to each centre, with all points measured from `origin`.
+
+        The origin of a sparse table is 0. Under DP, the table's `moments` set the clipping.
+        """
+        return exact_clusters(self, origin, centres)
+
+    def has_settled(self, tolerance: float) -> Steps[bool]:
+        """While imputing: whether every row moved by less than `tolerance` in this sweep."""
+        return has_settled(self, tolerance)
 
     # Requests
 

@@ -50,7 +50,10 @@ class Vector:
 
     @classmethod
     def of(cls, blocks: Sequence[Block], integers: Sequence[np.ndarray]) -> Self:
-        """Pack one integer array per block. Python integers go in arrays of dtype object."""
+        """Pack one integer array per block. Python integers go in arrays of dtype object.
+
+        Wide slots may also come as little-endian bytes, in a void dtype of their width.
+        """
         pairs = zip(blocks, integers, strict=True)
         return cls(tuple(blocks), b"".join(_pack(block, values) for block, values in pairs))
 
@@ -90,6 +93,8 @@ def _pack(block: Block, values: np.ndarray) -> bytes:
     values, width = np.asarray(values).ravel(), block.bits // 8
     if len(values) != block.length:
         raise ValueError(f"expected {block.length} integers, got {len(values)}")
+    if values.dtype == np.dtype(f"V{width}"):
+        return values.tobytes()
     if len(values) and values.dtype.kind not in "biuO":
         raise ValueError(f"only integers can be summed, not {values.dtype}")
     if values.dtype == object:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.interpolate import BSpline
 from sklearn.base import BaseEstimator, clone
 
 from fedps import Federation
@@ -86,6 +87,12 @@ def assert_close(ours, expected, tolerance=1e-9, where="result"):
         learned = [k for k in vars(expected) if k.endswith("_") and not k.startswith("_")]
         for name in learned + (["steps"] if hasattr(expected, "steps") else []):
             assert_close(getattr(ours, name), getattr(expected, name), tolerance, f"{where}.{name}")
+    elif isinstance(expected, BSpline):
+        assert_close(
+            [*ours.tck, ours.extrapolate], [*expected.tck, expected.extrapolate], tolerance, where
+        )
+    elif isinstance(expected, np.random.RandomState):
+        assert isinstance(ours, np.random.RandomState), where
     elif isinstance(expected, dict):
         assert ours.keys() == expected.keys(), where
         for key in expected:

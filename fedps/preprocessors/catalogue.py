@@ -1,9 +1,15 @@
 """Importing a family registers its estimators, and the queries that clients will answer."""
 # ruff: noqa: F401
 
+import fedps.preprocessors.binning
 import fedps.preprocessors.composite
 import fedps.preprocessors.encoders
+import fedps.preprocessors.kmeans
 import fedps.preprocessors.power
+import fedps.preprocessors.quantile
+import fedps.preprocessors.regression
+import fedps.preprocessors.scalers
+import fedps.preprocessors.spline
 import fedps.preprocessors.standard
 import fedps.preprocessors.stateless
 import fedps.preprocessors.variance

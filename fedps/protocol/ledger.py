@@ -10,6 +10,10 @@ import pandas as pd
 from fedps.protocol.schema import Label, quoted
 
 
+class DisclosureWarning(UserWarning):
+    """An exact result would list nearly every row of a column."""
+
+
 @dataclass(frozen=True)
 class Disclosure:
     """One thing that a party learned. Under DP, `rho` is its cost and `noise` its deviation."""

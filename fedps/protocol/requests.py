@@ -60,6 +60,9 @@ class Derivation(_Registered):
     # A check exists for its errors, so it runs on arrival. Others run when they are first read.
     is_check: ClassVar[bool] = False
 
+    # It overwrites its first parent, so a long chain of them needs the memory of one table.
+    supersedes_parent: ClassVar[bool] = False
+
     def apply(self, rows: "Rows", *others: "Rows") -> "Rows":
         raise NotImplementedError
 
@@ -82,7 +85,8 @@ def flags(raised: Any) -> np.ndarray:
     """Slots of FLAG_BITS whose total shows whether any client raised them, but not how many."""
     raised = np.asarray(raised, dtype=bool).ravel()
     slots = np.zeros(len(raised), dtype=np.int64)
-    slots[raised] = [1 + secrets.randbelow(2**FLAG_BITS - 1) for _ in range(raised.sum())]
+    noise = np.frombuffer(secrets.token_bytes(8 * int(np.count_nonzero(raised))), np.int64)
+    slots[raised] = np.maximum(noise & (2**FLAG_BITS - 1), 1)
     return slots
 
 

@@ -85,18 +85,19 @@ def power_sums(X: Any, weights: np.ndarray | None = None, has_nan: bool = True) 
     with np.errstate(all="ignore"):
         centred = _centred_sums(X, weights, has_nan)
         if np.isfinite(centred).all():
-            return _expand(centred)
+            return expand_centred(centred)
         # Squares overflowed. Dividing by a power of two is exact, and is undone in rationals.
         exponents = np.frexp(np.fmax.reduce(np.abs(X), axis=0, initial=0))[1]
         exponents[np.isfinite(centred).all(axis=0)] = 0
         weight_exponent = 0 if weights is None else int(np.frexp(weights.max())[1])
         weights = None if weights is None else np.ldexp(weights, -weight_exponent)
-        sums = _expand(_centred_sums(np.ldexp(X, -exponents), weights, has_nan))
+        sums = expand_centred(_centred_sums(np.ldexp(X, -exponents), weights, has_nan))
     scale = np.array([mpq(2) ** int(exponent) for exponent in exponents], dtype=object)
     return sums * np.array([scale**0, scale, scale**2]) * mpq(2) ** weight_exponent
 
 
-def _expand(centred: np.ndarray) -> np.ndarray:
+def expand_centred(centred: np.ndarray) -> np.ndarray:
+    """Exact Σw, Σwx and Σwx², from Σw, a centre c, Σw(x − c) and Σw(x − c)²."""
     count, centre, first, second = rationals(centred)
     total = count * centre + first
     return np.array([count, total, second + centre * (total + first)])
@@ -159,7 +160,7 @@ def _sparse_power_sums(X: Any, weights: np.ndarray | None) -> np.ndarray:
         second = np.bincount(column, w * deviations * deviations, width)
     centred = np.array([count, centre, first, second])
     overflowed = ~np.isfinite(centred).all(axis=0)
-    sums = _expand(np.where(overflowed, 0, centred))
+    sums = expand_centred(np.where(overflowed, 0, centred))
     for j in np.flatnonzero(overflowed):
         entries = slice(X.indptr[j], X.indptr[j + 1])
         sums[:, j] = power_sums(values[entries, None], w[entries])[:, 0]

@@ -1,0 +1,106 @@
+"""KBinsDiscretizer, with edges from extremes, quantiles or k-means in one dimension."""
+
+import warnings
+
+import numpy as np
+from sklearn.preprocessing import KBinsDiscretizer
+
+from fedps.models.line_kmeans import line_centres, noisy_line_centres
+from fedps.preprocessors._sklearn_binning import attach_encoder
+from fedps.preprocessors.registry import Parameters, fits, set_attributes
+from fedps.preprocessors.stateless import CompleteNumbers
+from fedps.protocol.steps import Steps, together
+from fedps.table import Table
+
+NOISY_STEPS = 4
+
+# scikit-learn merges quantile and k-means bins that are no wider than this.
+_NARROWEST = 1e-8
+
+
+def _check(binner: KBinsDiscretizer) -> None:
+    counts = np.asarray(binner.n_bins)
+    if counts.ndim > 1 or counts.dtype.kind not in "iuf" or not np.all(counts >= 2):
+        raise ValueError(f"n_bins must be 2 or more, or a list of such, not {binner.n_bins!r}")
+    if not np.isfinite(counts).all() or np.any(counts % 1):
+        raise ValueError(f"n_bins must hold whole numbers, not {binner.n_bins!r}")
+
+
+def _build(binner: KBinsDiscretizer, parameters: Parameters) -> None:
+    set_attributes(binner, parameters)
+    if [len(edges) - 1 for edges in binner.bin_edges_] != list(binner.n_bins_):
+        raise ValueError("the bin edges do not match the numbers of bins")
+    attach_encoder(binner)
+
+
+@fits(KBinsDiscretizer, check=_check, build=_build, fit_only_options=("quantile_method",))
+def fit_discretizer(binner: KBinsDiscretizer, table: Table) -> Steps[Parameters]:
+    if table.schema.sparse:
+        raise ValueError("KBinsDiscretizer does not take sparse input. Make its columns dense.")
+    if np.shape(binner.n_bins) not in ((), (table.width,)):
+        raise ValueError(f"{table.step} needs one n_bins, or one for each of {table.width} columns")
+    n_bins = np.full(table.width, binner.n_bins, dtype=np.int64)
+    strategy = {"uniform": _uniform, "quantile": _by_quantiles, "kmeans": _by_kmeans}
+    table.check(CompleteNumbers())
+    proposed = yield from strategy[binner.strategy](binner, table, n_bins)
+    if table.weighted and all(np.isnan(edges).all() for edges in proposed):
+        raise ValueError(f"{table.step}: every sample_weight is zero, so there is nothing to fit")
+    bin_edges = np.empty(table.width, dtype=object)
+    for j, edges in enumerate(proposed):
+        if edges[0] == edges[-1]:
+            warnings.warn(f"Feature {j} is constant and will be replaced with 0.", stacklevel=2)
+            edges = np.array([-np.inf, np.inf])
+        elif binner.strategy != "uniform":
+            edges = edges[np.r_[True, np.diff(edges) > _NARROWEST]]
+            if len(edges) <= n_bins[j]:
+                warnings.warn(
+                    f"Bins whose width are too small (i.e., <= 1e-8) in feature {j} are removed. "
+                    f"Ask for fewer bins.",
+                    stacklevel=2,
+                )
+            if len(edges) == 1 and binner.encode != "ordinal":
+                # scikit-learn fails here, since its encoder needs at least one bin.
+                edges = np.array([-np.inf, np.inf])
+        bin_edges[j] = edges
+    return {"bin_edges_": bin_edges, "n_bins_": np.array([len(edges) - 1 for edges in bin_edges])}
+
+
+def _uniform(binner: KBinsDiscretizer, table: Table, n_bins: np.ndarray) -> Steps[list[np.ndarray]]:
+    low, high = yield from table.extremes()
+    return _even_edges(low, high, n_bins)
+
+
+def _by_quantiles(
+    binner: KBinsDiscretizer, table: Table, n_bins: np.ndarray
+) -> Steps[list[np.ndarray]]:
+    # Before scikit-learn 1.7 there is no such option, and "warn" stands for the old behaviour.
+    method = getattr(binner, "quantile_method", "inverted_cdf" if table.weighted else "linear")
+    levels = np.ones((n_bins.max() + 1, table.width))
+    for j, count in enumerate(n_bins):
+        levels[: count + 1, j] = np.linspace(0, 100, count + 1) / 100
+    quantiles = yield from table.quantiles(levels, "linear" if method == "warn" else method)
+    return [quantiles[: count + 1, j] for j, count in enumerate(n_bins)]
+
+
+def _by_kmeans(
+    binner: KBinsDiscretizer, table: Table, n_bins: np.ndarray
+) -> Steps[list[np.ndarray]]:
+    if table.noisy:
+        low, high = yield from table.extremes()
+        starts = [_midpoints(edges) for edges in _even_edges(low, high, n_bins)]
+        centres = yield from noisy_line_centres(table, starts, NOISY_STEPS)
+    else:
+        # Before scikit-learn 1.7, rows of weight 0 count towards the range.
+        ranged = table if hasattr(binner, "quantile_method") else table.unweighted()
+        (low, high), moments = yield from together(ranged.extremes(), table.unweighted().moments())
+        starts = [_midpoints(edges) for edges in _even_edges(low, high, n_bins)]
+        centres = yield from line_centres(table, starts, moments)
+    return [np.r_[low[j], _midpoints(own), high[j]] for j, own in enumerate(centres)]
+
+
+def _even_edges(low: np.ndarray, high: np.ndarray, n_bins: np.ndarray) -> list[np.ndarray]:
+    return [np.linspace(low[j], high[j], count + 1) for j, count in enumerate(n_bins)]
+
+
+def _midpoints(points: np.ndarray) -> np.ndarray:
+    return points[:-1] / 2 + points[1:] / 2

@@ -1,0 +1,81 @@
+"""SplineTransformer, with knots from extremes or quantiles."""
+
+import numpy as np
+from scipy.interpolate import BSpline
+from sklearn.preprocessing import SplineTransformer
+from sklearn.utils import check_array
+
+from fedps.preprocessors.registry import Parameters, fits, public_attributes, set_attributes
+from fedps.preprocessors.stateless import CompleteNumbers
+from fedps.protocol.steps import Steps
+from fedps.table import Table
+
+
+def _check(spline: SplineTransformer) -> None:
+    n_knots = spline.n_knots
+    if not isinstance(spline.knots, str):
+        knots = check_array(spline.knots, dtype=np.float64)
+        if (n_knots := len(knots)) < 2 or not (np.diff(knots, axis=0) > 0).all():
+            raise ValueError("SplineTransformer needs two or more knots, in increasing order")
+    if spline.extrapolation == "periodic" and n_knots <= spline.degree:
+        raise ValueError(
+            f"a periodic spline of degree {spline.degree} needs more than {n_knots} knots"
+        )
+
+
+def _extract(spline: SplineTransformer) -> Parameters:
+    parameters = public_attributes(spline)
+    del parameters["n_features_out_"]
+    knots = np.column_stack([basis.t for basis in parameters.pop("bsplines_")])
+    return parameters | {"knots": knots}
+
+
+def _build(spline: SplineTransformer, parameters: Parameters) -> None:
+    """`knots` has a column for each feature, with `degree` outer knots at either end."""
+    attributes, degree = dict(parameters), spline.degree
+    knots = np.asarray(attributes.pop("knots"), dtype=np.float64)
+    # SciPy's evaluation does not check these sizes again.
+    if knots.shape[1:] != (attributes["n_features_in_"],) or len(knots) < 2 * degree + 2:
+        raise ValueError(f"knots of shape {knots.shape} do not fit this SplineTransformer")
+    n_bases = len(knots) - degree - 1
+    n_splines = n_bases - degree if spline.extrapolation == "periodic" else n_bases
+    coefficients = np.eye(n_splines)[np.arange(n_bases) % n_splines]
+    extrapolate = spline.extrapolation in ("periodic", "continue")
+    attributes["bsplines_"] = [
+        BSpline.construct_fast(column.copy(), coefficients, degree, extrapolate)
+        for column in knots.T
+    ]
+    attributes["n_features_out_"] = knots.shape[1] * (n_splines - (not spline.include_bias))
+    set_attributes(spline, attributes)
+
+
+@fits(SplineTransformer, check=_check, build=_build, extract=_extract)
+def fit_spline_transformer(spline: SplineTransformer, table: Table) -> Steps[Parameters]:
+    if table.schema.sparse:
+        raise ValueError("SplineTransformer does not take sparse input. Make its columns dense.")
+    if getattr(spline, "handle_missing", "error") == "error":
+        table.check(CompleteNumbers())
+    if not isinstance(spline.knots, str):
+        knots = check_array(spline.knots, dtype=np.float64)
+        if knots.shape[1] != table.width:
+            raise ValueError(
+                f"{table.step} has knots for {knots.shape[1]} columns, and gets {table.width}"
+            )
+    elif spline.knots == "quantile":
+        levels = 100 * np.linspace(0, 1, spline.n_knots) / 100
+        knots = yield from table.quantiles(levels, "inverted_cdf" if table.weighted else "linear")
+    else:
+        low, high = yield from table.extremes()
+        knots = np.linspace(np.nan_to_num(low), np.nan_to_num(high), spline.n_knots)
+    return {"knots": _with_outer_knots(knots, spline.degree, spline.extrapolation == "periodic")}
+
+
+def _with_outer_knots(knots: np.ndarray, degree: int, periodic: bool) -> np.ndarray:
+    """Beyond the ends, knots repeat with the period, or else keep the nearest spacing."""
+    first, last = knots[0], knots[-1]
+    if periodic:
+        before, after = knots[-degree - 1 : -1], knots[1 : degree + 1]
+        return np.vstack([before - (last - first), knots, after + (last - first)])
+    down, up = knots[1] - first, last - knots[-2]
+    before = np.linspace(first - degree * down, first - down, degree)
+    return np.vstack([before, knots, np.linspace(last + up, last + degree * up, degree)])

@@ -1,0 +1,21 @@
+"""The setting that trades exact answers for fewer rounds."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Approximate quantiles and frequencies, off by at most `rank_error` of a column's rows.
+
+    Under Plain, clients send the sketches of `datasketches`, which hold raw values, and the bound
+    holds with high probability. Other mechanisms use sketches that can be summed.
+    """
+
+    rank_error: float = 0.01
+
+    def __post_init__(self) -> None:
+        error = self.rank_error
+        if not isinstance(error, Real) or not 0 < error < 1:
+            raise ValueError(f"rank_error must be a number between 0 and 1, not {error!r}")
+        object.__setattr__(self, "rank_error", float(error))

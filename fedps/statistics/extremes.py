@@ -1,0 +1,117 @@
+"""Exact minima and maxima, without a histogram.
+
+The server asks if any client reaches each of some thresholds. Those answers follow from the
+maximum itself, so they show nothing more. A minimum is the maximum of the negated column.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse as sp
+
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import FLAG_BITS, Query, flags
+from fedps.protocol.rows import Rows
+from fedps.protocol.steps import Steps, together
+from fedps.statistics.intervals import PROBE_BITS, Intervals, floats_of, keys_of
+
+if TYPE_CHECKING:
+    from fedps.table import Table
+
+_FAN = 32
+# Below every interval: the peak of a column in which a client has no value.
+_ABSENT = np.iinfo(np.int64).min
+
+
+class _PeakQuery(Query):
+    """Peaks are the negated minima and then the maxima, or if `absolute` the larger of each."""
+
+    intervals: Intervals
+    absolute: bool
+
+    def peaks(self, rows: Rows) -> np.ndarray:
+        def compute() -> np.ndarray:
+            low, high = _local_extremes(rows)
+            peaks = np.fmax(-low, high) if self.absolute else np.r_[-low, high]
+            return np.where(np.isnan(peaks), _ABSENT, keys_of(peaks))
+
+        return rows.cached(("peaks", self.absolute), compute)[self.intervals.columns]
+
+
+class PeakReaches(_PeakQuery):
+    reveals = "whether any value passes each of a series of thresholds"
+
+    @property
+    def length(self) -> int:
+        return len(self.intervals) * (self.intervals.parts - 1)
+
+    @property
+    def bits(self) -> int:
+        return FLAG_BITS
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return flags(self.peaks(rows)[:, None] >= self.intervals.edges()[:, 1:-1])
+
+
+class PeakProbe(_PeakQuery):
+    reveals = (
+        "roughly how close the next client's extreme is to the overall one, and in how many "
+        "low bits they agree"
+    )
+
+    @property
+    def length(self) -> int:
+        return 2 * len(self.intervals)
+
+    @property
+    def bits(self) -> int:
+        return PROBE_BITS
+
+    def local(self, rows: Rows) -> np.ndarray:
+        peaks = self.peaks(rows)
+        held = peaks >= self.intervals.low
+        return self.intervals.probe(held, peaks[held], peaks[held])
+
+
+def exact_extremes(table: "Table") -> Steps[tuple[np.ndarray, np.ndarray]]:
+    table.disclose(SERVER, "each column's minimum and maximum; each is some person's own value")
+    peaks = yield from _descend(table, 2 * table.width, absolute=False)
+    return 0.0 - peaks[: table.width], peaks[table.width :]
+
+
+def exact_max_abs(table: "Table") -> Steps[np.ndarray]:
+    table.disclose(SERVER, "each column's largest magnitude, which is some person's own value")
+    return (yield from _descend(table, table.width, absolute=True))
+
+
+def _descend(table: "Table", count: int, absolute: bool) -> Steps[np.ndarray]:
+    peaks = np.full(count, np.nan)
+    intervals = Intervals.everything(count)
+    while len(intervals):
+        reached, probes = yield from together(
+            table.ask(PeakReaches(intervals, absolute)), table.ask(PeakProbe(intervals, absolute))
+        )
+        part = np.count_nonzero(reached.reshape(len(intervals), -1), axis=1)
+        edges, each = intervals.edges(), np.arange(len(intervals))
+        low, high = edges[each, part], edges[each, part + 1]
+        single, keys = intervals.read_probes(probes)
+        occupied = probes[::2] != 0
+        found = single | (low + 1 == high)
+        peaks[intervals.columns[found]] = floats_of(np.where(single, keys, low)[found])
+        left = occupied & ~found
+        intervals = Intervals(intervals.columns[left], low[left], high[left], _FAN)
+    return peaks
+
+
+def _local_extremes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    X = rows.numbers()
+    if rows.weights is not None and not rows.weights.all():
+        X = X[rows.weights > 0]
+    if not sp.issparse(X):
+        return np.fmin.reduce(X, axis=0, initial=np.nan), np.fmax.reduce(X, axis=0, initial=np.nan)
+    stored = np.diff(X.indptr)
+    low = np.where(stored < X.shape[0], 0.0, np.nan)
+    high, filled = low.copy(), stored > 0
+    for bound, reduction in ((low, np.fmin), (high, np.fmax)):
+        bound[filled] = reduction(bound[filled], reduction.reduceat(X.data, X.indptr[:-1][filled]))
+    return low, high
