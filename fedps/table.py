@@ -13,15 +13,27 @@ from fedps.protocol.requests import Derivation, Errand, Query
 from fedps.protocol.schema import Label, Schema
 from fedps.protocol.server import Server
 from fedps.protocol.steps import Ask, Dispatch, Steps, View
-from fedps.statistics import categories, density, kinds, likelihood, moments, presence
+from fedps.statistics import (
+    categories,
+    density,
+    frequent,
+    kinds,
+    likelihood,
+    missing,
+    moments,
+    presence,
+)
 from fedps.statistics.categories import Categories
 from fedps.statistics.clusters import Clusters, exact_clusters
+from fedps.statistics.dtypes import ValueType, pooled_value_types
 from fedps.statistics.extremes import exact_extremes, exact_max_abs
 from fedps.statistics.filling import has_settled
 from fedps.statistics.gram import Excerpt, Gram, exact_gram
 from fedps.statistics.interval_moments import exact_interval_moments
+from fedps.statistics.labels import is_continuous, pooled_labels
 from fedps.statistics.moments import Moments
 from fedps.statistics.quantiles import pooled_quantiles
+from fedps.statistics.targets import TargetMoments, exact_target_moments
 from fedps.storage.documents import dumps
 from fedps.views import Reweighted, Selected, Target, Transformed, Unweighted, target_labels
 from privacy import Mechanism
@@ -123,6 +135,44 @@ class Table:
         A value that equals a cut lies below it. A column whose cuts are NaN is skipped.
         """
         return exact_interval_moments(self, cuts)
+
+    def frequent_categories(self) -> Steps[list[Categories]]:
+        """`categories()`, but a sketch may list one rare value, with a count of 0, for them all."""
+        return frequent.frequent_categories(self)
+
+    def most_frequent(self, marker: Any = np.nan) -> Steps[list[Any]]:
+        """Each column's commonest value but `marker`: the least one in a tie, and NaN if none."""
+        return frequent.most_frequent(self, marker)
+
+    def means(self) -> Steps[np.ndarray]:
+        """The means of `moments()`, which show less if they are asked for alone."""
+        return moments.pooled_means(self)
+
+    def any_missing(self, marker: Any = np.nan) -> Steps[np.ndarray]:
+        """Whether each column has a value that `marker` stands for."""
+        return missing.any_missing(self, marker)
+
+    def any_observed(self, marker: Any = np.nan) -> Steps[np.ndarray]:
+        """Whether each column stores any other value."""
+        return missing.any_observed(self, marker)
+
+    def is_continuous(self) -> Steps[bool]:
+        """Whether this table of one column has a number that is not whole."""
+        return is_continuous(self)
+
+    def all_labels(self) -> Steps[np.ndarray]:
+        """The different labels of a y that has a collection of them in each row."""
+        return pooled_labels(self)
+
+    def target_moments(
+        self, sizes: Sequence[int], classes: int, folds: int, spread: bool
+    ) -> Steps[list[TargetMoments]]:
+        """For `Coded` rows whose columns have `sizes` categories. Variances need `spread`."""
+        return exact_target_moments(self, sizes, classes, folds, spread)
+
+    def value_types(self) -> Steps[list[ValueType]]:
+        """What each column holds once scikit-learn has made an array of it."""
+        return pooled_value_types(self)
 
     def kinds(self) -> Steps[list[kinds.Kind]]:
         """The type that each column would have in the pooled table."""

@@ -1,9 +1,13 @@
 """The private names of scikit-learn's encoders and imputers that FedPS relies on."""
 
+import warnings
+from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
+from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 Indices = list[np.ndarray | None]
@@ -57,3 +61,41 @@ def _missing_indices(encoder: Any) -> dict[int, int]:
     if not isinstance(encoder, OrdinalEncoder):
         return {}
     return {j: len(v) - 1 for j, v in enumerate(encoder.categories_) if ends_in_nan(v)}
+
+
+def complete_multi_label(binarizer: Any) -> None:
+    binarizer._cached_dict = None
+
+
+def complete_indicator(indicator: Any, takes_masks: bool) -> None:
+    indicator._precomputed, indicator._n_features = takes_masks, indicator.n_features_in_
+
+
+def imputer_dtype(imputer: Any) -> np.dtype:
+    return imputer._fit_dtype
+
+
+@cache
+def constant_drops_empty_columns() -> bool:
+    """It does from scikit-learn 1.8 on."""
+    with warnings.catch_warnings(action="ignore"):
+        return SimpleImputer(strategy="constant").fit_transform([[np.nan, 0]]).shape[1] == 1
+
+
+def complete_imputer(imputer: Any, dtype: np.dtype) -> None:
+    imputer._fit_dtype = imputer._fill_dtype = dtype
+    if imputer.strategy != "constant":
+        return
+    fill = (imputer.fill_value or 0) if dtype.kind == "f" else np.nan
+    if abs(fill) < 2**53 and float(fill).is_integer():
+        # A client with no missing value may hold integers, and those refuse a float filling.
+        imputer._fill_dtype = np.dtype(np.int64)
+    if not constant_drops_empty_columns():
+        if pd.isna(imputer.statistics_).any() and (
+            imputer.fill_value is None or not pd.isna(imputer.fill_value)
+        ):
+            raise ValueError(
+                "this SimpleImputer drops an empty column, which a constant strategy does only "
+                "from scikit-learn 1.8 on. Upgrade, or fit with keep_empty_features=True."
+            )
+        imputer.statistics_ = imputer.statistics_.astype(imputer._fill_dtype)

@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from fedps.preprocessors import _sklearn_encoders as private
@@ -37,7 +38,8 @@ def categories_for(
     if table.schema.sparse:
         raise ValueError(f"{table.step} does not take sparse input. Make it dense first.")
     if isinstance(encoder.categories, str):
-        return table.categories()
+        # A sketch leaves rare values unnamed, which suits only an encoder that takes unknown ones.
+        return table.frequent_categories() if count and not strict else table.categories()
     if len(encoder.categories) != table.width:
         raise ValueError(
             f"{table.step} declares categories for {len(encoder.categories)} columns, but the "
@@ -52,6 +54,9 @@ def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
     values, infrequent = [column.values for column in columns], None
     if groups:
         counts = [column.counts for column in columns]
+        if encoder.min_frequency is None and isinstance(encoder.categories, str):
+            # Only a sketch's example of the rare values has a count of 0.
+            encoder = clone(encoder).set_params(min_frequency=1)
         infrequent = private.find_infrequent(encoder, values, counts, columns[0].n_rows)
     return {"categories_": values, "infrequent": infrequent}
 
@@ -89,11 +94,12 @@ def _check_ordinal(encoder: OrdinalEncoder) -> None:
         raise ValueError(
             'OrdinalEncoder: set unknown_value and handle_unknown="use_encoded_value" together'
         )
-    if code is not None and not isinstance(code, Integral):
-        if not np.isnan(code) or np.dtype(encoder.dtype).kind != "f":
-            raise ValueError(
-                "OrdinalEncoder: unknown_value must be an integer, or NaN if dtype is a float"
-            )
+    if code is None or isinstance(code, Integral):
+        return
+    if not np.isnan(code) or np.dtype(encoder.dtype).kind != "f":
+        raise ValueError(
+            "OrdinalEncoder: unknown_value must be an integer, or NaN for a float dtype"
+        )
 
 
 @fits(OrdinalEncoder, check=_check_ordinal, build=_build, extract=_extract)

@@ -1,17 +1,20 @@
 """Each column's pooled values and their counts."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fedps.protocol.ledger import DisclosureWarning
+from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
 from fedps.statistics import bloom, names
-from fedps.statistics.dtypes import ValueType, objects, pooled_value_types
+from fedps.statistics.dtypes import ValueType, objects
 from privacy import ProtocolError
 
 if TYPE_CHECKING:
@@ -24,11 +27,12 @@ _ADVICE = (
     f"times). Leave out identifiers and continuous columns, or group or hash their values first."
 )
 _MOST_ATTEMPTS = 6
+_NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True)
 class Categories:
-    """One column's `values`, sorted, then None, then NaN. `others` counts rows with none of them."""
+    """One column's `values`, sorted, then None, then NaN. `others` counts the other rows."""
 
     values: np.ndarray
     counts: np.ndarray
@@ -71,6 +75,10 @@ class CategoryTable(_OverItems):
         return bloom.fill(self.items(rows), self.cells, self.salt)
 
 
+class SiftedTable(CategoryTable):
+    reveals = "each column's frequent values and a few rare ones, with their counts"
+
+
 class CategoryCensus(_OverItems):
     reveals = "hashed counts that tell roughly how many different values there are"
 
@@ -87,19 +95,23 @@ class CategoryCensus(_OverItems):
 
 
 def pooled_categories(table: "Table") -> Steps[list[Categories]]:
-    types, columns = yield from together(pooled_value_types(table), pooled_names(table))
+    types, columns = yield from together(table.value_types(), pooled_names(table))
     return [
         in_order(table, position, counts, types[position])
         for position, counts in enumerate(columns)
     ]
 
 
-def pooled_names(table: "Table") -> Steps[list[dict[bytes, int]]]:
-    """Counts by name: in one round if there are few names, and nearly always in two otherwise."""
-    width = table.width
+def pooled_names(table: "Table", sifted: int | None = None) -> Steps[list[dict[bytes, int]]]:
+    """Counts by name: in one round if there are few names, and nearly always in two otherwise.
+
+    For a table that holds only some of its values, `sifted` is about how many.
+    """
+    width, query = table.width, CategoryTable if sifted is None else SiftedTable
     cells = min(24 + 16 * width, max(360, 4 * width))
+    cells = max(cells, bloom.SECTIONS * ((sifted or 0) // 2 + 1))
     total, census = yield from together(
-        table.ask(CategoryTable(width, cells, 0)), table.ask(CategoryCensus(width))
+        table.ask(query(width, cells, 0)), table.ask(CategoryCensus(width))
     )
     salt, expected = 0, bloom.estimate(census)
     while (items := bloom.peel(total, salt)) is None:
@@ -109,9 +121,26 @@ def pooled_names(table: "Table") -> Steps[list[dict[bytes, int]]]:
             raise ProtocolError(f"{table.step}: the sum of the clients' categories is damaged")
         # Peeling needs 1.3 cells an item, and the rest covers the census's error.
         cells = bloom.SECTIONS * (max(2 * expected + 32, 3 * cells // 2) // bloom.SECTIONS)
-        total = yield from table.ask(CategoryTable(width, cells, salt))
+        total = yield from table.ask(query(width, cells, salt))
     columns = names.from_items(items, width)
+    if sifted is None:
+        _warn_if_rows_are_listed(table, columns)
     return columns
+
+
+def _warn_if_rows_are_listed(table: "Table", columns: Sequence[Mapping[bytes, int]]) -> None:
+    present = [[n for name, n in c.items() if name not in (names.NAN, names.NONE)] for c in columns]
+    listed = [j for j, counts in enumerate(present) if 0 < _NEARLY_ALL * sum(counts) <= len(counts)]
+    if listed:
+        exposed = table.select(listed)
+        exposed.disclose(SERVER, "nearly every row's value, since few rows share one")
+        warnings.warn(
+            f"{table.step}: the categories list nearly every row's value in column "
+            f"{quoted(exposed.labels)}. Leave out identifiers and continuous columns, or declare "
+            f"the categories; only DifferentialPrivacy hides single rows.",
+            DisclosureWarning,
+            stacklevel=2,
+        )
 
 
 def in_order(
@@ -179,7 +208,7 @@ def declared_categories(
     named = tuple(tuple(map(names.name_of, column)) for column in declared)
     query = (DeclaredCounts if count else DeclaredCheck)(named, strict)
     asks = [table.ask(query)] if count or strict else []
-    types, *totals = yield from together(pooled_value_types(table), *asks)
+    types, *totals = yield from together(table.value_types(), *asks)
     ends = np.cumsum([len(column) + 1 for column in named])
     slots = np.split(totals[0] if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
     return [

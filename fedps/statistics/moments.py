@@ -53,6 +53,24 @@ class PowerSums(RealQuery):
         return rows.cached("power sums", lambda: power_sums(X, rows.weights, rows.has_nan()))
 
 
+class ColumnSums(PowerSums):
+    reveals = "each column's count and sum"
+
+    @property
+    def size(self) -> int:
+        return 2 * self.width
+
+    def values(self, rows: Rows) -> np.ndarray:
+        return super().values(rows)[:2]
+
+
+def pooled_means(table: "Table") -> Steps[np.ndarray]:
+    if table.noisy:
+        return (yield from table.moments()).mean
+    count, total = (yield from real_sums(table, ColumnSums(table.width))).reshape(2, table.width)
+    return moments_from(np.array([count, total, count * 0])).mean
+
+
 def exact_moments(table: "Table") -> Steps[Moments]:
     sums = yield from real_sums(table, PowerSums(table.width))
     return moments_from(sums.reshape(3, table.width))

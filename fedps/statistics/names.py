@@ -8,6 +8,7 @@ import hashlib
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ _COLUMN_BYTES, _DIGEST_BYTES, _INDEX_BYTES, _FRAGMENT = 3, 10, 2, 255
 _BODY_BYTES = ITEM_BYTES - _COLUMN_BYTES - 1
 _PIECE_BYTES = _BODY_BYTES - _DIGEST_BYTES - _INDEX_BYTES
 MAX_NAME_BYTES = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Tallied(Rows):
+    """A table of which only the names in `tallies` are to be counted."""
+
+    tallies: list[dict[bytes, int]]
 
 
 def name_of(value: Any) -> bytes:
@@ -68,6 +76,30 @@ def column_values(rows: Rows, position: int) -> np.ndarray:
     return np.asarray(column)
 
 
+def codes(column: np.ndarray, known: Sequence[bytes]) -> np.ndarray:
+    """Each value's position among the `known` names, or their number if it is none of them."""
+    positions, unknown = {name: code for code, name in enumerate(known)}, len(known)
+
+    def code_of(value: Any) -> int:
+        try:
+            return positions.get(name_of(value), unknown)
+        except (TypeError, UnicodeEncodeError):
+            return unknown
+
+    try:
+        index, values = pd.factorize(column) if column.dtype.kind != "O" else _factorize(column)
+    except TypeError:
+        return np.fromiter(map(code_of, column), np.intp, len(column))
+    return np.array([*map(code_of, values), code_of(np.nan)], dtype=np.intp)[index]
+
+
+def _factorize(column: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    # pandas would merge None with NaN, and texts that differ only after a NUL.
+    listed = column.tolist()
+    index = {value: position for position, value in enumerate(dict.fromkeys(listed))}
+    return np.fromiter(map(index.__getitem__, listed), np.intp, len(listed)), list(index)
+
+
 def distinct(rows: Rows, position: int) -> tuple[np.dtype, list[Any], list[int]]:
     """A column's dtype, its different values and their counts. NaN may be listed repeatedly."""
 
@@ -101,6 +133,8 @@ def _distinct_sparse(rows: Rows, position: int) -> tuple[np.dtype, list[Any], li
 
 def name_counts(rows: Rows, position: int) -> dict[bytes, int]:
     """How many of a client's rows have each name in a column."""
+    if isinstance(rows, Tallied):
+        return dict(rows.tallies[position])
     dtype, values, counts = distinct(rows, position)
     if dtype.kind == "f" and (np.inf in values or -np.inf in values):
         raise rows.error(position, "it has an infinite value. Replace it with a number or NaN.")

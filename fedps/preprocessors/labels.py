@@ -1,0 +1,59 @@
+"""LabelEncoder, LabelBinarizer and MultiLabelBinarizer, from the classes of y."""
+
+import numpy as np
+from sklearn.preprocessing import LabelBinarizer, LabelEncoder, MultiLabelBinarizer
+
+from fedps.preprocessors import _sklearn_encoders as private
+from fedps.preprocessors.registry import Parameters, fits, set_attributes
+from fedps.protocol.steps import Steps
+from fedps.statistics.labels import OnlyClasses
+from fedps.table import Table
+
+
+def single_target(table: Table) -> Table:
+    target = table.target()
+    if target.width != 1:
+        raise ValueError(f"{table.step} needs a y of one column, not {target.width}")
+    return target
+
+
+@fits(LabelEncoder, reads_labels=True)
+def fit_label_encoder(encoder: LabelEncoder, table: Table) -> Steps[Parameters]:
+    (column,) = yield from single_target(table).categories()
+    return {"classes_": column.values}
+
+
+def _check_binarizer(binarizer: LabelBinarizer) -> None:
+    LabelBinarizer(**binarizer.get_params()).fit([0, 1])
+
+
+@fits(LabelBinarizer, check=_check_binarizer, reads_labels=True)
+def fit_label_binarizer(binarizer: LabelBinarizer, table: Table) -> Steps[Parameters]:
+    target = table.target()
+    target.check(OnlyClasses())
+    if target.width > 1:
+        classes, kind = np.arange(target.width), "multilabel-indicator"
+    else:
+        (column,) = yield from target.categories()
+        classes = np.array(column.values.tolist())
+        kind = "binary" if len(classes) <= 2 else "multiclass"
+    return {"classes_": classes, "y_type_": kind, "sparse_input_": target.schema.sparse}
+
+
+def _check_multi_label(binarizer: MultiLabelBinarizer) -> None:
+    MultiLabelBinarizer(classes=binarizer.classes).fit([])
+
+
+def _build_multi_label(binarizer: MultiLabelBinarizer, parameters: Parameters) -> None:
+    set_attributes(binarizer, parameters)
+    private.complete_multi_label(binarizer)
+
+
+@fits(MultiLabelBinarizer, check=_check_multi_label, build=_build_multi_label, reads_labels=True)
+def fit_multi_label(binarizer: MultiLabelBinarizer, table: Table) -> Steps[Parameters]:
+    labels = binarizer.classes
+    if labels is None:
+        labels = (yield from table.all_labels()).tolist()
+        if len(labels) > 1 and (labels[-1] is None or labels[-1] != labels[-1]):
+            raise ValueError(f"{table.step}: y has a missing label. Leave it out of its row.")
+    return {"classes_": MultiLabelBinarizer(classes=labels).fit([]).classes_}

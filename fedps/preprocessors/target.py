@@ -1,0 +1,124 @@
+"""TargetEncoder, from the target's moments within each category."""
+
+from copy import deepcopy
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.preprocessing import TargetEncoder
+from sklearn.utils import check_random_state
+
+from fedps.preprocessors import _sklearn_encoders as private
+from fedps.preprocessors.encoders import categories_for, check_declared
+from fedps.preprocessors.labels import single_target
+from fedps.preprocessors.registry import Outcome, Parameters, fits, output_schema, set_attributes
+from fedps.protocol.steps import Steps, together
+from fedps.statistics.labels import OnlyClasses
+from fedps.statistics.names import name_of
+from fedps.statistics.targets import Coded, CrossFitted, Folded, Folds, TargetMoments
+from fedps.table import Table
+
+
+def _check(encoder: TargetEncoder) -> None:
+    check_declared(encoder)
+    cv = encoder.cv
+    if type(cv) not in (KFold, StratifiedKFold) and not (isinstance(cv, Integral) and int(cv) > 1):
+        raise ValueError(
+            "TargetEncoder: clients split their own rows, so cv must be a number from 2 up, a "
+            "KFold or a StratifiedKFold"
+        )
+
+
+def _build(encoder: TargetEncoder, parameters: Parameters) -> None:
+    set_attributes(encoder, parameters)
+    private.complete_encoder(encoder, None)
+
+
+@fits(
+    TargetEncoder,
+    check=_check,
+    build=_build,
+    cross_fits=True,
+    fit_only_options=("shuffle", "random_state"),
+)
+def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
+    target = single_target(table)
+    columns, (kind, classes) = yield from together(
+        categories_for(encoder, table), _classes(encoder.target_type, target)
+    )
+    categories = [column.values for column in columns]
+    named = tuple(tuple(map(name_of, values)) for values in categories)
+    labels = () if classes is None else tuple(map(name_of, classes))
+    coded = table.derive(Coded(named, labels), others=[target])
+
+    def encode(rows: Table, n_folds: int) -> Steps[list[np.ndarray]]:
+        sizes, spread = [len(values) for values in categories], encoder.smooth == "auto"
+        moments = yield from rows.target_moments(sizes, len(labels), n_folds, spread)
+        n_rows = moments[0].count[:, -1, 0]
+        if not table.noisy and n_folds > 1 and (n_rows.min() == 0 or n_rows.mean() < n_folds - 1):
+            raise ValueError(f"{table.step} has too few rows for {n_folds} folds. Lower cv.")
+        return [_outputs(_smoothed(column, encoder.smooth), kind) for column in moments]
+
+    def cross_fit(fitted: TargetEncoder) -> Steps[Table]:
+        folds = _folds(encoder, kind)
+        folded = coded.derive(Folded(folds, table.path))
+        encodings = yield from encode(folded, folds.count)
+        table.disclose("all clients", "the encodings of each fold, from the rows outside it")
+        schema = output_schema(fitted, table.schema)
+        return table.derive(CrossFitted(tuple(encodings), schema), schema, others=[folded])
+
+    encodings = [column[0] for column in (yield from encode(coded, 1))]
+    mean = encodings[0][-1]
+    parameters = {
+        "categories_": categories,
+        "classes_": classes,
+        "target_type_": kind,
+        "target_mean_": mean if kind == "multiclass" else mean[0],
+        "encodings_": [output.copy() for column in encodings for output in column[:-1].T],
+    }
+    return Outcome(parameters, cross_fit)
+
+
+def _classes(kind: str, target: Table) -> Steps[tuple[str, Any]]:
+    if kind == "continuous" or (kind == "auto" and (yield from target.is_continuous())):
+        return "continuous", None
+    if kind == "multiclass":
+        target.check(OnlyClasses())
+    (column,) = yield from target.categories()
+    found = "binary" if len(column.values) <= 2 else "multiclass"
+    if kind == "multiclass" and found == "binary":
+        raise ValueError(f'{target.step}: y has under 3 classes. Set target_type="binary".')
+    if kind == "binary" and found == "multiclass":
+        raise ValueError(f'{target.step}: y has over 2 classes. Set target_type="multiclass".')
+    return found, column.values
+
+
+def _outputs(encodings: np.ndarray, kind: str) -> np.ndarray:
+    if kind != "binary":
+        return encodings
+    return encodings[..., 1:] if encodings.shape[2] == 2 else np.zeros_like(encodings)
+
+
+def _smoothed(moments: TargetMoments, smooth: Any) -> np.ndarray:
+    """Each category's mean, shrunk towards that of all rows (Micci-Barreca, 2001)."""
+    overall = moments.mean[:, -1:]
+    with np.errstate(all="ignore"):
+        prior_rows = moments.variance / moments.variance[:, -1:] if smooth == "auto" else smooth
+        trust = moments.count / (moments.count + prior_rows)
+        shrunk = overall + trust * (moments.mean - overall)
+    return np.where(np.isnan(shrunk), overall, shrunk)
+
+
+def _folds(encoder: TargetEncoder, kind: str) -> Folds:
+    cv = encoder.cv
+    is_count = isinstance(cv, Integral)
+    source = encoder if is_count else cv
+    state = getattr(source, "random_state", None)
+    seed = None
+    # scikit-learn 1.9 leaves shuffle and random_state at the word "deprecated".
+    if state is not None and not isinstance(state, str):
+        seed = int(check_random_state(deepcopy(state)).randint(2**31 - 1))
+    stratify = kind != "continuous" and not isinstance(cv, KFold)
+    count = int(cv if is_count else cv.n_splits)
+    return Folds(count, bool(getattr(source, "shuffle", True)), stratify, seed)

@@ -1,0 +1,271 @@
+"""Sketches that list each column's frequent values, and leave most rare ones unnamed.
+
+Under Plain the server merges `datasketches`' frequent-items sketches. Otherwise it sums a count-min
+table (Cormode and Muthukrishnan, 2005), and then asks for the names that fall in heavy buckets.
+"""
+
+import hashlib
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import compress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import datasketches
+import numpy as np
+
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import Derivation, Errand, Query, from_bytes, to_bytes
+from fedps.protocol.rows import Rows
+from fedps.protocol.steps import Steps, together
+from fedps.statistics import bloom, names
+from fedps.statistics.categories import Categories, DeclaredCounts, in_order, pooled_names
+from fedps.statistics.dtypes import ValueType
+from fedps.statistics.missing import missing_names
+from privacy import ProtocolError
+
+if TYPE_CHECKING:
+    from fedps.table import Table
+
+Counts = dict[bytes, int]
+
+_DEPTH = 3
+# A finer sketch would be larger than the exact table, which is then used.
+_FINEST = 1e-4
+# The expected number of rare values to name in a column, so that none is left without an example.
+_SAMPLE = 16
+_HEADER = struct.Struct("<BBBBBBHIIQQ")
+
+
+def _counted(rows: Rows, position: int, apart: tuple[bytes, ...]) -> Counts:
+    counts = names.name_counts(rows, position) if len(rows) else {}
+    return {name: count for name, count in counts.items() if name not in apart}
+
+
+def _hashes(counts: Counts) -> np.ndarray:
+    """For each name, a word for each row of the count-min table and one for sampling."""
+    digests = b"".join(
+        hashlib.blake2s(name, digest_size=4 * _DEPTH + 4).digest() for name in counts
+    )
+    return np.frombuffer(digests, "<u4").reshape(-1, _DEPTH + 1)
+
+
+class CountMin(Query):
+    reveals = "each column's row counts in hashed buckets, which can confirm a guessed value"
+
+    width: int
+    apart: tuple[bytes, ...]
+    buckets: int
+
+    @property
+    def length(self) -> int:
+        return self.width * _DEPTH * self.buckets
+
+    @property
+    def bits(self) -> int:
+        return 40
+
+    def local(self, rows: Rows) -> np.ndarray:
+        slots = np.zeros((self.width, _DEPTH, self.buckets), dtype=np.int64)
+        for position in range(self.width):
+            counts = _counted(rows, position, self.apart)
+            amounts = np.fromiter(counts.values(), np.int64, len(counts))[:, None]
+            buckets = _hashes(counts)[:, :_DEPTH] % self.buckets
+            np.add.at(slots[position], (np.arange(_DEPTH), buckets), amounts)
+        return slots
+
+
+class ColumnCensus(Query):
+    reveals = "hashed counts that tell roughly how many different values each column has"
+
+    width: int
+    apart: tuple[bytes, ...]
+
+    @property
+    def length(self) -> int:
+        return self.width * bloom.CENSUS_SLOTS
+
+    @property
+    def bits(self) -> int:
+        return bloom.CENSUS_BITS
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return np.array([bloom.census(_counted(rows, j, self.apart)) for j in range(self.width)])
+
+
+class Sifted(Derivation):
+    """The values whose buckets are all `heavy`, and a hashed sample of the rest at `rates`."""
+
+    apart: tuple[bytes, ...]
+    heavy: np.ndarray
+    rates: np.ndarray
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        heavy, columns = np.unpackbits(self.heavy, axis=2), []
+        for position in range(rows.width):
+            counts = _counted(rows, position, self.apart)
+            hashes = _hashes(counts)
+            kept = heavy[position, np.arange(_DEPTH), hashes[:, :_DEPTH] % heavy.shape[2]].all(1)
+            kept |= hashes[:, _DEPTH] < self.rates[position] * 2**32
+            columns.append(dict(compress(counts.items(), kept)))
+        return names.Tallied(rows.site, rows.X, None, None, rows.labels, columns)
+
+
+class FrequentItems(Errand):
+    reveals: ClassVar[str] = (
+        "each client's frequent-items sketch, which shows its raw values and their counts"
+    )
+
+    apart: tuple[bytes, ...]
+    log_size: int
+
+    def run(self, rows: Rows) -> bytes:
+        sketches = []
+        for position in range(rows.width):
+            sketch = datasketches.frequent_strings_sketch(self.log_size)
+            for name, count in sorted(_counted(rows, position, self.apart).items()):
+                sketch.update(name.decode("latin-1"), count)
+            sketches.append(sketch.serialize())
+        return to_bytes(sketches)
+
+
+def check_sketch(data: bytes, log_size: int) -> None:
+    """Raise ValueError unless the bytes are a whole sketch. datasketches trusts what it reads."""
+    if len(data) == 8 and data == datasketches.frequent_strings_sketch(log_size).serialize():
+        return
+    try:
+        *kind, log_used, options, _, n_items, _, weight, slack = _HEADER.unpack_from(data)
+        if kind != [4, 1, 10, log_size] or options or not 3 <= log_used <= log_size:
+            raise ValueError("its header is wrong")
+        if not 0 < n_items <= 0.75 * 2**log_used:
+            raise ValueError("it has the wrong number of items")
+        counts = struct.unpack_from(f"<{n_items}Q", data, _HEADER.size)
+        if not (min(counts) > 0 and sum(counts) + slack <= weight < 2**40):
+            raise ValueError("its counts do not add up")
+        end = _HEADER.size + 8 * n_items
+        for _ in range(n_items):
+            start = end + 4
+            end = start + struct.unpack_from("<I", data, end)[0]
+            data[start:end].decode().encode("latin-1")
+    except struct.error:
+        raise ValueError("it is cut short") from None
+    if end != len(data):
+        raise ValueError("it has the wrong length")
+
+
+def _merged(table: "Table", apart: tuple[bytes, ...], error: float) -> Steps[list[Counts]]:
+    # A sketch of M slots undercounts by at most 3.5 / M of the rows.
+    errand = FrequentItems(apart, max(3, math.ceil(math.log2(7 / error))))
+    table.disclose(SERVER, errand.reveals)
+    replies = yield from table.dispatch(dict.fromkeys(table.context.clients, errand))
+    kind = datasketches.frequent_strings_sketch
+    merged = [kind(errand.log_size) for _ in range(table.width)]
+    for client in sorted(replies):
+        try:
+            for sketch, data in zip(merged, from_bytes(replies[client], list[bytes]), strict=True):
+                check_sketch(data, errand.log_size)
+                sketch.merge(kind.deserialize(data))
+        except (ValueError, ProtocolError) as fault:
+            raise ProtocolError(f'client "{client}" sent a damaged sketch: {fault}') from None
+    listed = datasketches.frequent_items_error_type.NO_FALSE_NEGATIVES
+    return [
+        {name.encode("latin-1"): low for name, _, low, _ in sketch.get_frequent_items(listed)}
+        for sketch in merged
+    ]
+
+
+def _sieved(table: "Table", apart: tuple[bytes, ...], error: float) -> Steps[list[Counts]]:
+    width = table.width
+    totals, census = yield from together(
+        table.ask(CountMin(width, apart, 8 * math.ceil(0.5 / error))),
+        table.ask(ColumnCensus(width, apart)),
+    )
+    totals = totals.reshape(width, _DEPTH, -1)
+    heavy = totals > error * totals.sum(axis=2, keepdims=True)
+    sizes = np.array([bloom.estimate(column) for column in census.reshape(width, -1)])
+    # A column with about as few values as could be frequent is listed whole.
+    rates = np.where(sizes <= 2 / error, 1.0, _SAMPLE / sizes)
+    expected = np.minimum(
+        sizes, np.where(rates < 1, heavy.sum(axis=2).max(axis=1) + _SAMPLE, sizes)
+    )
+    sifted = table.derive(Sifted(apart, np.packbits(heavy, axis=2), rates))
+    return (yield from pooled_names(sifted, int(expected.sum())))
+
+
+def _sketch_error(table: "Table") -> float | None:
+    sketch = table.context.job.sketch
+    return (
+        None if sketch is None or table.noisy or sketch.rank_error < _FINEST else sketch.rank_error
+    )
+
+
+def frequent_categories(table: "Table") -> Steps[list[Categories]]:
+    if (error := _sketch_error(table)) is None:
+        return (yield from table.categories())
+    types, found = yield from together(table.value_types(), _sketched(table, (names.NAN,), error))
+    return [
+        replace(in_order(table, j, counts, types[j]), others=others)
+        for j, (counts, others) in enumerate(found)
+    ]
+
+
+def most_frequent(table: "Table", marker: Any) -> Steps[list[Any]]:
+    missing, error = missing_names(marker), _sketch_error(table)
+    program = pooled_names(table) if error is None else _sketched(table, missing, error)
+    types, found = yield from together(table.value_types(), program)
+    columns = found if error is None else [counts for counts, _ in found]
+    return [_mode(counts, missing, kind) for counts, kind in zip(columns, types, strict=True)]
+
+
+def _mode(counts: Counts, missing: tuple[bytes, ...], kind: ValueType) -> Any:
+    counts = {name: count for name, count in counts.items() if name not in missing}
+    if not counts:
+        return np.nan
+    most = max(counts.values())
+    tied = kind.array([names.value_of(name) for name in counts if counts[name] == most]).tolist()
+    try:
+        return min(tied)
+    except TypeError:
+        return min(tied, key=lambda value: (str(type(value)), str(value)))
+
+
+def _sketched(
+    table: "Table", apart: tuple[bytes, ...], error: float
+) -> Steps[list[tuple[Counts, int]]]:
+    """Each column's listed counts and its number of other rows. Names `apart` are always listed."""
+    is_plain = not table.context.mechanism.hides_inputs
+    totals, found = yield from together(
+        table.ask(DeclaredCounts((apart,) * table.width, False)),
+        (_merged if is_plain else _sieved)(table, apart, error),
+    )
+    totals = totals.reshape(table.width, -1)
+    rest = totals[:, -1]
+    least = rest * error / (2 if is_plain else 1)
+    rates = _SAMPLE / np.maximum(rest, 1)
+    while any(lacking := list(map(_lacks_example, found, rest, least))):
+        nothing = np.zeros((table.width, _DEPTH, 1), dtype=np.uint8)
+        sample = table.derive(Sifted(apart, nothing, np.where(lacking, rates, 0.0)))
+        sampled = yield from pooled_names(sample, _SAMPLE * sum(lacking))
+        for counts, more in zip(found, sampled, strict=True):
+            counts.update(more)
+        if rates[lacking].min() >= 1:
+            break
+        rates *= _SAMPLE
+    columns = []
+    for j, counts in enumerate(found):
+        listed = counts if sum(counts.values()) == rest[j] else _frequent(counts, least[j])
+        others = int(rest[j]) - sum(listed.values())
+        listed |= {name: int(n) for name, n in zip(apart, totals[j, :-1], strict=True) if n}
+        columns.append((listed, others))
+    return columns
+
+
+def _lacks_example(counts: Mapping[bytes, int], n_rows: int, least: float) -> bool:
+    return sum(counts.values()) < n_rows and all(count > least for count in counts.values())
+
+
+def _frequent(counts: Mapping[bytes, int], least: float) -> Counts:
+    """The frequent values, and one rare value with a count of 0 that stands for all the others."""
+    rare = sorted((-count, name) for name, count in counts.items() if count <= least)
+    return {n: count for n, count in counts.items() if count > least} | {n: 0 for _, n in rare[:1]}

@@ -1,0 +1,236 @@
+"""The target's moments within each category, and the folds that cross-fitting needs."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import msgspec
+import numpy as np
+import pandas as pd
+from gmpy2 import mpq
+
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import Derivation, Query
+from fedps.protocol.rows import Rows
+from fedps.protocol.schema import Schema
+from fedps.protocol.steps import Steps
+from fedps.statistics import names
+from fedps.statistics.moments import moments_from
+from fedps.statistics.reals import RealQuery, rationals, real_sums
+
+if TYPE_CHECKING:
+    from fedps.table import Table
+
+# Categories times folds, times classes or 3 for a continuous target.
+MAX_TARGET_SUMS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class CodedRows(Rows):
+    """`X` numbers each column's categories, then unknown values. So does `y`, or it is real."""
+
+    folds: np.ndarray
+
+
+class Coded(Derivation):
+    """From a table and its target. With no `classes`, y is continuous."""
+
+    row_wise: ClassVar[bool] = True
+
+    categories: tuple[tuple[bytes, ...], ...]
+    classes: tuple[bytes, ...]
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        X = np.empty((len(rows), rows.width), dtype=np.intp, order="F")
+        for position, known in enumerate(self.categories):
+            X[:, position] = names.codes(names.column_values(rows, position), known)
+        (target,) = others
+        if self.classes:
+            y = names.codes(names.column_values(target, 0), self.classes)
+        else:
+            y = target.complete_numbers()
+            y = (y if isinstance(y, np.ndarray) else y.toarray())[:, 0]
+        return CodedRows(rows.site, X, y, None, rows.labels, np.zeros(len(X), dtype=np.intp))
+
+
+class Folds(msgspec.Struct, frozen=True, array_like=True):
+    """How each client splits its own rows. With no `seed` it draws one that it keeps to itself."""
+
+    count: int
+    shuffle: bool = True
+    stratify: bool = False
+    seed: int | None = None
+
+
+class Folded(Derivation):
+    """Coded rows with their folds. `place` tells apart the steps of one recipe."""
+
+    row_wise: ClassVar[bool] = True
+
+    folds: Folds
+    place: str
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        seat, folds, n_rows = rows.site.seat, self.folds, len(rows)
+        secret = seat.memory.setdefault(f"fedps/folds/{self.place}", secrets.token_bytes(32))
+        rng = np.random.default_rng(int.from_bytes(secret))
+        if rows.site.mechanism.noisy:
+            # One row may not move another's fold, so balance, order and the seed play no part.
+            drawn = rng.integers(folds.count, size=n_rows)
+        else:
+            turn = sorted(seat.session.clients).index(seat.name)
+            rng = rng if folds.seed is None else np.random.default_rng([folds.seed, turn])
+            drawn = _dealt(folds, rows.y if folds.stratify else np.zeros(n_rows), turn, rng)
+        return CodedRows(rows.site, rows.X, rows.y, None, rows.labels, drawn)
+
+
+def _dealt(folds: Folds, strata: np.ndarray, turn: int, rng: np.random.Generator) -> np.ndarray:
+    """Even folds in each stratum. Clients start in turn, or small ones would all fill fold 0."""
+    order = rng.permutation(len(strata)) if folds.shuffle else np.arange(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    dealt = (np.arange(len(strata)) + turn) % folds.count
+    drawn = np.empty(len(strata), dtype=np.intp)
+    drawn[order] = dealt[np.lexsort((dealt, strata[order]))]
+    return drawn
+
+
+class CrossFitted(Derivation):
+    """Each column's `encodings` are by fold, then category or unknown, then output."""
+
+    row_wise: ClassVar[bool] = True
+
+    encodings: tuple[np.ndarray, ...]
+    schema: Schema
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        (coded,) = others
+        assert isinstance(coded, CodedRows)
+        blocks = [table[coded.folds, coded.X[:, j]] for j, table in enumerate(self.encodings)]
+        output = self.schema.wrap(np.hstack(blocks))
+        if isinstance(output, pd.DataFrame) and isinstance(rows.X, pd.DataFrame):
+            output.index = rows.X.index
+        return rows.holding(output, self.schema.labels)
+
+
+@dataclass(frozen=True)
+class TargetMoments:
+    """One column's, by fold, then category, then class (or one entry for a continuous target).
+
+    A fold's entries describe the rows outside it, unless there is just one. The last category is
+    all rows. Where `count` is 0 the others are NaN.
+    """
+
+    count: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+def groups(rows: Rows, position: int, size: int) -> np.ndarray:
+    """Each coded row's slot among `size` categories in every fold."""
+    assert isinstance(rows, CodedRows)
+    # scikit-learn counts unknown values with the first category.
+    return rows.folds * size + rows.X[:, position] % size
+
+
+class ClassCounts(Query):
+    reveals = "the number of rows of each class in each category"
+
+    sizes: tuple[int, ...]
+    folds: int
+    classes: int
+
+    @property
+    def length(self) -> int:
+        return sum(self.sizes) * self.folds * self.classes
+
+    @property
+    def bits(self) -> int:
+        return 40
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return np.concatenate(
+            [
+                np.bincount(
+                    groups(rows, position, size) * self.classes + rows.y,
+                    minlength=size * self.folds * self.classes,
+                )
+                for position, size in enumerate(self.sizes)
+            ]
+        )
+
+
+class TargetSums(RealQuery):
+    reveals = "each category's row count and sum of y, and for smooth='auto' its sum of y squared"
+
+    sizes: tuple[int, ...]
+    folds: int
+    powers: int
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes) * self.folds * self.powers
+
+    def values(self, rows: Rows) -> np.ndarray:
+        return np.concatenate(
+            [
+                _power_sums(groups(rows, j, size), rows.y, size * self.folds)[:, : self.powers]
+                for j, size in enumerate(self.sizes)
+            ]
+        )
+
+
+def _power_sums(group: np.ndarray, y: np.ndarray, n_groups: int) -> np.ndarray:
+    """n, Σy and Σy² of each group, summed around one of its own values and expanded exactly."""
+    # Dividing by a power of two is exact, and keeps the squares finite.
+    exponent = max(0, int(np.frexp(np.abs(y).max(initial=0))[1]) - 400)
+    y, unit = np.ldexp(y, -exponent) if exponent else y, mpq(2) ** exponent
+    centre = np.zeros(n_groups)
+    centre[group] = y
+    deviations = y - centre[group]
+    centred = [np.bincount(group, w, n_groups) for w in (None, deviations, deviations**2)]
+    held = np.flatnonzero(centred[0])
+    count, first, second, centre = rationals(np.array([*centred, centre])[:, held])
+    total = count * centre + first
+    sums = np.zeros((n_groups, 3), dtype=object)
+    sums[held] = np.array([count, total * unit, (second + centre * (total + first)) * unit**2]).T
+    return sums
+
+
+def exact_target_moments(
+    coded: "Table", sizes: Sequence[int], classes: int, folds: int, spread: bool
+) -> Steps[list[TargetMoments]]:
+    sizes, depth = tuple(sizes), classes or 2 + spread
+    if sum(sizes) * folds * depth > MAX_TARGET_SUMS:
+        raise ValueError(
+            f"{coded.step}: {sum(sizes):,} categories with {classes or 'no'} classes need over "
+            f'{MAX_TARGET_SUMS:,} sums, which is the limit. Set target_type="continuous" if y is '
+            f"a quantity, or group the rare categories."
+        )
+    if classes:
+        totals = yield from coded.ask(ClassCounts(sizes, folds, classes))
+    else:
+        totals = yield from real_sums(coded, TargetSums(sizes, folds, depth))
+    blocks = np.split(totals.reshape(-1, depth), np.cumsum(sizes)[:-1] * folds)
+    blocks = [block.reshape(folds, -1, depth) for block in blocks]
+    where = "a category of one fold" if folds > 1 else "a category"
+    if any(((b.sum(axis=2) if classes else b[..., 0]) == 1).any() for b in blocks):
+        coded.disclose(SERVER, f"the y of each row that is alone in {where}")
+    return [(_of_classes if classes else _of_reals)(_training_sums(block)) for block in blocks]
+
+
+def _training_sums(sums: np.ndarray) -> np.ndarray:
+    sums = np.concatenate([sums, sums.sum(axis=1, keepdims=True)], axis=1)
+    return sums if len(sums) == 1 else sums.sum(axis=0) - sums
+
+
+def _of_classes(counts: np.ndarray) -> TargetMoments:
+    count = counts.sum(axis=2, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        return TargetMoments(count, counts / count, (counts / count) * ((count - counts) / count))
+
+
+def _of_reals(sums: np.ndarray) -> TargetMoments:
+    rows, shape = sums.reshape(-1, sums.shape[2]).T, (*sums.shape[:2], 1)
+    found = moments_from(np.array([*rows, rows[0] * 0][:3]))
+    return TargetMoments(*(a.reshape(shape) for a in (found.count, found.mean, found.variance)))
