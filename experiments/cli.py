@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from fedps.cli import COMMANDS
 from privacy import BudgetExceeded, ClientLost
 
 from . import terminal
@@ -14,12 +15,15 @@ from . import terminal
 CONFIGS = Path(__file__).parent / "configs"
 
 app = typer.Typer(
-    help="Private federated preprocessing: experiments, figures and benchmarks.",
+    help="Private federated preprocessing: your own files, experiments, figures and benchmarks.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+for command in COMMANDS:
+    app.command()(command)
 
 Data = Annotated[
     str | None,

@@ -1,14 +1,16 @@
 """One fit from start to end, as a program for the server."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fedps.local import Program
+from fedps.noisy.fitting import check_noisy, run_noisy
 from fedps.preprocessors.registry import check_recipe, fit_step, preprocessor_for, steps_in
 from fedps.protocol.messages import Holdings
 from fedps.protocol.schema import agree, quoted
-from fedps.protocol.steps import OWN_TABLE, Steps, View
+from fedps.protocol.steps import OWN_TABLE, Steps, View, together
 from fedps.sketch import Sketch
 from fedps.statistics.presence import requiring_rows
 from fedps.table import Context, Table
@@ -21,6 +23,7 @@ class Job:
     """What the server is to fit. With `transform`, clients also want their transformed rows.
 
     A `program` runs in place of the horizontal fit, and `method` names it in the ledger.
+    The programs `beside` the fit read the same table, and share its rounds.
     """
 
     recipe: Any
@@ -31,26 +34,37 @@ class Job:
     budget_share: float | None = None
     program: Program | None = None
     method: str = ""
+    beside: tuple[Callable[[Table], Steps[None]], ...] = ()
 
 
-def check_job(job: Job, mechanism: Mechanism) -> None:
-    """Refuse what cannot be honoured, before any message."""
+def check_job(job: Job, mechanism: Mechanism, spent: float = 0.0) -> None:
+    """Refuse what cannot be honoured, before any message. `spent` is the ρ of earlier fits."""
     check_recipe(job.recipe, job.weighted)
     if job.budget_share is not None and not mechanism.noisy:
         raise ValueError("budget_share needs privacy=DifferentialPrivacy(...)")
+    if mechanism.noisy and job.program is None:
+        check_noisy(job, mechanism, spent)
 
 
 def run_job(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[Any, View | None]]:
     """The fitted estimator, and the view of the transformed rows if they are cross-fitted."""
     if context.job.program is not None:
         return (yield from context.job.program(context, holdings))
-    return (yield from requiring_rows(context, _fit(context.job, _agreed_table(context, holdings))))
+    table = _agreed_table(context, holdings)
+    if table.noisy:
+        spent = max(held.spent for held in holdings.values())
+        return (yield from run_noisy(partial(_fit, context.job), table, spent))
+    return (yield from requiring_rows(context, _fit(context.job, table)))
 
 
 def _fit(job: Job, table: Table) -> Steps[tuple[Any, View | None]]:
-    fitted = yield from fit_step(job.recipe, table)
+    others = (program(table) for program in job.beside)
+    *_, fitted = yield from together(*others, fit_step(job.recipe, table))
     if job.transform and any(preprocessor_for(step).cross_fits for step in steps_in(job.recipe)):
-        return fitted.estimator, (yield from fitted.output()).view
+        output = yield from fitted.output()
+        if obstacle := getattr(output, "obstacle", None):
+            raise ValueError(f"DP cannot cross-fit a recipe with {obstacle}. Or use fit().")
+        return fitted.estimator, output.view
     return fitted.estimator, None
 
 

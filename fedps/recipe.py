@@ -1,12 +1,15 @@
 """The `[[steps]]` tables that recipes and experiment configs share."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fedps.preprocessors.catalogue  # noqa: F401
 from fedps.preprocessors.registry import check_recipe, preprocessor_named
@@ -21,21 +24,60 @@ _DENSE_OPTIONS = {
 }
 
 
-def build_pipeline(steps: Sequence[Mapping[str, Any]]) -> Pipeline:
-    """An unfitted Pipeline that gives DataFrames. Each step moves its columns to the front."""
+def build_pipeline(
+    steps: Sequence[Mapping[str, Any]], text: Collection[str] | None = None
+) -> Pipeline:
+    """An unfitted Pipeline that gives DataFrames. Each step moves its columns to the front.
+
+    Given the names of the `text` columns, "numeric" and "text" choose by name and not by dtype.
+    """
     if not steps:
         raise ValueError("there must be at least one [[steps]] table")
     built = []
     for number, step in enumerate(steps, start=1):
         try:
-            built.append((f"step{number}", _build_step(dict(step))))
+            built.append((f"step{number}", _build_step(dict(step), text)))
         except ValueError as error:
             raise ValueError(f"step {number}: {error}") from None
+        if text is not None and (step["use"] == "drop" or step["use"].endswith("Encoder")):
+            text = [name for name in text if not _takes_text(step, name)]
     return Pipeline(built).set_output(transform="pandas")
 
 
-def _build_step(options: dict[str, Any]) -> Any:
-    if "use" not in options:
+def default_pipeline(text: Collection[str] | None = None) -> ColumnTransformer:
+    """Impute, then scale numbers and one-hot encode text. The two branches share their rounds."""
+    numeric = [("impute", SimpleImputer(strategy="median")), ("scale", StandardScaler())]
+    categorical = [
+        ("impute", SimpleImputer(strategy="most_frequent")),
+        ("encode", OneHotEncoder(sparse_output=False, handle_unknown="ignore")),
+    ]
+    return ColumnTransformer(
+        [
+            ("numeric", Pipeline(numeric), _selection("numeric", text)),
+            ("text", Pipeline(categorical), _selection("text", text)),
+        ],
+        verbose_feature_names_out=False,
+    ).set_output(transform="pandas")
+
+
+def may_fit_text(steps: Sequence[Mapping[str, Any]], name: str) -> bool:
+    """Whether some step may compute statistics of this text column. No steps mean the default."""
+    for step in steps:
+        columns = step.get("columns")
+        if isinstance(columns, list) and int in map(type, columns):
+            return True
+        if _takes_text(step, name):
+            return step.get("use") != "drop"
+    return not steps
+
+
+def _takes_text(step: Mapping[str, Any], name: str) -> bool:
+    columns = step.get("columns", "all")
+    return name in columns if isinstance(columns, list) else columns != "numeric"
+
+
+def _build_step(options: dict[str, Any], text: Collection[str] | None) -> Any:
+    if not isinstance(options.get("use"), str):
         raise ValueError('it needs a class name, such as use = "StandardScaler"')
     name, columns = options.pop("use"), options.pop("columns", "all")
     if name == "drop":
@@ -57,13 +99,16 @@ def _build_step(options: dict[str, Any]) -> Any:
         if columns == "all":
             return estimator
     return ColumnTransformer(
-        [("chosen", estimator, _selection(columns))],
+        [("chosen", estimator, _selection(columns, text))],
         remainder="passthrough",
         verbose_feature_names_out=False,
     )
 
 
-def _selection(columns: Any) -> Any:
+def _selection(columns: Any, text: Collection[str] | None) -> Any:
+    if text is not None and columns in ("numeric", "text"):
+        names = "|".join(re.escape(name) for name in sorted(text))
+        return make_column_selector(rf"^(?{'=' if columns == 'text' else '!'}(?:{names})\Z)")
     if columns == "numeric":
         return make_column_selector(dtype_include=_NUMERIC)
     if columns == "text":

@@ -60,6 +60,10 @@ def joined(chunks: Sequence[Chunk]) -> Chunk:
     return Chunk(columns, np.concatenate([c.lines for c in chunks]), chunks[0].typed)
 
 
+def is_text(cells: Any) -> bool:
+    return bool(pa.types.is_large_string(cells.type))
+
+
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedps.csvfiles.cells import Chunk
+from fedps.csvfiles.cells import Chunk, is_text
 from fedps.csvfiles.options import ReadOptions
 
 # A "code" is text in which the usual marks, such as NA, are values like any other.
@@ -25,10 +25,6 @@ _WRITTEN_NUMBER = (
     r"(\p{Sc}|USD|EUR|GBP|CHF|%)?[-)]?$"
 )
 _CODE = r"^(0[0-9]+|[0-9]{17,})$"
-
-
-def is_text(cells: Any) -> bool:
-    return bool(pa.types.is_large_string(cells.type))
 
 
 def infer(chunk: Chunk, name: str, options: ReadOptions) -> ColumnType | None:

@@ -1,0 +1,1 @@
+"""A Flower app: federated preprocessing, then federated training."""

@@ -1,0 +1,185 @@
+"""The commands that work on users' own files."""
+
+import csv
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from fedps.csvfiles import ReadOptions
+from fedps.files import replacing
+from fedps.protocol.ledger import printable
+from fedps.sites.applying import refuse_overwriting, transform_file
+from fedps.sites.fitted import fitted_bytes
+from fedps.sites.recipes import Recipe, merged, read_recipe
+from fedps.sites.simulation import fit_files, sources_of
+from fedps.sites.summary import describe
+from privacy import from_config
+
+_COLUMN_LISTS = ("names", "text", "numeric", "drop")
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+Sep = Annotated[str | None, _option("CHAR", 'The separator, or "tab". By default a comma.')]
+Decimal = Annotated[str | None, _option("CHAR", "The decimal mark. By default a point.")]
+Thousands = Annotated[str | None, _option("CHAR", "The mark between groups of three digits.")]
+Encoding = Annotated[str | None, _option("NAME", "Such as cp1252 or utf-16. By default utf-8.")]
+Header = Annotated[
+    bool | None,
+    typer.Option(
+        "--header/--no-header",
+        help="Whether the first line holds names. By default it does, unless --names is given.",
+        show_default=False,
+    ),
+]
+Names = Annotated[list[str] | None, _option("A,B,...", "The names of all columns, in order.")]
+SkipRows = Annotated[int | None, _option("N", "Lines to skip at the top, such as a title.")]
+SkipFooter = Annotated[int | None, _option("N", "Rows to skip at the end, such as totals.")]
+Missing = Annotated[
+    list[str] | None,
+    _option("MARK", "A mark for a missing value, in place of NA, NULL and the like. Repeatable."),
+]
+Text = Annotated[list[str] | None, _option("A,B,...", "Columns to keep as text: 007, NA.")]
+Drop = Annotated[list[str] | None, _option("A,B,...", "Columns to leave out altogether.")]
+
+
+def fit(
+    context: typer.Context,
+    out: Annotated[Path, _option("FITTED.json", "The fitted file to write.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="One CSV or Parquet file per client."),
+    ] = None,
+    recipe: Annotated[
+        Path | None, _option("RECIPE.toml", "Steps, privacy settings and clients' files.")
+    ] = None,
+    privacy: Annotated[
+        str | None, _option("NAME", "plain, masking (the default) or paillier. DP needs a recipe.")
+    ] = None,
+    target: Annotated[str | None, _option("COLUMN", "A column to pass through untouched.")] = None,
+    drop: Drop = None,
+    keep: Annotated[
+        list[str] | None, _option("A,B,...", "Text columns to fit although most values are unique.")
+    ] = None,
+    text: Text = None,
+    numeric: Annotated[
+        list[str] | None, _option("A,B,...", "Columns to read as numbers, leading zeros and all.")
+    ] = None,
+    missing: Missing = None,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    names: Names = None,
+    skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = None,
+) -> None:
+    """Fit preprocessing on several files, simulating a site for each.
+
+    Without a recipe, numbers get median imputation and scaling, and text gets most-frequent
+    imputation and one-hot encoding.
+    """
+    plan = Recipe() if recipe is None else read_recipe(recipe)
+    plan = msgspec.structs.replace(
+        plan,
+        read=merged(plan.read, _read_options(context.params)),
+        target=plan.target if target is None else target,
+        keep=(*plan.keep, *_split(keep or ())),
+    )
+    mechanism = _mechanism(plan.privacy, privacy)
+    sources = sources_of(files or (), plan, (recipe or Path()).parent, mechanism.helpers)
+    refuse_overwriting(out, [recipe or Path(), *(path for path, _ in sources.values())])
+    with _notes(), replacing(out) as temporary:
+        result = fit_files(sources, plan, mechanism)
+        temporary.write_bytes(fitted_bytes(result.fitted, result.columns))
+
+    n_numeric = sum(kind == "number" for kind in result.columns.types.values())
+    typer.echo(
+        f"Fitted {n_numeric} numeric and {len(result.columns.types) - n_numeric} text columns of "
+        f"{len(sources)} clients under {type(mechanism).__name__}."
+    )
+    typer.echo("\n".join(describe(result.fitted)))
+    typer.echo(f"\nWhat it cost, and who learned what\n{result.ledger}\n")
+    if mechanism.noisy:
+        typer.echo(
+            "The privacy budget covers this one run. Nothing records it, so running again on the "
+            "same rows spends it again."
+        )
+    typer.echo(printable(f"Wrote {out}"))
+
+
+def transform(
+    context: typer.Context,
+    fitted: Annotated[Path, typer.Argument(metavar="FITTED.json", help="What `fedps fit` wrote.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV or Parquet file.")],
+    out: Annotated[Path, _option("OUT.csv", "The file to write: .csv, .csv.gz or .parquet.")],
+    missing: Missing = None,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    names: Names = None,
+    skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = None,
+    drop: Drop = None,
+    text: Annotated[
+        list[str] | None, _option("A,B,...", "The text columns, for a file from fedps.save.")
+    ] = None,
+) -> None:
+    """Apply a fitted file to a table of any length.
+
+    Column types and missing-value marks come from the fitted file.
+    """
+    with _notes():
+        n_rows = transform_file(fitted, file, out, ReadOptions.of(_read_options(context.params)))
+    typer.echo(printable(f"Wrote {n_rows:,} rows to {out}"))
+
+
+def _read_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _split(given[key]) if key in _COLUMN_LISTS else given[key]
+        for key in ReadOptions.__struct_fields__
+        if given.get(key) not in (None, (), [])
+    }
+
+
+def _split(lists: Any) -> list[str]:
+    """Comma-separated names. One that holds a comma goes in double quotes."""
+    return [name.strip() for row in csv.reader(lists, skipinitialspace=True) for name in row]
+
+
+def _mechanism(in_recipe: Any, chosen: str | None) -> Any:
+    mechanism = from_config(in_recipe)
+    named = in_recipe if isinstance(in_recipe, str) else in_recipe.get("mechanism", "masking")
+    if chosen in (None, named):
+        return mechanism
+    if mechanism.noisy:
+        raise ValueError(
+            f"--privacy {chosen} would switch off the recipe's differential privacy. Change its "
+            f'[privacy] table: over = "{chosen}" keeps the noise.'
+        )
+    if chosen == "dp":
+        raise ValueError("DP needs a recipe whose [privacy] table gives epsilon and bounds")
+    return from_config(str(chosen))
+
+
+@contextmanager
+def _notes() -> Iterator[None]:
+    """Print each warning once, as a line without Python's trimmings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        typer.echo(printable(f"note: {' '.join(message.split())}"), err=True)
+
+
+COMMANDS = [fit, transform]

@@ -1,0 +1,1 @@
+"""Fitting a recipe on sites' own files, in one process or across machines. Internal."""

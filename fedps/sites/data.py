@@ -1,0 +1,91 @@
+"""One site's file, read as a recipe wants it and checked before anything is sent."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from fedps.csvfiles import ReadOptions
+from fedps.csvfiles.cells import Chunk
+from fedps.csvfiles.columns import ColumnType, infer
+from fedps.csvfiles.tables import Types, naming, read_cells, require, to_frame, types_of
+from fedps.recipe import may_fit_text
+from fedps.sites.recipes import Recipe
+from privacy import Mechanism
+
+# With fewer distinct values than this, a column of a small file is taken for categories.
+MIN_IDENTIFIERS = 8
+
+
+@dataclass(frozen=True)
+class SiteData:
+    """`types` lists the feature columns, with None for one that has no values here."""
+
+    path: Path
+    options: ReadOptions
+    cells: Chunk
+    types: dict[str, ColumnType | None]
+    y: np.ndarray | None
+    strict: bool
+
+    def features(self, pooled: Types | None = None) -> pd.DataFrame:
+        with naming(self.path):
+            return to_frame(self.cells, self.types_given(pooled or {}), self.options, self.strict)
+
+    def types_given(self, pooled: Types) -> dict[str, ColumnType | None]:
+        return {name: kind or pooled.get(name) for name, kind in self.types.items()}
+
+
+def read_site(
+    path: Path, options: ReadOptions, recipe: Recipe, mechanism: Mechanism, strict: bool = True
+) -> SiteData:
+    """Unless `strict`, no cell's value raises: one that is not a number counts as missing."""
+    if not strict:
+        options = msgspec.structs.replace(options, skip_footer=options.skip_footer or 0)
+    with naming(path):
+        cells, target = read_cells(path, options), recipe.target
+        left_out = options.drop if target is None else (*options.drop, target)
+        require(cells.columns, [] if target is None else [target], " for the target")
+        types: dict[str, ColumnType | None]
+        if mechanism.noisy:
+            text = recipe.declared_text(mechanism)
+            require(cells.columns, text)
+            types = {n: text.get(n, "number") for n in cells.columns if n not in left_out}
+        else:
+            types = types_of(cells, msgspec.structs.replace(options, drop=left_out))
+        if not types:
+            raise ValueError("no column is left to fit. Check --drop, --target and --sep.")
+        y = None
+        if target is not None and recipe.needs_target:
+            kind = _target_type(cells, target, options, mechanism)
+            y = to_frame(cells, {target: kind}, options, strict)[target].to_numpy()
+    return SiteData(path, options, cells, types, y, strict)
+
+
+def _target_type(
+    cells: Chunk, target: str, options: ReadOptions, mechanism: Mechanism
+) -> ColumnType:
+    if target in options.text:
+        return "code"
+    if not mechanism.noisy:
+        return "number" if target in options.numeric else infer(cells, target, options) or "number"
+    classes = getattr(mechanism, "target_classes", None) or ()
+    return "code" if any(isinstance(label, str) for label in classes) else "number"
+
+
+def refuse_identifiers(
+    site: SiteData, X: pd.DataFrame, recipe: Recipe, keep: Collection[str]
+) -> None:
+    """Fitting publishes a text column's values, so one that identifies people must stay home."""
+    for name, kind in site.types.items():
+        if kind in ("text", "code") and name not in keep and may_fit_text(recipe.steps, name):
+            distinct, filled = X[name].nunique(), X[name].count()
+            if distinct >= MIN_IDENTIFIERS and distinct > filled / 2:
+                raise ValueError(
+                    f'{site.path}: column "{name}" has {distinct:,} different values in {filled:,} '
+                    f"cells, like names or patient numbers, and fitting would show them to every "
+                    f'party. Pass --drop "{name}", or --keep "{name}" if they may be public.'
+                )

@@ -1,0 +1,76 @@
+"""The fitted file: what `fedps.save` writes, and under "columns" how to read the input."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fedps.csvfiles import ReadOptions
+from fedps.csvfiles.columns import ColumnType
+from fedps.csvfiles.tables import Types
+from fedps.files import write_atomically
+from fedps.preprocessors.registry import is_fitted
+from fedps.protocol.ledger import Ledger
+from fedps.storage.documents import dumps, loads, read_document
+
+
+class Columns(msgspec.Struct, frozen=True, kw_only=True):
+    """`missing` holds the marks of the fit. If `missing_differs`, each client had its own."""
+
+    types: dict[str, ColumnType]
+    target: str | None = None
+    dropped: tuple[str, ...] = ()
+    missing: tuple[str, ...] | None = None
+    missing_differs: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished fit: the scikit-learn estimator, and what it cost and showed."""
+
+    fitted: Any
+    columns: Columns
+    ledger: Ledger
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file that `fedps transform` and `fedps.load` read."""
+        write_atomically(path, fitted_bytes(self.fitted, self.columns))
+
+
+class _Extras(msgspec.Struct):
+    columns: Columns | None = None
+
+
+def columns_of(fitted: Any, types: Types, target: str | None, options: ReadOptions) -> Columns:
+    """The estimator's columns in its own order. One without a type holds numbers."""
+    return Columns(
+        types={name: types.get(name) or "number" for name in fitted.feature_names_in_},
+        target=target,
+        dropped=tuple(dict.fromkeys(options.drop)),
+        missing=options.missing,
+    )
+
+
+def fitted_bytes(fitted: Any, columns: Columns) -> bytes:
+    document = msgspec.json.decode(dumps(fitted), type=dict[str, msgspec.Raw])
+    return msgspec.json.encode({**document, "columns": columns})
+
+
+def read_fitted(path: Path) -> tuple[Any, Columns | None]:
+    """The estimator, and its columns unless `fedps.save` wrote the file."""
+    try:
+        document = read_document(path)
+        fitted = loads(document, {})
+        columns = msgspec.json.decode(document, type=_Extras).columns
+        if not is_fitted(fitted) or not hasattr(fitted, "transform"):
+            raise ValueError("it holds no fitted transformer")
+        if not hasattr(fitted, "n_features_in_"):
+            raise ValueError(f"its {type(fitted).__name__} does not transform a table")
+        names = list(getattr(fitted, "feature_names_in_", ()))
+        if columns is not None and (list(columns.types) != names or columns.target in names):
+            raise ValueError("it is damaged: its column types are not those of its estimator")
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    return fitted, columns

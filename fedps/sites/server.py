@@ -1,0 +1,46 @@
+"""The server's side of a fit across deployed sites, over any transport."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from fedps.coordinator import Coordinator, Transport
+from fedps.csvfiles import ReadOptions
+from fedps.csvfiles.columns import ColumnType
+from fedps.fitting import Job
+from fedps.protocol.requests import to_bytes
+from fedps.protocol.steps import Steps
+from fedps.sites.fitted import Result, columns_of
+from fedps.sites.parcels import Parcel, pooled_types
+from fedps.sites.recipes import Recipe
+from fedps.table import Table
+from privacy import from_config
+
+
+def fit_sites(recipe: Recipe, sites: Sequence[str], transport: Transport) -> Result:
+    if isinstance(sites, str) or len(set(sites)) != len(sites):
+        raise ValueError(f"sites must be a list of different names, not {sites!r}")
+    mechanism = from_config(recipe.privacy)
+    coordinator = Coordinator(list(sites), mechanism)
+    for_sites = msgspec.structs.replace(recipe, privacy={}, clients={}, keep=())
+    types: dict[str, ColumnType] = {}
+
+    def agree_on_types(table: Table) -> Steps[None]:
+        types.update((yield from pooled_types(table)))
+
+    def deliver(messages: Mapping[str, bytes]) -> Mapping[str, bytes]:
+        return transport(
+            {name: to_bytes(Parcel(1, m, for_sites, types)) for name, m in messages.items()}
+        )
+
+    job = Job(
+        recipe.estimator(mechanism),
+        transform=True,
+        budget_share=recipe.budget_share,
+        beside=() if mechanism.noisy else (agree_on_types,),
+    )
+    fitted = coordinator.fit(job, deliver)
+    if mechanism.noisy:
+        types.update(recipe.declared_text(mechanism))
+    columns = columns_of(fitted, types, recipe.target, ReadOptions.of(recipe.read))
+    return Result(fitted, columns, coordinator.ledger)

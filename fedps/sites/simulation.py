@@ -1,0 +1,90 @@
+"""Fitting a recipe on several files in one process, each file standing for a site."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from fedps.csvfiles import ReadOptions
+from fedps.csvfiles.columns import ColumnType
+from fedps.csvfiles.tables import naming, require
+from fedps.federation import Federation
+from fedps.protocol.messages import SERVER
+from fedps.sites.data import SiteData, read_site, refuse_identifiers
+from fedps.sites.fitted import Columns, Result
+from fedps.sites.recipes import Recipe, merged
+from privacy import Mechanism
+
+Source = tuple[Path, ReadOptions]
+
+
+def sources_of(
+    files: Sequence[Path], recipe: Recipe, folder: Path, reserved: Sequence[str] = ()
+) -> dict[str, Source]:
+    """The clients by name: the `files`, or else the recipe's, whose paths start at `folder`."""
+    if files and recipe.clients:
+        raise ValueError("the recipe has [clients] tables, so name no files on the command line")
+    if not files and not recipe.clients:
+        raise ValueError("name a file for each client, or a recipe with [clients.NAME] tables")
+    stems = [SERVER, *reserved, *(path.stem for path in files)]
+    sources = [
+        (path.stem if stems.count(path.stem) == 1 else str(path), path, ReadOptions.of(recipe.read))
+        for path in files
+    ]
+    for name, table in recipe.clients.items():
+        with naming(f"[clients.{name}]"):
+            own = dict(table)
+            if not isinstance(path := own.pop("path", None), str):
+                raise ValueError('it needs its file, as path = "FILE.csv"')
+            sources.append((name, folder / path, ReadOptions.of(merged(recipe.read, own))))
+    seen = set()
+    for _, file, _ in sources:
+        if file.resolve() in seen:
+            raise ValueError(f"{file} is named twice, so its rows would count twice")
+        seen.add(file.resolve())
+    return {name: (file, options) for name, file, options in sources}
+
+
+def fit_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Result:
+    estimator = recipe.estimator(mechanism)
+    sites = {name: read_site(*source, recipe, mechanism) for name, source in sources.items()}
+    columns = _agreed_columns(list(sites.values()), recipe)
+    parts = {name: site.features(columns.types) for name, site in sites.items()}
+    if not mechanism.noisy:
+        for name, site in sites.items():
+            refuse_identifiers(site, parts[name], recipe, recipe.keep)
+    y = {name: site.y for name, site in sites.items()} if recipe.needs_target else None
+    federation = Federation(parts, y, privacy=mechanism)
+    fitted = federation.fit(estimator, budget_share=recipe.budget_share)
+    return Result(fitted, columns, federation.ledger)
+
+
+def _agreed_columns(sites: Sequence[SiteData], recipe: Recipe) -> Columns:
+    first = sites[0]
+    everywhere = dict.fromkeys(name for site in sites for name in site.cells.columns)
+    dropped = tuple(dict.fromkeys(name for site in sites for name in site.options.drop))
+    with naming(first.path):
+        require(everywhere, dropped, " to drop")
+    for site in sites[1:]:
+        for one, other in ((site, first), (first, site)):
+            with naming(one.path):
+                require(one.types, other.types, f", which {other.path} has")
+    marks = {site.options.missing and frozenset(site.options.missing) for site in sites}
+    return Columns(
+        types={name: _agreed_type(name, sites) for name in first.types},
+        target=recipe.target,
+        dropped=dropped,
+        missing=first.options.missing if len(marks) == 1 else None,
+        missing_differs=len(marks) > 1,
+    )
+
+
+def _agreed_type(name: str, sites: Sequence[SiteData]) -> ColumnType:
+    holders = {site.types[name]: site for site in reversed(sites)}
+    if not (text := holders.get("code") or holders.get("text")):
+        return "number"
+    if "number" in holders:
+        raise ValueError(
+            f'column "{name}" is numeric in {holders["number"].path} and text in {text.path}. '
+            f'Pass --text "{name}" to read it as text everywhere, or name the words that stand '
+            f"for no value with --missing."
+        )
+    return "code" if "code" in holders else "text"
