@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 from fedps.fitting import Job, check_job, run_job
 from fedps.local import LocalFit
+from fedps.noisy.budget import spent_in
 from fedps.protocol.ledger import Disclosure, FitLedger, Ledger
 from fedps.protocol.messages import MAX_CLIENTS, SERVER
 from fedps.protocol.schema import quoted
 from fedps.protocol.server import Conversation, Server
 from fedps.storage.documents import code_in, dumps, loads
 from fedps.table import Context
-from privacy import ClientLost, Mechanism
+from privacy import ClientLost, DifferentialPrivacy, Mechanism
 from privacy.simulation import Message
 
 T = TypeVar("T")
@@ -31,6 +32,8 @@ class Coordinator:
     transcript: list[Message] | None = None
     ledger: Ledger = field(init=False)
     _cohort_is_fixed: bool = field(default=False, init=False)
+    # Under DP, the most ρ that any client may have spent.
+    _spent: float = field(default=0.0, init=False)
 
     def __post_init__(self) -> None:
         if not 0 < len(self.clients) <= MAX_CLIENTS:
@@ -38,23 +41,31 @@ class Coordinator:
         if taken := sorted({SERVER, *self.mechanism.helpers}.intersection(self.clients)):
             raise ValueError(f"the name {quoted(taken)} is reserved. Rename that client.")
         self.mechanism.quorum(len(self.clients))
-        self.ledger = Ledger(cohort=list(self.clients))
+        self.ledger = Ledger(list(self.clients), epsilon=0.0 if self.mechanism.noisy else None)
 
     def fit(self, job: Job, transport: Transport) -> Any:
-        check_job(job, self.mechanism)
+        check_job(job, self.mechanism, self._spent)
         recipe = dumps(job.recipe)
         title = type(job.recipe).__name__ + (f".{job.method}" if job.method else "")
         account = FitLedger(title, cohort=list(self.ledger.cohort))
         self.ledger.fits.append(account)
         while True:
             server = Server(self.mechanism, account.cohort, self._quorum(account.cohort), account)
+            earlier = spent_in(account)
             try:
                 return self._drive(self._converse(server, job, recipe), transport, account)
             except ClientLost as loss:
                 account.cohort = self._survivors(server, loss)
             finally:
+                self._charge(account, spent_in(account) - earlier)
                 if server.totals:
                     self._cohort_is_fixed, self.ledger.cohort = True, list(server.cohort)
+
+    def _charge(self, account: FitLedger, rho: float) -> None:
+        if isinstance(dp := self.mechanism, DifferentialPrivacy):
+            self._spent += rho
+            account.epsilon = dp.epsilon_of(spent_in(account))
+            self.ledger.epsilon = dp.epsilon_of(self._spent)
 
     def _quorum(self, clients: Sequence[str]) -> int:
         if self._cohort_is_fixed and not self.restart_on_dropout:
@@ -63,6 +74,7 @@ class Coordinator:
 
     def _converse(self, server: Server, job: Job, recipe: bytes) -> Conversation[Any]:
         holdings = yield from server.open(recipe)
+        self._spent = max(held.spent for held in holdings.values())
         context = Context(server, job)
         fitted, output = yield from server.run(run_job(context, holdings))
         account = server.ledger

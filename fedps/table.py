@@ -94,8 +94,11 @@ class Table:
         """Each column's weighted count, mean and variance, leaving NaN out."""
         return moments.exact_moments(self)
 
-    def categories(self) -> Steps[list[Categories]]:
-        """Each column's different values with their counts. None and NaN count as values."""
+    def categories(self, count: bool = True) -> Steps[list[Categories]]:
+        """Each column's different values with their counts. None and NaN count as values.
+
+        Without `count`, DP saves its budget, and may give counts of 0.
+        """
         return categories.pooled_categories(self)
 
     def declared_categories(

@@ -15,6 +15,8 @@ from fedps.storage.documents import loads
 class Arranged(Derivation):
     """A DataFrame's columns in the agreed order."""
 
+    row_wise = True
+
     names: tuple[Label, ...]
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
@@ -22,6 +24,8 @@ class Arranged(Derivation):
 
 
 class Selected(Derivation):
+    row_wise = True
+
     columns: tuple[int, ...]
     flat: bool = False
 

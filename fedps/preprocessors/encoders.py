@@ -39,7 +39,7 @@ def categories_for(
         raise ValueError(f"{table.step} does not take sparse input. Make it dense first.")
     if isinstance(encoder.categories, str):
         # A sketch leaves rare values unnamed, which suits only an encoder that takes unknown ones.
-        return table.frequent_categories() if count and not strict else table.categories()
+        return table.frequent_categories() if count and not strict else table.categories(count)
     if len(encoder.categories) != table.width:
         raise ValueError(
             f"{table.step} declares categories for {len(encoder.categories)} columns, but the "

@@ -14,7 +14,7 @@ from fedps.protocol.rows import Rows, Site, as_table, as_weights
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.sums import request_for
 from fedps.storage.documents import code_in, difference, loads
-from privacy import Mechanism, ProtocolError, Refused, Seat, Vector
+from privacy import DifferentialPrivacy, Mechanism, ProtocolError, Refused, Seat, Vector
 
 _COHORT = "fedps/cohort/1"
 
@@ -62,7 +62,9 @@ class Client(Participant):
         if self.recipe is not None and (differs := difference(self.recipe, hello.recipe)):
             raise Refused(f'client "{self.name}" was set up with another recipe: {differs}')
         self._check_cohort(hello)
-        holdings = Holdings(Schema.of(self.X), _target_schema(self.y), self.weights is not None)
+        mechanism, weighted = self._site.mechanism, self.weights is not None
+        spent = mechanism.spent(self.records) if isinstance(mechanism, DifferentialPrivacy) else 0.0
+        holdings = Holdings(Schema.of(self.X), _target_schema(self.y), weighted, spent)
         return Welcome(self._contributor.introduce(), holdings)
 
     def _check_cohort(self, hello: Hello) -> None:
@@ -142,7 +144,12 @@ class Client(Participant):
                 pending.append(absent[0])
                 continue
             parents = [self._views[parent] for parent in view.parents]
-            self._views[number] = unpack(view.derivation, Derivation).apply(*parents)
+            derivation = unpack(view.derivation, Derivation)
+            if self._site.mechanism.noisy and not derivation.row_wise:
+                raise Refused(f"{type(derivation).__name__} has no bound on one row's effect")
+            self._views[pending.pop()] = derivation.apply(*parents)
+            if derivation.supersedes_parent:
+                del self._views[view.parents[0]]
         return self._views[number]
 
 

@@ -21,11 +21,15 @@ class _Part(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Holdings(_Part):
-    """The public facts about a client's data. `target` describes y, if it has one."""
+    """The public facts about a client's data. `target` describes y, if it has one.
+
+    `spent` is the ρ that it has spent under DP, which depends on past requests alone.
+    """
 
     table: Schema
     target: Schema | None
     weighted: bool
+    spent: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0.0
 
 
 class NewView(_Part):

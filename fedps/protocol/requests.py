@@ -34,6 +34,8 @@ class Query(_Registered):
     """
 
     reveals: ClassVar[str] = "the total of a custom query"
+    # Under DP, the integer that stands for 1. The ledger gives noise in multiples of it.
+    unit: ClassVar[int] = 1
 
     @property
     def length(self) -> int:
@@ -56,6 +58,9 @@ class Query(_Registered):
 
 class Derivation(_Registered):
     """Makes a client's next table from earlier ones. Nothing leaves the client."""
+
+    # Each output row comes from its own input row alone, and no value raises. DP needs both.
+    row_wise: ClassVar[bool] = False
 
     # A check exists for its errors, so it runs on arrival. Others run when they are first read.
     is_check: ClassVar[bool] = False

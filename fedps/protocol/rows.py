@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from fedps.noisy.cells import finite, lenient_floats
 from fedps.protocol.policy import Policy
 from fedps.protocol.schema import MAX_COLUMNS, Label, Schema, quoted
 from privacy import Mechanism, Seat
@@ -76,7 +77,8 @@ class Rows:
     def numbers(self) -> Any:
         """All columns as float64, finite or NaN: a 2-D array, or a CSC array if sparse.
 
-        It may be the client's own memory, so do not write to it.
+        It may be the client's own memory, so do not write to it. Under DP nothing raises: what is
+        not a number is NaN, and an infinity is the largest float.
         """
         return self._checked()[0]
 
@@ -85,7 +87,7 @@ class Rows:
 
     def complete_numbers(self) -> Any:
         """`numbers()`, for a step that takes no missing values."""
-        if self.has_nan():
+        if self.has_nan() and not self.site.mechanism.noisy:
             column = _first_column(self.numbers(), np.isnan)
             raise self.error(column, "it has NaN, which this step does not take. Impute first.")
         return self.numbers()
@@ -97,7 +99,9 @@ class Rows:
             with np.errstate(all="ignore"):
                 if np.isfinite(values.sum()):
                     return X, False
-            if np.isinf(values).any():
+            if self.site.mechanism.noisy:
+                X = finite(X)
+            elif np.isinf(values).any():
                 problem = "it has an infinite value. Replace it with a number or NaN."
                 raise self.error(_first_column(X, np.isinf), problem)
             return X, bool(np.isnan(values).any())
@@ -119,6 +123,8 @@ class Rows:
         return floats
 
     def _float_column(self, position: int) -> np.ndarray:
+        if self.site.mechanism.noisy:
+            return lenient_floats(self.column(position))
         column = pd.Series(self.column(position), copy=False)
         advice = "but this step needs numbers. Encode it first, or leave it out."
         if column.dtype.kind in "cMm":

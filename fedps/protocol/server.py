@@ -157,16 +157,17 @@ class Server:
                 else Work(message)
                 for name, message in step.messages.items()
             }
+            if step.collect:
+                # Clients spend their budget as they answer, even if the total never arrives.
+                first_note, due = len(self.ledger.disclosures), self.ledger.rounds + 1
+                self.ledger.disclosures += [replace(ask.note, round=due) for ask in asks]
             replies = yield from self._exchange(bodies, Answer)
             payloads = {name: reply.mechanism for name, reply in replies.items()}
             if step.collect:
-                collected, first_note = replies, len(self.ledger.disclosures)
-                # Clients have spent their budget by now, even if the total never arrives.
-                for ask in asks:
-                    self._note(ask.note)
-        for position, noise in enumerate(total.noise or (), start=first_note):
-            self.ledger.disclosures[position] = replace(
-                self.ledger.disclosures[position], noise=noise
+                collected = replies
+        for i, noise in enumerate(total.noise or ()):
+            self.ledger.disclosures[first_note + i] = replace(
+                self.ledger.disclosures[first_note + i], noise=noise / asks[i].query.unit
             )
         self.cohort, self.totals = tuple(total.cohort), self.totals + 1
         return total, collected

@@ -1,0 +1,1 @@
+"""Statistics under differential privacy: the same questions, from bounded and noisy totals."""

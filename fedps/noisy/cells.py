@@ -1,0 +1,95 @@
+"""A client's cells under DP. Each is read alone, and none can raise.
+
+One row can change its column's dtype, so a cell must mean the same whatever holds it.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+if TYPE_CHECKING:
+    from fedps.protocol.rows import Rows
+
+LARGEST = float(np.finfo(np.float64).max)
+_PLAIN = {str, int, float, bool, type(None)}
+
+
+def lenient_floats(column: Any) -> np.ndarray:
+    """A column as float64, with NaN for whatever is not a number."""
+    if column.dtype.kind in "biuf":
+        return pd.Series(column, copy=False).to_numpy(np.float64, na_value=np.nan)
+    return np.fromiter(map(_number, _cells(column)), np.float64, len(column))
+
+
+def finite(X: Any) -> Any:
+    """Floats with each infinity replaced by the largest number of its sign."""
+    if sp.issparse(X):
+        return sp.csc_array((finite(X.data), X.indices, X.indptr), X.shape)
+    return np.clip(X, -LARGEST, LARGEST)
+
+
+def factorised(column: Any) -> tuple[list[Any], np.ndarray]:
+    """Values, of which NaN may repeat, and each cell's place among them. Odd objects are NaN."""
+    if column.dtype.kind in "biuf" and isinstance(column.dtype, np.dtype):
+        codes, values = pd.factorize(np.asarray(column), use_na_sentinel=False)
+        return values.tolist(), codes
+    cells = _cells(column)
+    if not _PLAIN.issuperset(map(type, cells)):
+        cells = list(map(_plain, cells))
+    places = {value: place for place, value in enumerate(dict.fromkeys(cells))}
+    return list(places), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+
+
+def tallies(rows: "Rows") -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each column's different numbers in order, and how many rows hold each. NaN is left out."""
+
+    def tally() -> list[tuple[np.ndarray, np.ndarray]]:
+        X = rows.numbers()
+        if not sp.issparse(X):
+            return [_tally(np.sort(X[:, j]), 0) for j in range(rows.width)]
+        stored = np.split(X.data, X.indptr[1:-1])
+        return [_tally(np.sort(values), len(rows) - len(values)) for values in stored]
+
+    return rows.cached("noisy tallies", tally)
+
+
+def _tally(ordered: np.ndarray, zeros: int) -> tuple[np.ndarray, np.ndarray]:
+    ordered = ordered[: np.searchsorted(ordered, np.nan)]
+    is_start = np.ones(len(ordered), dtype=bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_start[1:])
+    starts = np.flatnonzero(is_start)
+    values, counts = ordered[starts], np.diff(starts, append=len(ordered))
+    if zeros:
+        place = np.searchsorted(values, 0)
+        return np.insert(values, place, 0), np.insert(counts, place, zeros)
+    return values, counts
+
+
+def _cells(column: Any) -> list[Any]:
+    # NumPy would list fine times as integers.
+    return list(column) if column.dtype.kind in "Mm" else column.tolist()
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return math.nan
+    if isinstance(cell, np.floating):
+        return float(cell)
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if isinstance(cell, complex) and not cell.imag:
+        return cell.real
+    if isinstance(cell, str):
+        return str.__str__(cell)
+    return cell if type(cell) in _PLAIN else math.nan
+
+
+def _number(cell: Any) -> float:
+    try:
+        return float(_plain(cell) if isinstance(cell, np.generic | complex) else cell)
+    except OverflowError:
+        return math.inf if cell > 0 else -math.inf
+    except Exception:
+        return math.nan

@@ -1,0 +1,99 @@
+"""A fit under DP: a rehearsal on made-up totals, which splits the budget, and then the fit."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fedps.noisy.budget import Plan, Rehearsal, available, check_options, learns, spent_in
+from fedps.noisy.domains import Undeclared, declared_domains, target_domain
+from fedps.noisy.queries import TypeVotes
+from fedps.noisy.table import NoisyTable, Study
+from fedps.protocol.steps import Ask, Steps
+from fedps.statistics.kinds import Kind
+from fedps.table import Table
+from privacy import DifferentialPrivacy, Mechanism
+
+if TYPE_CHECKING:
+    from fedps.fitting import Job
+
+T = TypeVar("T")
+
+_VOTE_SHARE = 0.02
+
+
+def check_noisy(job: "Job", mechanism: Mechanism, spent: float) -> None:
+    """Refuse, before any message, what DP cannot honour or the budget cannot pay for."""
+    if not isinstance(mechanism, DifferentialPrivacy):
+        raise ValueError("a noisy mechanism must be a DifferentialPrivacy, or a subclass of it")
+    check_options(job.weighted, job.budget_share)
+    if learns(job.recipe):
+        available(mechanism, spent, job.budget_share)
+
+
+def run_noisy(program: Callable[[Table], Steps[T]], table: Table, spent: float) -> Steps[T]:
+    """The program on the noisy form of `table`, whose clients have already `spent` some ρ."""
+    context, dp = table.context, table.context.mechanism
+    assert isinstance(dp, DifferentialPrivacy)
+    n_targets = table.target_schema.width if table.target_schema else 0
+    noisy = NoisyTable(
+        **{field.name: getattr(table, field.name) for field in fields(table)},
+        study=Study(dp, Rehearsal()),
+        domains=declared_domains(dp, table.schema),
+        target_domains=tuple(target_domain(dp) for _ in range(n_targets)),
+    )
+    study, rehearsal = _rehearse(program, noisy)
+    if not rehearsal.wishes and not study.guessed_kinds:
+        return (yield from program(replace(noisy, study=Study(dp, Plan([], 0)))))
+    rho = available(dp, spent, context.job.budget_share, spent_in(context.server.ledger))
+    if study.guessed_kinds:
+        _check_as_text(program, noisy)
+        voter = replace(noisy, study=Study(dp, Plan([], 0)), step="column types")
+        votes, _ = yield from voter.measure(TypeVotes(table.width), _VOTE_SHARE * rho)
+        noisy = _with_kinds(noisy, [Kind.FLOAT if vote > 0 else Kind.OBJECT for vote in votes])
+        _, rehearsal = _rehearse(program, noisy)
+        rho *= 1 - _VOTE_SHARE
+    return (yield from program(replace(noisy, study=Study(dp, Plan(rehearsal.wishes, rho)))))
+
+
+def _check_as_text(program: Callable[[Table], Steps[Any]], table: NoisyTable) -> None:
+    """The first rehearsal took open columns for numbers. Text must not lack a declaration."""
+    try:
+        _rehearse(program, _with_kinds(table, [Kind.OBJECT] * table.width))
+    except Undeclared:
+        raise
+    except ValueError:
+        # A step that needs numbers may well get them.
+        return
+
+
+def _with_kinds(table: NoisyTable, kinds: list[Kind]) -> NoisyTable:
+    pairs = zip(table.domains, kinds, strict=True)
+    return replace(table, domains=tuple(replace(d, kind=d.kind or kind) for d, kind in pairs))
+
+
+def _rehearse(program: Callable[[Table], Steps[Any]], table: NoisyTable) -> tuple[Study, Rehearsal]:
+    """Run the program against totals of 0. Nothing is sent, and nothing stays in the ledger."""
+    rehearsal = Rehearsal()
+    study = Study(table.study.dp, rehearsal)
+    disclosures = table.context.server.ledger.disclosures
+    noted = len(disclosures)
+    steps, answers = program(replace(table, study=study)), None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            while True:
+                batch = steps.send(answers)  # type: ignore[arg-type]
+                answers = [np.zeros(ask.query.length) for ask in batch if isinstance(ask, Ask)]
+    except StopIteration:
+        return study, rehearsal
+    except ValueError as error:
+        if study.guessed_names and not isinstance(error, Undeclared):
+            raise ValueError(
+                f'{error} (The budget is split before categories="private" has found any name, '
+                f"so a recipe cannot rely on those names. Declare the categories that it uses.)"
+            ) from error
+        raise
+    finally:
+        del disclosures[noted:]
