@@ -1,0 +1,28 @@
+"""The private names of KMeans and IterativeImputer."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.impute._iterative import _ImputerTriplet
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
+
+
+def complete_kmeans(kmeans: Any) -> None:
+    kmeans._n_features_out = len(kmeans.cluster_centers_)
+    kmeans._n_threads = _openmp_effective_n_threads()
+
+
+def link(column: int, neighbours: np.ndarray, model: Any) -> Any:
+    return _ImputerTriplet(column, neighbours, model)
+
+
+def empty_columns(imputer: Any) -> np.ndarray:
+    return imputer._is_empty_feature
+
+
+def limits(imputer: Any) -> np.ndarray:
+    return np.array([imputer._min_value, imputer._max_value], dtype=np.float64)
+
+
+def set_limits(imputer: Any, low: np.ndarray, high: np.ndarray) -> None:
+    imputer._min_value, imputer._max_value = low, high

@@ -1,0 +1,130 @@
+"""KMeans, from moments and cluster sums."""
+
+import copy
+import warnings
+from functools import partial
+
+import msgspec
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+
+from fedps.models import lloyd
+from fedps.preprocessors import _sklearn_models
+from fedps.preprocessors.registry import (
+    Outcome,
+    Parameters,
+    fits,
+    output_schema,
+    public_attributes,
+    set_attributes,
+)
+from fedps.protocol.steps import Steps, done, together
+from fedps.statistics.moments import Moments
+from fedps.table import Table
+
+_SURVEY_ROUNDS = 4
+# Under DP each step takes a share of the budget, so more of them only add noise.
+_NOISY_STEPS = 6
+
+
+def _check(kmeans: KMeans) -> None:
+    if callable(kmeans.init):
+        raise ValueError(
+            "KMeans(init=<function>) would need the pooled rows. Pass an array of centres, "
+            '"k-means++" or "random".'
+        )
+    if not isinstance(kmeans.init, str):
+        given = len(check_array(kmeans.init, input_name="init"))
+        if given != kmeans.n_clusters:
+            raise ValueError(
+                f"KMeans has {given} centres in init, for {kmeans.n_clusters} clusters"
+            )
+
+
+def _build(kmeans: KMeans, parameters: Parameters) -> None:
+    set_attributes(kmeans, parameters)
+    _sklearn_models.complete_kmeans(kmeans)
+
+
+def _extract(kmeans: KMeans) -> Parameters:
+    return {name: value for name, value in public_attributes(kmeans).items() if name != "labels_"}
+
+
+@fits(KMeans, check=_check, build=_build, extract=_extract)
+def fit_kmeans(kmeans: KMeans, table: Table) -> Steps[Outcome]:
+    if not isinstance(kmeans.init, str) and (width := np.shape(kmeans.init)[1]) != table.width:
+        raise ValueError(f"{table.step} has {width} columns in init, and the table {table.width}")
+    moments = yield from table.unweighted().moments()
+    if not table.noisy:
+        if moments.count.max() < kmeans.n_clusters:
+            raise ValueError(
+                f"{table.step} has {moments.count.max():.0f} rows for {kmeans.n_clusters} "
+                f"clusters. Lower n_clusters."
+            )
+        table.disclose(
+            "server",
+            "a whole row, if it is alone in a cluster or is the only one to change cluster "
+            "between two totals; clients see the centres of every step",
+        )
+    # Distances lose their digits far from the origin, but shifting would fill a sparse table.
+    mean = np.nan_to_num(moments.mean)
+    origin = np.zeros(table.width) if table.schema.sparse else mean
+    seed = check_random_state(copy.deepcopy(kmeans.random_state)).randint(2**63, dtype=np.int64)
+    randoms = np.random.default_rng(seed).spawn(_start_count(kmeans, table.noisy))
+    runs = yield from together(*(_run(kmeans, table, moments, origin, r) for r in randoms))
+    best = min(runs, key=lambda run: run.inertia)
+    if not table.noisy:
+        _check_occupied(best.n_occupied, kmeans.n_clusters, table.step)
+    parameters = {
+        "cluster_centers_": best.centres + origin,
+        "inertia_": best.inertia,
+        "n_iter_": best.n_iter,
+    }
+
+    def distances(fitted: KMeans) -> Steps[Table]:
+        schema = msgspec.structs.replace(output_schema(fitted, table.schema), sparse=False)
+        return done(table.transformed(fitted, schema))
+
+    return Outcome(parameters, distances)
+
+
+def _start_count(kmeans: KMeans, noisy: bool) -> int:
+    if not isinstance(kmeans.init, str):
+        if kmeans.n_init not in ("auto", 1):
+            message = f"KMeans was given its start, so it runs once, not {kmeans.n_init} times"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return 1
+    if kmeans.n_init == "auto":
+        return 10 if kmeans.init == "random" and not noisy else 1
+    return int(kmeans.n_init)
+
+
+def _run(
+    kmeans: KMeans, table: Table, moments: Moments, origin: np.ndarray, random: np.random.Generator
+) -> Steps[lloyd.Clustering]:
+    assign = partial(table.cluster_sums, origin, moments=moments)
+    mean, deviation = np.nan_to_num(moments.mean) - origin, np.nan_to_num(moments.deviation)
+    n_clusters, n_rows = kmeans.n_clusters, moments.count.max()
+    if not isinstance(kmeans.init, str):
+        start = np.asarray(kmeans.init, dtype=np.float64) - origin
+    elif kmeans.init == "random":
+        start = lloyd.random_start(mean, deviation, n_clusters, random)
+    else:
+        cells = lloyd.random_start(mean, deviation, lloyd.cell_count(n_clusters, n_rows), random)
+        start = yield from lloyd.surveyed_start(
+            assign, cells, n_clusters, n_rows, _SURVEY_ROUNDS, random
+        )
+    if table.noisy:
+        return (yield from lloyd.take_steps(assign, start, min(kmeans.max_iter, _NOISY_STEPS)))
+    tolerance = kmeans.tol * moments.variance.mean()
+    return (yield from lloyd.converge(assign, start, kmeans.max_iter, tolerance))
+
+
+def _check_occupied(occupied: int, wanted: int, step: str) -> None:
+    if not occupied:
+        raise ValueError(f"{step} needs at least one row with a weight above 0")
+    if occupied < wanted:
+        message = f"{step} found only {occupied} of {wanted} clusters. Rows may be duplicates."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
