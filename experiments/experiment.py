@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,13 @@ def _fingerprint(name: str, data: datasets.Dataset) -> str:
 @contextmanager
 def _backend(dask: str | None) -> Iterator[None]:
     if dask is None:
-        yield
+        try:
+            yield
+        except BrokenExecutor as error:
+            raise OSError(
+                "a worker process died, perhaps for lack of memory. Finished work is kept: "
+                "run the command again, with fewer --jobs."
+            ) from error
         return
     try:
         from distributed import Client

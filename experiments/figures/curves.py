@@ -100,7 +100,8 @@ def _draw_curves(axes: Axes, panel: pd.DataFrame, against: str) -> None:
     for approach, runs in by_approach(panel):
         rounds = runs.groupby("round")
         x, scores, line = rounds[against].mean(), rounds["accuracy"], style.APPROACH_LINES[approach]
-        axes.plot(x, scores.mean(), label=approach, marker="o" if len(x) == 1 else "", **line)
+        marker = style.APPROACH_MARKERS[approach] if against != "round" or len(x) == 1 else ""
+        axes.plot(x, scores.mean(), label=approach, marker=marker, markevery=[-1], **line)
         axes.fill_between(x, scores.min(), scores.max(), color=line["color"], alpha=0.18, lw=0)
     if len(panel):
         majority = panel["majority_accuracy"].mean()
@@ -123,21 +124,12 @@ def _draw_preprocessing_cost(axes: Axes, finals: pd.DataFrame) -> None:
         x, scores = runs["preprocess_bytes"].mean(), runs["accuracy"]
         colour, marker = style.APPROACH_LINES[approach]["color"], style.APPROACH_MARKERS[approach]
         axes.vlines(x, scores.min(), scores.max(), color=colour)
-        axes.plot(x, scores.mean(), color=colour, marker=marker, markersize=7)
-        # Approaches that send nothing can coincide, so their names go to different sides.
-        lift = {"transfer": 4, "local": -10}.get(approach, -13 if x else -3)
-        side = "center" if x else "left"
-        axes.annotate(
-            approach,
-            (x, scores.mean()),
-            (0 if x else 7, lift),
-            textcoords="offset points",
-            ha=side,
-            fontsize=8,
-        )
+        # Hollow, because approaches can coincide.
+        axes.plot(x, scores.mean(), color=colour, marker=marker, ms=8, mew=1.5, fillstyle="none")
     # Linear near zero, because three of the approaches send nothing.
     axes.set_xscale("symlog", linthresh=1e3)
-    axes.set_xticks([0, 1e3, 1e6, 1e9])
+    axes.set_xticks([0, 1e4, 1e6, 1e8])
+    axes.minorticks_off()
     axes.xaxis.set_major_formatter(EngFormatter("B"))
     axes.set_xlim(-300, max(1e9, 30 * finals["preprocess_bytes"].max()))
     axes.set_xlabel("Preprocessing traffic, all parties")

@@ -82,3 +82,5 @@ def _draw_sweep(axes: Axes, panel: pd.DataFrame, key: str) -> None:
     axes.axhline(majority, color=style.GREY, linewidth=0.8, label="majority class")
     if is_numeric and 0 < 20 * numbers.min() <= numbers.max():
         style.log_axis(axes.xaxis)
+    if is_numeric and numbers.nunique() <= 8:
+        axes.set_xticks(numbers.unique())

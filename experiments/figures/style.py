@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers repeat them.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = (
@@ -66,14 +66,18 @@ def legend_below(figure: Figure, note: str = "") -> None:
         list(entries.values()),
         list(entries),
         loc="outside lower center",
-        ncols=min(len(entries), int(figure.get_figwidth() / 1.55)),
+        ncols=min(len(entries), int(figure.get_figwidth() / 1.3)),
         title=note or None,
         title_fontsize=9,
+        columnspacing=1.2,
     )
 
 
 def log_axis(axis: Any, unit: str = "") -> None:
     """Make `axes.xaxis` or `axes.yaxis` logarithmic. The default labels would need formulas."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+    low, high = axis.get_view_interval()
+    if high < 30 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(EngFormatter(unit) if unit else "{x:g}")
     axis.set_minor_formatter("")

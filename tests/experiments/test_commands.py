@@ -31,7 +31,9 @@ def stored(tmp_path):
     return Path(shutil.copytree(FIXTURE, tmp_path / "stored"))
 
 
-def test_run_needs_no_config(fedps):
+def test_run_needs_no_config(fedps, monkeypatch):
+    read = config.read
+    monkeypatch.setattr(config, "read", lambda path: read(path) | {"repeats": 2})
     status, out, _ = fedps("run", "--jobs", 1)
     last = pd.read_csv("results/demo/results.csv").query("round == 40 and partition != 'iid'")
     means = last.groupby("approach")["accuracy"].mean()
@@ -41,7 +43,9 @@ def test_run_needs_no_config(fedps):
     assert Path("results/demo/accuracy.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_reproduce_writes_figure_2_and_its_results(fedps):
+def test_reproduce_writes_figure_2_and_its_results(fedps, monkeypatch):
+    read = config.read
+    monkeypatch.setattr(config, "read", lambda path: read(path) | {"clients": 2})
     np.savetxt("covtype.data", cover_like(), "%d", ",")
     options = "--data covtype.data --privacy plain --rounds 2 --repeats 1 --jobs 1 --out out"
     assert fedps("reproduce", *options.split())[0] == 0
