@@ -32,15 +32,14 @@ def line_centres(
                 field[: len(before), j] for field in (bins.count, bins.mean, bins.deviation)
             )
             if not count.any():
-                continue
+                raise ValueError(f"{table.step}: every sample_weight is zero")
             centres[j] = after = _refilled(count, mean, deviation)
-            # Centres are only ever dropped when each distinct value has its own.
-            if len(after) == len(before) > 1:
-                shift = np.sum(((after - before) / moments.deviation[j]) ** 2)
+            # Centres are only ever dropped once each distinct value has its own.
+            if len(after) == len(before):
+                with np.errstate(all="ignore"):
+                    shift = np.sum(((after - before) / moments.deviation[j]) ** 2)
                 if shift > _TOLERANCE or not count.all():
                     moving.append(j)
-            elif deviation[count > 0].any():
-                moving.append(j)
     return centres
 
 
@@ -97,6 +96,6 @@ def _refilled(count: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> np.
     centres = np.r_[mean, mean[widest] + deviation[widest] / 2]
     centres[widest] -= deviation[widest] / 2
     if len(widest):
-        # Centres that are still spare wait between the others, for a later step to place them.
+        # Centres that are still spare wait on the highest, for a later step to place them.
         centres = np.r_[centres, np.full(len(count) - len(centres), centres.max())]
     return np.sort(centres)

@@ -6,13 +6,16 @@ import numpy as np
 from sklearn.preprocessing import KBinsDiscretizer
 
 from fedps.models.line_kmeans import line_centres, noisy_line_centres
+from fedps.noisy.histogram import EVERYWHERE
 from fedps.preprocessors._sklearn_binning import attach_encoder
 from fedps.preprocessors.registry import Parameters, fits, set_attributes
 from fedps.preprocessors.stateless import CompleteNumbers
 from fedps.protocol.steps import Steps, together
 from fedps.table import Table
 
-NOISY_STEPS = 4
+# Under DP the steps cost nothing: they all read the histogram behind these quantiles.
+NOISY_STEPS = 50
+MAX_BINS = 100_000
 
 # scikit-learn merges quantile and k-means bins that are no wider than this.
 _NARROWEST = 1e-8
@@ -24,6 +27,8 @@ def _check(binner: KBinsDiscretizer) -> None:
         raise ValueError(f"n_bins must be 2 or more, or a list of such, not {binner.n_bins!r}")
     if not np.isfinite(counts).all() or np.any(counts % 1):
         raise ValueError(f"n_bins must hold whole numbers, not {binner.n_bins!r}")
+    if np.any(counts > MAX_BINS):
+        raise ValueError(f"n_bins is over the limit of {MAX_BINS:,}. Ask for fewer.")
 
 
 def _build(binner: KBinsDiscretizer, parameters: Parameters) -> None:
@@ -43,7 +48,7 @@ def fit_discretizer(binner: KBinsDiscretizer, table: Table) -> Steps[Parameters]
     strategy = {"uniform": _uniform, "quantile": _by_quantiles, "kmeans": _by_kmeans}
     table.check(CompleteNumbers())
     proposed = yield from strategy[binner.strategy](binner, table, n_bins)
-    if table.weighted and all(np.isnan(edges).all() for edges in proposed):
+    if table.weighted and np.isnan(proposed[0][-1]):
         raise ValueError(f"{table.step}: every sample_weight is zero, so there is nothing to fit")
     bin_edges = np.empty(table.width, dtype=object)
     for j, edges in enumerate(proposed):
@@ -86,20 +91,25 @@ def _by_kmeans(
     binner: KBinsDiscretizer, table: Table, n_bins: np.ndarray
 ) -> Steps[list[np.ndarray]]:
     if table.noisy:
-        low, high = yield from table.extremes()
-        starts = [_midpoints(edges) for edges in _even_edges(low, high, n_bins)]
+        low, *_, high = yield from table.quantiles(EVERYWHERE)
+        starts = _even_centres(low, high, n_bins)
         centres = yield from noisy_line_centres(table, starts, NOISY_STEPS)
     else:
         # Before scikit-learn 1.7, rows of weight 0 count towards the range.
         ranged = table if hasattr(binner, "quantile_method") else table.unweighted()
         (low, high), moments = yield from together(ranged.extremes(), table.unweighted().moments())
-        starts = [_midpoints(edges) for edges in _even_edges(low, high, n_bins)]
+        starts = _even_centres(low, high, n_bins)
         centres = yield from line_centres(table, starts, moments)
     return [np.r_[low[j], _midpoints(own), high[j]] for j, own in enumerate(centres)]
 
 
 def _even_edges(low: np.ndarray, high: np.ndarray, n_bins: np.ndarray) -> list[np.ndarray]:
     return [np.linspace(low[j], high[j], count + 1) for j, count in enumerate(n_bins)]
+
+
+def _even_centres(low: np.ndarray, high: np.ndarray, n_bins: np.ndarray) -> list[np.ndarray]:
+    # Halving first keeps the widest range finite.
+    return [halves[:-1] + halves[1:] for halves in _even_edges(low / 2, high / 2, n_bins)]
 
 
 def _midpoints(points: np.ndarray) -> np.ndarray:

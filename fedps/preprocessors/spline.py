@@ -10,6 +10,9 @@ from fedps.preprocessors.stateless import CompleteNumbers
 from fedps.protocol.steps import Steps
 from fedps.table import Table
 
+# Each column's basis is a square matrix of about this many rows.
+MAX_KNOTS = 10_000
+
 
 def _check(spline: SplineTransformer) -> None:
     n_knots = spline.n_knots
@@ -17,6 +20,8 @@ def _check(spline: SplineTransformer) -> None:
         knots = check_array(spline.knots, dtype=np.float64)
         if (n_knots := len(knots)) < 2 or not (np.diff(knots, axis=0) > 0).all():
             raise ValueError("SplineTransformer needs two or more knots, in increasing order")
+    if n_knots + spline.degree > MAX_KNOTS:
+        raise ValueError(f"knots and degree together are over the limit of {MAX_KNOTS:,}")
     if spline.extrapolation == "periodic" and n_knots <= spline.degree:
         raise ValueError(
             f"a periodic spline of degree {spline.degree} needs more than {n_knots} knots"
@@ -35,7 +40,8 @@ def _build(spline: SplineTransformer, parameters: Parameters) -> None:
     attributes, degree = dict(parameters), spline.degree
     knots = np.asarray(attributes.pop("knots"), dtype=np.float64)
     # SciPy's evaluation does not check these sizes again.
-    if knots.shape[1:] != (attributes["n_features_in_"],) or len(knots) < 2 * degree + 2:
+    has_sound_length = 2 <= 2 * degree + 2 <= len(knots) <= MAX_KNOTS + degree
+    if knots.shape[1:] != (attributes["n_features_in_"],) or not has_sound_length:
         raise ValueError(f"knots of shape {knots.shape} do not fit this SplineTransformer")
     n_bases = len(knots) - degree - 1
     n_splines = n_bases - degree if spline.extrapolation == "periodic" else n_bases
@@ -64,10 +70,17 @@ def fit_spline_transformer(spline: SplineTransformer, table: Table) -> Steps[Par
     elif spline.knots == "quantile":
         levels = 100 * np.linspace(0, 1, spline.n_knots) / 100
         knots = yield from table.quantiles(levels, "inverted_cdf" if table.weighted else "linear")
+        _require_weight(table, knots)
     else:
         low, high = yield from table.extremes()
+        _require_weight(table, low)
         knots = np.linspace(np.nan_to_num(low), np.nan_to_num(high), spline.n_knots)
     return {"knots": _with_outer_knots(knots, spline.degree, spline.extrapolation == "periodic")}
+
+
+def _require_weight(table: Table, found: np.ndarray) -> None:
+    if table.weighted and np.isnan(found).all():
+        raise ValueError(f"{table.step}: every sample_weight is zero, or on a row of NaN")
 
 
 def _with_outer_knots(knots: np.ndarray, degree: int, periodic: bool) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Order statistics from summed histograms: keep the parts that hold a wanted rank, and split."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
-from fedps.statistics.intervals import PROBE_BITS, Intervals, floats_of, keys_of
-from fedps.statistics.sorted_columns import SortedColumns, sorted_columns
+from fedps.statistics.intervals import PROBE_BITS, Intervals, floats_of, keys_of, upper_product
+from fedps.statistics.sorted_columns import sorted_columns
 
 if TYPE_CHECKING:
     from fedps.table import Table
@@ -30,8 +31,22 @@ class _RankQuery(Query):
     intervals: Intervals
     counting: Counting
 
-    def sorted(self, rows: Rows) -> SortedColumns:
-        return sorted_columns(rows, *self.counting)
+    def counts(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+        """The weight between neighbouring `positions` in the sorted columns."""
+        if (weights := sorted_columns(rows, *self.counting).weights) is None:
+            return np.diff(positions)
+        # The running total may wrap from column to column; its differences are still right.
+        running = rows.cached(("running", self.counting), lambda: np.r_[0, weights.cumsum()])
+        return np.diff(running[positions])
+
+    def contents(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The weight in each interval, and the first and last keys of those that have any."""
+        data, intervals = sorted_columns(rows, *self.counting), self.intervals
+        ends = floats_of(np.column_stack([intervals.low, intervals.high]))
+        positions = data.positions(intervals.columns, ends)
+        counts = self.counts(rows, positions).ravel()
+        start, stop = positions[counts > 0].T
+        return counts, keys_of(data.values[start]), keys_of(data.values[stop - 1])
 
 
 class RankHistogram(_RankQuery):
@@ -51,13 +66,8 @@ class RankHistogram(_RankQuery):
         return self.count_bits
 
     def local(self, rows: Rows) -> np.ndarray:
-        data = self.sorted(rows)
-        ranks = data.positions(self.intervals.columns, floats_of(self.intervals.edges()))
-        if (weights := data.weights) is not None:
-            # The running total may wrap from column to column; its differences are still right.
-            running = rows.cached(("running", self.counting), lambda: np.r_[0, weights.cumsum()])
-            ranks = running[ranks]
-        return np.diff(ranks)
+        data, cuts = sorted_columns(rows, *self.counting), floats_of(self.intervals.edges())
+        return self.counts(rows, data.positions(self.intervals.columns, cuts))
 
 
 class RankProbe(_RankQuery):
@@ -75,12 +85,33 @@ class RankProbe(_RankQuery):
         return PROBE_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
-        data, intervals = self.sorted(rows), self.intervals
-        ends = floats_of(np.column_stack([intervals.low, intervals.high]))
-        start, stop = data.positions(intervals.columns, ends).T
-        held = start < stop
-        first, last = data.values[start[held]], data.values[stop[held] - 1]
-        return intervals.probe(held, keys_of(first), keys_of(last))
+        counts, first, last = self.contents(rows)
+        return self.intervals.probe(counts > 0, first, last)
+
+
+class RankPairs(_RankQuery):
+    """The sum and sum of squares of the offsets in intervals of one or two rows, all wanted."""
+
+    reveals = "the values at or beside each quantile, each of which is some person's own"
+
+    @property
+    def length(self) -> int:
+        return 2 * len(self.intervals)
+
+    @property
+    def bits(self) -> int:
+        return 128
+
+    def local(self, rows: Rows) -> np.ndarray:
+        counts, first, last = self.contents(rows)
+        held = counts > 0
+        low = self.intervals.low[held]
+        a, b = (first - low).view(np.uint64), ((last - low) * (counts[held] == 2)).view(np.uint64)
+        squares = a * a + b * b
+        upper = upper_product(a, a) + upper_product(b, b) + (squares < a * a)
+        words = np.zeros((len(counts), 4), "<u8")
+        words[held] = np.column_stack([a + b, np.zeros_like(a), squares, upper])
+        return words.view("V16")
 
 
 @dataclass(frozen=True)
@@ -108,7 +139,7 @@ def order_statistics(
     """
     totals = split.counts.sum(axis=1)
     result = np.full(ranks.size, np.nan)
-    # Each search has a place in the result, an interval, and a rank within that interval.
+    # Each search has a place in the result, a home interval, and a rank within that interval.
     home = np.tile(np.arange(table.width), len(ranks))
     place = np.flatnonzero(totals[home] > 0)
     home, within = home[place], ranks.ravel()[place]
@@ -118,8 +149,9 @@ def order_statistics(
         count = split.counts[home, part]
         within = within - (running[home, part] - count)
         edges = split.intervals.edges()
-        low, high = edges[home, part], edges[home, part + 1]
-        column = split.intervals.columns[home]
+        column, low, high = split.intervals.columns[home], edges[home, part], edges[home, part + 1]
+        children = Intervals(column, low, high, 1)
+        child = home * split.intervals.parts + part
 
         exact = split.single[home] | (low + 1 == high)
         result[place[exact]] = floats_of(np.where(split.single[home], split.keys[home], low)[exact])
@@ -129,21 +161,48 @@ def order_statistics(
         near = ~exact & inner & (count <= rank_error * totals[column])
         result[place[near]] = _between(low[near], high[near], (within + 0.5)[near] / count[near])
 
-        left = np.flatnonzero(~exact & ~near)
-        if not len(left):
+        unfound = ~exact & ~near
+        both_wanted = np.isin(child, child[within == 0]) & np.isin(child, child[within == 1])
+        paired = unfound & ((count == 1) | ((count == 2) & both_wanted))
+        left = unfound & ~paired
+        small, small_home = _distinct(children, child, paired)
+        large, home = _distinct(children, child, left)
+        pairs, split = yield from together(
+            _pairs(table, small, counting),
+            _split(table, large, counting, int(count[left].max(initial=1))),
+        )
+        # A lone row is the larger of its pair, beside an offset of 0.
+        result[place[paired]] = pairs[small_home, (within + 2 - count)[paired]]
+        if not left.any():
             return result.reshape(ranks.shape)
-        child = (home * split.intervals.parts + part)[left]
-        _, firsts, home = np.unique(child, return_index=True, return_inverse=True)
-        place, within, kept = place[left], within[left], left[firsts]
-        fan = _WIDE_FAN if len(kept) < _MANY_INTERVALS else _NARROW_FAN
-        intervals = Intervals(column[kept], low[kept], high[kept], fan)
-        split = yield from _split(table, intervals, counting, int(count[kept].max()))
-        if (split.counts.sum(axis=1) != count[kept]).any():
+        if (split.counts.sum(axis=1)[home] != count[left]).any():
             raise ValueError(f"{table.step}: a client's rows changed during the fit. Fit again.")
+        place, within = place[left], within[left]
+
+
+def _distinct(
+    children: Intervals, child: np.ndarray, chosen: np.ndarray
+) -> tuple[Intervals, np.ndarray]:
+    """The intervals of the `chosen` searches, once each, and where each search's is among them."""
+    _, firsts, home = np.unique(child[chosen], return_index=True, return_inverse=True)
+    kept = np.flatnonzero(chosen)[firsts]
+    fan = _WIDE_FAN if len(kept) < _MANY_INTERVALS else _NARROW_FAN
+    return Intervals(children.columns[kept], children.low[kept], children.high[kept], fan), home
+
+
+def _pairs(table: "Table", intervals: Intervals, counting: Counting) -> Steps[np.ndarray]:
+    if not len(intervals):
+        return np.empty((0, 2))
+    totals = (yield from table.ask(RankPairs(intervals, counting))).reshape(-1, 2).tolist()
+    gaps = [(total, math.isqrt(2 * squares - total**2)) for total, squares in totals]
+    offsets = np.array([((total - gap) // 2, (total + gap) // 2) for total, gap in gaps])
+    return floats_of(intervals.low[:, None] + offsets)
 
 
 def _split(table: "Table", intervals: Intervals, counting: Counting, most: int) -> Steps[Split]:
     """`most` bounds every count, and so sets the width of the slots."""
+    if not len(intervals):
+        return Split(intervals, *np.empty((3, 0)))
     bits = 8 * -(-most.bit_length() // 8)
     counts, probes = yield from together(
         table.ask(RankHistogram(intervals, counting, bits)),

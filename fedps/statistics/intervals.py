@@ -81,7 +81,7 @@ class Intervals(msgspec.Struct, frozen=True, array_like=True):
         offsets = (first - self.low[held]).view(np.uint64)[single]
         low, high = noise[single, 0], noise[single, 1]
         noise[single, 2] = low * offsets
-        noise[single, 3] = high * offsets + _upper_product(low, offsets)
+        noise[single, 3] = high * offsets + upper_product(low, offsets)
         words = np.zeros((len(self), 4), "<u8")
         words[held] = noise
         return words.view("V16")
@@ -103,7 +103,7 @@ class Intervals(msgspec.Struct, frozen=True, array_like=True):
         return single, self.low + offsets.view(np.int64)
 
 
-def _upper_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def upper_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The upper 64 bits of a·b."""
     a0, a1, b0, b1 = a & _LOW_HALF, a >> _HALF, b & _LOW_HALF, b >> _HALF
     inner = a1 * b0 + (a0 * b0 >> _HALF)

@@ -62,18 +62,21 @@ class Merged:
         return np.array([sketch.n for sketch in self.sketches]) + self.zeros
 
     def order_statistics(self, ranks: np.ndarray) -> np.ndarray:
-        result = np.full(ranks.shape, np.nan)
-        for j, (sketch, count) in enumerate(zip(self.sketches, self.counts, strict=True)):
-            if count:
-                # The sample may have lost the extremes, which a sketch keeps apart.
-                ends = [(sketch.get_min_value(), 0), (sketch.get_max_value(), 0)]
-                values, weights = np.array([*sketch, *ends, (0, self.zeros[j])]).T
-                order = np.argsort(values[: None if self.zeros[j] else -1])
-                values, running = values[order] + 0.0, weights[order].cumsum()
-                found = values[running.searchsorted(ranks[:, j], side="right")]
-                found[ranks[:, j] == 0], found[ranks[:, j] == count - 1] = values[[0, -1]]
-                result[:, j] = found
-        return result
+        columns = zip(self.sketches, self.zeros.tolist(), ranks.T, strict=True)
+        return np.column_stack([_values_at(*column) for column in columns])
+
+
+def _values_at(sketch: kll_doubles_sketch, zeros: int, ranks: np.ndarray) -> np.ndarray:
+    if sketch.is_empty():
+        return np.full(len(ranks), 0.0 if zeros else np.nan)
+    negatives = round(sketch.get_rank(0.0, inclusive=False) * sketch.n)
+    own = np.where(ranks < negatives, ranks, np.maximum(ranks - zeros, 0))
+    values = np.array(sketch.get_quantiles(((own + 0.5) / sketch.n).tolist(), inclusive=True))
+    values[(ranks >= negatives) & (ranks < negatives + zeros)] = 0
+    # The sample may have lost the extremes, which a sketch keeps apart.
+    ends = [sketch.get_min_value(), sketch.get_max_value(), *[0.0] * bool(zeros)]
+    values[ranks == 0], values[ranks == sketch.n + zeros - 1] = min(ends), max(ends)
+    return values + 0.0
 
 
 def size_for(rank_error: float) -> int:
