@@ -1,7 +1,7 @@
 """What a fit may spend, and how that is split over its statistics before any is asked for."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -15,12 +15,15 @@ from privacy import BudgetExceeded, DifferentialPrivacy
 
 _ROUNDING = 1e-12
 
+# A step, one of its statistics, and that statistic's weight.
+Wish = tuple[str, str, float]
+
 
 class Rehearsal:
     """Notes what each statistic of a fit will want."""
 
     def __init__(self) -> None:
-        self.wishes: list[tuple[str, str, float]] = []
+        self.wishes: list[Wish] = []
 
     def allowance(self, step: str, statistic: str, weight: float) -> float:
         self.wishes.append((step, statistic, weight))
@@ -30,8 +33,7 @@ class Rehearsal:
 class Plan:
     """Splits `rho` over a rehearsal's wishes, by their weights."""
 
-    def __init__(self, wishes: Iterable[tuple[str, str, float]], rho: float) -> None:
-        wishes = list(wishes)
+    def __init__(self, wishes: Sequence[Wish], rho: float) -> None:
         total = sum(weight for _, _, weight in wishes)
         self._shares: dict[tuple[str, str], deque[float]] = defaultdict(deque)
         for step, statistic, weight in wishes:

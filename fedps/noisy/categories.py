@@ -54,7 +54,7 @@ class KnownCounts(Query):
 def noisy_categories(table: "NoisyTable", count: bool) -> Steps[list[Categories]]:
     private = table.to_discover("categories")
     known = [j for j in range(table.width) if j not in private]
-    listed = [_in_order(table.known_domains()[j].categories) for j in known]
+    listed = [in_order(table.known_domains()[j].categories) for j in known]
     found, declared = yield from together(
         _discovered(table.select(private)) if private else done([]),
         known_categories(table.select(known), listed, count) if known else done([]),
@@ -75,7 +75,7 @@ def _discovered(table: "NoisyTable") -> Steps[list[Categories]]:
         elif not counts:
             table.warn(j, "noise hides all its categories, so every value is unknown")
             counts = {NAN: 0.0}
-        values = _in_order([value_of(name) for name in counts])
+        values = in_order([value_of(name) for name in counts])
         table.learn(j, categories=tuple(values.tolist()))
         tallies = whole(np.array([counts.get(name, 0) for name in names_of([values])[0]]))
         results.append(Categories(values, tallies, max(round(n_rows) - int(tallies.sum()), 0)))
@@ -97,7 +97,7 @@ def whole(counts: np.ndarray) -> np.ndarray:
     return np.rint(np.clip(counts, 0, 2**53)).astype(np.int64)
 
 
-def _in_order(values: Any) -> np.ndarray:
+def in_order(values: Any) -> np.ndarray:
     return as_array(sorted(values, key=_sort_key))
 
 

@@ -20,6 +20,10 @@ class Undeclared(ValueError):
     """A fit needs bounds or categories that nobody declared."""
 
 
+class OpenKinds(Exception):
+    """Ends a rehearsal that needs to know which columns are numeric."""
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     """`kind` is None if the declarations leave open whether the column is numeric."""

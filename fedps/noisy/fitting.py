@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fedps.noisy.budget import Plan, Rehearsal, available, check_options, learns, spent_in
-from fedps.noisy.domains import Undeclared, declared_domains, target_domain
+from fedps.noisy.budget import Plan, Rehearsal, Wish, available, check_options, learns, spent_in
+from fedps.noisy.domains import OpenKinds, Undeclared, declared_domains, target_domain
 from fedps.noisy.queries import TypeVotes
 from fedps.noisy.table import NoisyTable, Study
 from fedps.protocol.steps import Ask, Steps
@@ -44,29 +44,31 @@ def run_noisy(program: Callable[[Table], Steps[T]], table: Table, spent: float) 
         domains=declared_domains(dp, table.schema),
         target_domains=tuple(target_domain(dp) for _ in range(n_targets)),
     )
-    study, rehearsal = _rehearse(program, noisy)
-    if not rehearsal.wishes and not study.guessed_kinds:
+    wishes = _rehearse(program, noisy)
+    if wishes == []:
         return (yield from program(replace(noisy, study=Study(dp, Plan([], 0)))))
     rho = available(dp, spent, context.job.budget_share, spent_in(context.server.ledger))
-    if study.guessed_kinds:
-        _check_as_text(program, noisy)
-        voter = replace(noisy, study=Study(dp, Plan([], 0)), step="column types")
+    if wishes is None:
+        _check_either_way(program, noisy)
+        voter = replace(noisy, step="column types")
         votes, _ = yield from voter.measure(TypeVotes(table.width), _VOTE_SHARE * rho)
         noisy = _with_kinds(noisy, [Kind.FLOAT if vote > 0 else Kind.OBJECT for vote in votes])
-        _, rehearsal = _rehearse(program, noisy)
-        rho *= 1 - _VOTE_SHARE
-    return (yield from program(replace(noisy, study=Study(dp, Plan(rehearsal.wishes, rho)))))
+        wishes, rho = _rehearse(program, noisy) or [], (1 - _VOTE_SHARE) * rho
+    return (yield from program(replace(noisy, study=Study(dp, Plan(wishes, rho)))))
 
 
-def _check_as_text(program: Callable[[Table], Steps[Any]], table: NoisyTable) -> None:
-    """The first rehearsal took open columns for numbers. Text must not lack a declaration."""
-    try:
-        _rehearse(program, _with_kinds(table, [Kind.OBJECT] * table.width))
-    except Undeclared:
-        raise
-    except ValueError:
-        # A step that needs numbers may well get them.
-        return
+def _check_either_way(program: Callable[[Table], Steps[Any]], table: NoisyTable) -> None:
+    """Raise, before a vote on the columns' types is paid for, what it could not mend."""
+    errors = []
+    for kind in (Kind.FLOAT, Kind.OBJECT):
+        try:
+            _rehearse(program, _with_kinds(table, [kind] * table.width))
+        except Undeclared:
+            raise
+        except ValueError as error:
+            errors.append(error)
+    if len(errors) == 2 and str(errors[0]) == str(errors[1]):
+        raise errors[0]
 
 
 def _with_kinds(table: NoisyTable, kinds: list[Kind]) -> NoisyTable:
@@ -74,8 +76,11 @@ def _with_kinds(table: NoisyTable, kinds: list[Kind]) -> NoisyTable:
     return replace(table, domains=tuple(replace(d, kind=d.kind or kind) for d, kind in pairs))
 
 
-def _rehearse(program: Callable[[Table], Steps[Any]], table: NoisyTable) -> tuple[Study, Rehearsal]:
-    """Run the program against totals of 0. Nothing is sent, and nothing stays in the ledger."""
+def _rehearse(program: Callable[[Table], Steps[Any]], table: NoisyTable) -> list[Wish] | None:
+    """Run the program against totals of 0. Nothing is sent, and nothing stays in the ledger.
+
+    Gives None if the program depends on types that the declarations leave open.
+    """
     rehearsal = Rehearsal()
     study = Study(table.study.dp, rehearsal)
     disclosures = table.context.server.ledger.disclosures
@@ -87,7 +92,9 @@ def _rehearse(program: Callable[[Table], Steps[Any]], table: NoisyTable) -> tupl
                 batch = steps.send(answers)  # type: ignore[arg-type]
                 answers = [np.zeros(ask.query.length) for ask in batch if isinstance(ask, Ask)]
     except StopIteration:
-        return study, rehearsal
+        return rehearsal.wishes
+    except OpenKinds:
+        return None
     except ValueError as error:
         if study.guessed_names and not isinstance(error, Undeclared):
             raise ValueError(

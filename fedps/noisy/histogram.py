@@ -6,6 +6,7 @@ Quantiles, extremes, k-means bins and power transforms are all read from one, at
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -86,7 +87,7 @@ class Histogram:
         for cell in self.cells:
             cuts = np.linspace(cell.low, cell.high, parents.get(cell, 1) + 1).tolist()
             if cell in parents:
-                cell.parts = [Cell(*ends) for ends in zip(cuts, cuts[1:], strict=False)]
+                cell.parts = [Cell(*ends) for ends in pairwise(cuts)]
             edges += cuts[:-1]
             is_new += [cell in parents] * (len(cuts) - 1)
         return np.array(edges[1:]), np.array(is_new)

@@ -8,14 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedps.noisy import categories, order, ranges
+from fedps.noisy import categories, imputing, order, ranges
 from fedps.noisy.budget import Plan, Rehearsal
-from fedps.noisy.domains import PRIVATE, Domain, Undeclared, between
+from fedps.noisy.clusters import noisy_clusters
+from fedps.noisy.domains import INDICATOR, PRIVATE, Domain, OpenKinds, Undeclared, between
+from fedps.noisy.gram import noisy_gram
 from fedps.noisy.histogram import Histogram
 from fedps.noisy.moments import noisy_moments
 from fedps.noisy.outputs import accepted_range, domains_after, known_density, why_not_row_wise
 from fedps.noisy.power import noisy_exponents
 from fedps.noisy.queries import FilledCells, NoisyRowCount
+from fedps.noisy.targets import noisy_target_moments
 from fedps.noisy.views import Guarded, GuardedTarget, Joined
 from fedps.preprocessors.composite import Stacked
 from fedps.protocol.ledger import Disclosure
@@ -24,8 +27,13 @@ from fedps.protocol.requests import Derivation, Errand, Query
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.steps import Ask, Steps, View, done
 from fedps.statistics.categories import Categories
+from fedps.statistics.clusters import Clusters
+from fedps.statistics.dtypes import ValueType
+from fedps.statistics.filling import Completed, Filled
+from fedps.statistics.gram import Excerpt, Gram
 from fedps.statistics.kinds import Kind
 from fedps.statistics.moments import Moments
+from fedps.statistics.targets import CrossFitted, TargetMoments
 from fedps.storage.documents import code_in, dumps, loads
 from fedps.table import Table
 from fedps.views import Selected, Target
@@ -41,7 +49,6 @@ class Study:
     # By step, so that what a step must pay for does not depend on the pace of other branches.
     found: dict[tuple[str, Domain], Domain] = field(default_factory=dict)
     histograms: dict[tuple[str, View], list[Histogram]] = field(default_factory=dict)
-    guessed_kinds: bool = False
     guessed_names: bool = False
 
     @property
@@ -94,9 +101,52 @@ class NoisyTable(Table):
     ) -> Steps[list[Categories]]:
         return categories.known_categories(self, list(map(categories.as_array, declared)), count)
 
+    def frequent_categories(self) -> Steps[list[Categories]]:
+        return self.categories()
+
+    def means(self) -> Steps[np.ndarray]:
+        return (yield from self.moments()).mean
+
+    def most_frequent(self, marker: Any = np.nan) -> Steps[list[Any]]:
+        return imputing.noisy_most_frequent(self, marker)
+
+    def any_missing(self, marker: Any = np.nan) -> Steps[np.ndarray]:
+        return imputing.noisy_any_missing(self, marker)
+
+    def any_observed(self, marker: Any = np.nan) -> Steps[np.ndarray]:
+        return done(np.ones(self.width, dtype=bool))
+
+    def is_continuous(self) -> Steps[bool]:
+        bounds, classes = self.domains[0].bounds, self.domains[0].categories
+        if (bounds is None) == (classes is None):
+            raise Undeclared(
+                f"{self.step} cannot look at y to tell its type under differential privacy. "
+                f"Declare either target_classes or target_bounds, or set target_type."
+            )
+        return done(classes is None)
+
+    def all_labels(self) -> Steps[np.ndarray]:
+        if not isinstance(classes := self.study.dp.target_classes, tuple):
+            raise Undeclared(
+                f"{self.step} cannot look for labels under differential privacy: nothing bounds "
+                f"how many one row has. List them in classes= or target_classes=."
+            )
+        return done(categories.in_order(classes))
+
+    def target_moments(
+        self, sizes: Sequence[int], classes: int, folds: int, spread: bool
+    ) -> Steps[list[TargetMoments]]:
+        return noisy_target_moments(self, sizes, classes, folds, spread)
+
+    def value_types(self) -> Steps[list[ValueType]]:
+        if all(map(imputing.is_quantity, self.domains)):
+            return [ValueType(frozenset("f"))] * self.width
+        kinds = yield from self.kinds()
+        return [ValueType(frozenset("f" if kind.is_numeric else "O")) for kind in kinds]
+
     def kinds(self) -> Steps[list[Kind]]:
         if any(domain.kind is None for domain in self.domains):
-            self.study.guessed_kinds = True
+            raise OpenKinds
         return done([domain.kind or Kind.FLOAT for domain in self.domains])
 
     def density(self) -> Steps[Fraction]:
@@ -109,6 +159,14 @@ class NoisyTable(Table):
         rho = self.allowance("row count", self.width / 20)
         (count,), _ = yield from self.measure(NoisyRowCount(), rho)
         return max(round(count), 2)
+
+    def gram(self, excerpt: Excerpt, moments: Moments | None = None) -> Steps[Gram]:
+        return noisy_gram(self, excerpt, moments)
+
+    def cluster_sums(
+        self, origin: np.ndarray, centres: np.ndarray, moments: Moments
+    ) -> Steps[Clusters]:
+        return noisy_clusters(self, origin, centres, moments)
 
     # What statistics are built from
 
@@ -215,6 +273,15 @@ class NoisyTable(Table):
             derivation, domains = GuardedTarget(derivation.width), self.target_domains
         elif isinstance(derivation, Stacked):
             derivation, domains = self._joined(derivation, sources[1:])
+        elif isinstance(derivation, Filled):
+            ends = np.column_stack([[domain.bounds for domain in domains], derivation.values])
+            domains = tuple(map(between, ends.min(axis=1), ends.max(axis=1)))
+        elif isinstance(derivation, Completed):
+            marks = (replace(INDICATOR) for _ in derivation.indicated)
+            domains = (*sources[-1].known_domains(), *marks)
+        elif isinstance(derivation, CrossFitted):
+            outputs = [e[..., k] for e in derivation.encodings for k in range(e.shape[2])]
+            domains = tuple(between(output.min(), output.max()) for output in outputs)
         elif schema is not None and schema.width != self.width:
             domains = tuple(Domain(kind=Kind.FLOAT) for _ in range(schema.width))
         obstacle = next((table.obstacle for table in sources if table.obstacle), None)

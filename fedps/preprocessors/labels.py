@@ -19,7 +19,7 @@ def single_target(table: Table) -> Table:
 
 @fits(LabelEncoder, reads_labels=True)
 def fit_label_encoder(encoder: LabelEncoder, table: Table) -> Steps[Parameters]:
-    (column,) = yield from single_target(table).categories()
+    (column,) = yield from single_target(table).categories(count=False)
     return {"classes_": column.values}
 
 
@@ -34,7 +34,7 @@ def fit_label_binarizer(binarizer: LabelBinarizer, table: Table) -> Steps[Parame
     if target.width > 1:
         classes, kind = np.arange(target.width), "multilabel-indicator"
     else:
-        (column,) = yield from target.categories()
+        (column,) = yield from target.categories(count=False)
         classes = np.array(column.values.tolist())
         kind = "binary" if len(classes) <= 2 else "multiclass"
     return {"classes_": classes, "y_type_": kind, "sparse_input_": target.schema.sparse}

@@ -145,7 +145,8 @@ def _build_indicator(indicator: MissingIndicator, parameters: Parameters) -> Non
 def fit_missing_indicator(indicator: MissingIndicator, table: Table) -> Steps[Outcome]:
     _check_rows(indicator, table)
     features = np.arange(table.width)
-    if indicator.features != "all":
+    # Noise hides a column's few gaps, and `transform` would then raise on them.
+    if indicator.features != "all" and not (table.noisy and indicator.error_on_new):
         features = features[(yield from table.any_missing(indicator.missing_values))]
 
     def output(fitted: MissingIndicator) -> Steps[Table]:

@@ -85,7 +85,7 @@ def _classes(kind: str, target: Table) -> Steps[tuple[str, Any]]:
         return "continuous", None
     if kind == "multiclass":
         target.check(OnlyClasses())
-    (column,) = yield from target.categories()
+    (column,) = yield from target.categories(count=False)
     found = "binary" if len(column.values) <= 2 else "multiclass"
     if kind == "multiclass" and found == "binary":
         raise ValueError(f'{target.step}: y has under 3 classes. Set target_type="binary".')

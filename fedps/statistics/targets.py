@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from gmpy2 import mpq
 
+from fedps.noisy.names import places_in
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Derivation, Query
 from fedps.protocol.rows import Rows
@@ -44,14 +45,20 @@ class Coded(Derivation):
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         X = np.empty((len(rows), rows.width), dtype=np.intp, order="F")
         for position, known in enumerate(self.categories):
-            X[:, position] = names.codes(names.column_values(rows, position), known)
+            X[:, position] = _codes(rows, position, known)
         (target,) = others
         if self.classes:
-            y = names.codes(names.column_values(target, 0), self.classes)
+            y = _codes(target, 0, self.classes)
         else:
             y = target.complete_numbers()
             y = (y if isinstance(y, np.ndarray) else y.toarray())[:, 0]
         return CodedRows(rows.site, X, y, None, rows.labels, np.zeros(len(X), dtype=np.intp))
+
+
+def _codes(rows: Rows, position: int, known: tuple[bytes, ...]) -> np.ndarray:
+    if rows.site.mechanism.noisy:
+        return places_in(rows, position, known)
+    return names.codes(names.column_values(rows, position), known)
 
 
 class Folds(msgspec.Struct, frozen=True, array_like=True):
