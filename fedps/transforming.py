@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedps.preprocessors.registry import output_schema
+from fedps.preprocessors.retyping import retyped
 from fedps.protocol.schema import Schema
 
 
@@ -27,7 +28,7 @@ def transform_part(fitted: Any, client: str, X: Any) -> Any:
     if any(k.rsplit("__", 1)[-1] == "copy" and not v for k, v in fitted.get_params().items()):
         X = X.copy()
     try:
-        return fitted.transform(X)
+        return fitted.transform(retyped(fitted, X))
     except ValueError as error:
         raise ValueError(f'client "{client}": {error}') from error
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from fedps.preprocessors.retyping import retyped
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Label, Schema
@@ -83,7 +84,7 @@ class Transformed(Derivation):
         step = self.estimator(rows, *others)
         client, name = rows.site.seat.name, type(step).__name__
         try:
-            output = step.transform(_wide_copy(rows.X))
+            output = step.transform(retyped(step, _wide_copy(rows.X)))
         except (TypeError, ValueError) as error:
             raise ValueError(f'client "{client}" cannot apply {name}: {error}') from error
         output = output if hasattr(output, "shape") else np.asarray(output)

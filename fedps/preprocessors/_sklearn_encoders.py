@@ -84,18 +84,12 @@ def constant_drops_empty_columns() -> bool:
 
 def complete_imputer(imputer: Any, dtype: np.dtype) -> None:
     imputer._fit_dtype = imputer._fill_dtype = dtype
-    if imputer.strategy != "constant":
+    if imputer.strategy != "constant" or constant_drops_empty_columns():
         return
-    fill = (imputer.fill_value or 0) if dtype.kind == "f" else np.nan
-    if abs(fill) < 2**53 and float(fill).is_integer():
-        # A client with no missing value may hold integers, and those refuse a float filling.
-        imputer._fill_dtype = np.dtype(np.int64)
-    if not constant_drops_empty_columns():
-        if pd.isna(imputer.statistics_).any() and (
-            imputer.fill_value is None or not pd.isna(imputer.fill_value)
-        ):
-            raise ValueError(
-                "this SimpleImputer drops an empty column, which a constant strategy does only "
-                "from scikit-learn 1.8 on. Upgrade, or fit with keep_empty_features=True."
-            )
-        imputer.statistics_ = imputer.statistics_.astype(imputer._fill_dtype)
+    fills_with_nan = imputer.fill_value is not None and pd.isna(imputer.fill_value)
+    if pd.isna(imputer.statistics_).any() and not fills_with_nan:
+        raise ValueError(
+            "this SimpleImputer drops an empty column, which a constant strategy does only from "
+            "scikit-learn 1.8 on. Upgrade, or fit with keep_empty_features=True."
+        )
+    imputer.statistics_ = imputer.statistics_.astype(dtype)
