@@ -12,7 +12,7 @@ from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Derivation, Errand, Query
 from fedps.protocol.schema import Label, Schema
 from fedps.protocol.server import Server
-from fedps.protocol.steps import Ask, Dispatch, Steps, View
+from fedps.protocol.steps import Ask, Dispatch, Steps, View, done
 from fedps.statistics import (
     categories,
     density,
@@ -207,6 +207,10 @@ class Table:
         The origin of a sparse table is 0. Under DP, the table's `moments` set the clipping.
         """
         return exact_clusters(self, origin, centres)
+
+    def bounds(self) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        """What is declared of each column's range: nothing, except under DP."""
+        return done((np.full(self.width, -np.inf), np.full(self.width, np.inf)))
 
     def has_settled(self, tolerance: float) -> Steps[bool]:
         """While imputing: whether every row moved by less than `tolerance` in this sweep."""

@@ -1,4 +1,4 @@
-"""The private names of KMeans and IterativeImputer."""
+"""The private names of KMeans, IterativeImputer and KNNImputer."""
 
 from typing import Any
 
@@ -26,3 +26,7 @@ def limits(imputer: Any) -> np.ndarray:
 
 def set_limits(imputer: Any, low: np.ndarray, high: np.ndarray) -> None:
     imputer._min_value, imputer._max_value = low, high
+
+
+def set_filled_columns(imputer: Any, filled: np.ndarray) -> None:
+    imputer._valid_mask = filled

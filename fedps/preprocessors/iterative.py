@@ -89,6 +89,7 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
     limits = column_limits(imputer, table.width)
     if (marked := blanked(table, imputer.missing_values)) is not table:
         table.check(OnlyMarked(missing_names(imputer.missing_values)))
+    bounds = yield from marked.bounds()
     tests_convergence = not (imputer.sample_posterior or table.noisy)
     needs_largest = tests_convergence and imputer.tol and imputer.max_iter
     (moments, missing), initial, largest = yield from together(
@@ -101,6 +102,9 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
     kept = np.flatnonzero(~empty | imputer.keep_empty_features)
     if crossed := [table.labels[j] for j in kept if not limits[0, j] < limits[1, j]]:
         raise ValueError(f"{table.step} has min_value >= max_value for column {quoted(crossed)}")
+    # Under DP, noise must not carry a guess out of its column's bounds.
+    narrowed = np.clip(bounds, *limits)
+    limits = np.where(narrowed[0] < narrowed[1], narrowed, limits)
     start = Filled(initial[kept], imputer.sample_posterior)
     workspace = _Rowwise(
         marked.select(kept).derive(start),

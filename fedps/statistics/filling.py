@@ -104,7 +104,7 @@ class Refilled(Derivation):
 def draw_within(
     mean: np.ndarray, spread: np.ndarray, low: float, high: float, uniform: np.ndarray
 ) -> np.ndarray:
-    """Truncated normals from `uniform` draws. As in scikit-learn, a mean past a limit is clipped."""
+    """Truncated normals from `uniform` draws. As in scikit-learn, a mean past a limit is cut."""
     values = np.clip(mean, low, high)
     inside = (values == mean) & (spread > 0) & np.isfinite(mean + spread)
     if inside.any():

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from gmpy2 import isqrt, mpq, mpz
 
+from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.filling import Filling
@@ -81,7 +82,7 @@ class Excerpt:
     def width(self) -> int:
         return len(self.columns) + self.target
 
-    def numbers(self, rows: Rows) -> np.ndarray:
+    def numbers(self, rows: Rows, read_target: Derivation) -> np.ndarray:
         """A copy of the excerpt, which must be complete."""
         if not isinstance(rows, Filling):
             X = rows.complete_numbers()[:, list(self.columns)]
@@ -89,7 +90,7 @@ class Excerpt:
             X = rows.X[:, list(self.columns)]
         else:
             X = rows.X.T[list(self.columns)].compress(~rows.missing[:, self.observed], axis=1).T
-        return np.hstack([X, Target(1).apply(rows).complete_numbers()]) if self.target else X
+        return np.hstack([X, read_target.apply(rows).complete_numbers()]) if self.target else X
 
 
 class GramSums(RealQuery):
@@ -105,7 +106,7 @@ class GramSums(RealQuery):
         return (self.excerpt.width + 1) * (self.excerpt.width + 2) // 2
 
     def values(self, rows: Rows) -> list[mpq]:
-        sums = product_sums(self.excerpt.numbers(rows), rows.weights, self.exponents)
+        sums = product_sums(self.excerpt.numbers(rows, Target(1)), rows.weights, self.exponents)
         if self.exponents is None:
             return list(sums)
         return [mpq(round(value * (1 << _SUM_BITS)), 1 << _SUM_BITS) for value in sums]
