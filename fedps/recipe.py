@@ -18,7 +18,7 @@ _NUMERIC = [np.number, bool]
 # TOML has no tuples, and scikit-learn insists on them here.
 _TUPLE_OPTIONS = ("feature_range", "quantile_range", "degree")
 # Steps hand DataFrames on, so that later ones can choose columns by name, and those are dense.
-_DENSE_OPTIONS = {
+_DENSE_OPTIONS: dict[str, dict[str, Any]] = {
     "OneHotEncoder": {"sparse_output": False},
     "KBinsDiscretizer": {"encode": "onehot-dense"},
 }

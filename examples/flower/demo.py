@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -53,15 +54,21 @@ def demonstrate(folder: Path, training_rounds: int) -> None:
     with Loopback(folder) as flower:
         flower.start_nodes(site_files)
         print("A SuperLink and three SuperNodes are up. Each round takes some seconds.", flush=True)
-        flower.submit({"out": str(out), "training-rounds": training_rounds}).wait()
-    print(flower.log("run"))
+        run = flower.submit({"out": str(out), "training-rounds": training_rounds})
+        with (folder / "run.log").open(encoding="utf-8", errors="replace") as log:
+            while run.poll() is None:
+                print(log.read(), end="", flush=True)
+                time.sleep(0.5)
+            print(log.read(), flush=True)
     if not out.exists():
         sys.exit("The fit failed. Run again with --folder DIR to keep the sites' logs.")
 
     reference = folder / "in-process.json"
     files = [folder / name / f"{name}.csv" for name in site_files]
     command = ["fit", *files, "--recipe", RECIPE, "--out", reference]
-    subprocess.run([sys.executable, "-m", "fedps_experiments", *command], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "fedps_experiments", *command], check=True, stdout=subprocess.DEVNULL
+    )
     for path in (out, *(folder / name / "fitted.json" for name in site_files)):
         if path.read_bytes() != reference.read_bytes():
             sys.exit(f"{path} differs from the in-process fit.")

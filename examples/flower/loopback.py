@@ -89,6 +89,9 @@ class Loopback:
             "no_proxy": HOST,
             "PYTHONUNBUFFERED": "1",
         }
+        # Each message is a new process, which without a cache would compile every library again.
+        if environment.pop("PYTHONDONTWRITEBYTECODE", None):
+            environment.setdefault("PYTHONPYCACHEPREFIX", str(self.folder / "bytecode"))
         with (self.folder / f"{name}.log").open("wb") as log:
             self._processes[name] = subprocess.Popen(
                 command, stdout=log, stderr=log, env=environment, cwd=home, start_new_session=True

@@ -1,12 +1,11 @@
 """A file as chunks of named columns: trimmed text from CSV, and text or numbers from Parquet."""
 
-import lzma
+import io
 import re
 import unicodedata
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,6 @@ _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ":
 _DIGITS = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?", re.IGNORECASE)
 _TITLE = "If a title stands above the header, skip its lines with --skip-rows."
-_DAMAGE = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
 
 
 @dataclass(frozen=True)
@@ -74,6 +72,8 @@ def read_chunks(path: Path, options: ReadOptions) -> Iterator[Chunk]:
         raise ValueError("it is not a regular file" if path.exists() else "there is no such file")
     if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
         raise ValueError("it is a workbook. Save the sheet as CSV.")
+    if path.suffix.lower() in (".zip", ".xz", ".tar", ".7z"):
+        raise ValueError("it is an archive. Unpack it; only .gz, .bz2 and .zst are read as such.")
     try:
         yield from _parquet(path) if is_parquet(path) else _without_footer(path, options)
     except UnicodeError:
@@ -83,36 +83,48 @@ def read_chunks(path: Path, options: ReadOptions) -> Iterator[Chunk]:
         ) from None
     except pd.errors.EmptyDataError:
         raise ValueError("it is empty. A file with no rows still needs its header.") from None
-    except (*_DAMAGE, OSError) as error:
+    except (pa.ArrowException, OSError) as error:
         raise ValueError(f"it cannot be read: {error}") from None
 
 
-def _read_csv(path: Path, options: ReadOptions, **extent: Any) -> Any:
-    return pd.read_csv(
-        path.absolute(),
-        sep=options.separator,
-        encoding=options.encoding,
-        skiprows=options.skip_rows,
-        header=None,
-        dtype=object,
-        na_filter=False,
-        skipinitialspace=True,
-        low_memory=False,
-        **extent,
-    )
+class _Text(io.TextIOWrapper):
+    """pandas would drop the rest of a cell after a NUL, without a word."""
+
+    def read(self, size: int | None = -1) -> str:
+        if "\0" in (text := super().read(size)):
+            raise ValueError("it has NUL characters. It is damaged, or needs another --encoding.")
+        return text
+
+
+@contextmanager
+def _frames(path: Path, options: ReadOptions, **extent: Any) -> Iterator[Iterator[pd.DataFrame]]:
+    with _Text(pa.input_stream(path), options.encoding, newline="") as text:
+        yield pd.read_csv(
+            text,
+            sep=options.separator,
+            skiprows=options.skip_rows,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skipinitialspace=True,
+            low_memory=False,
+            **extent,
+        )
 
 
 def _filled_rows(path: Path, options: ReadOptions) -> Iterator[tuple[list[Any], np.ndarray]]:
     first: list[str] = []
     try:
-        first = _read_csv(path, options, nrows=1).iloc[0].tolist()
+        with _frames(path, options, chunksize=1) as frames:
+            first = next(frames).iloc[0].tolist()
         _check_separator(first, options)
-        width = max(len(first), len(options.names))
+        if (width := len(first)) < len(options.names):
+            raise ValueError(_names_misfit(first, options))
         if width > MAX_COLUMNS:
             raise ValueError(f"it has over {MAX_COLUMNS:,} columns, which is the limit")
         # pandas cuts a long row short if it opens a chunk. A spare column shows that.
         extent = {"names": range(width + 1), "chunksize": max(CHUNK_CELLS // width, 100)}
-        with _read_csv(path, options, skip_blank_lines=False, **extent) as frames:
+        with _frames(path, options, skip_blank_lines=False, **extent) as frames:
             for frame in frames:
                 columns = [_trimmed(cells.to_numpy()) for _, cells in frame.items()]
                 lines = frame.index.to_numpy() + options.skip_rows + 1
@@ -142,10 +154,11 @@ def _check_separator(first: list[str], options: ReadOptions) -> None:
     # Decimal commas or commas in names may have cut the line into a few cells.
     line = options.separator.join(first)
     for mark, name in _SEPARATORS.items():
-        least = 2 if mark == " " else 1
-        if mark == options.separator or (len(first) > 1 and mark == " "):
+        least = max(2 if mark == " " else 1, len(first) - 1)
+        between_numbers = mark != " " and re.search(rf"\d,\d+{re.escape(mark)}-?\d", line)
+        if mark == options.separator or (mark == " " and (first[1:] or options.header is False)):
             continue
-        if options.header is None and line.count(mark) >= max(least, len(first) - 1):
+        if not options.header and (line.count(mark) >= least or between_numbers):
             if line.lower().startswith("sep="):
                 raise ValueError(f"it starts with {line!r:.20}. Pass --skip-rows 1 and that --sep.")
             option = "tab" if mark == "\t" else f"'{mark}'"
@@ -189,12 +202,8 @@ def _names(first: list[str], has_header: bool, options: ReadOptions) -> list[str
     """An empty name marks a column that must hold nothing."""
     numbered = [f"column{number}" for number in range(1, len(first) + 1)]
     if options.names:
-        if any(first[len(options.names) :]) or (len(options.names) > 1 and not any(first[1:])):
-            raise ValueError(
-                f"--names lists {len(options.names)} columns, which does not fit the first line, "
-                f"{options.separator.join(first).rstrip(options.separator)!r:.60}. Check --names "
-                f"and --sep, or skip a title with --skip-rows."
-            )
+        if any(first[len(options.names) :]):
+            raise ValueError(_names_misfit(first, options))
         names = [*options.names, *[""] * (len(first) - len(options.names))]
     elif not has_header:
         names = numbered
@@ -209,6 +218,14 @@ def _names(first: list[str], has_header: bool, options: ReadOptions) -> list[str
             for name, number in zip(first, numbered, strict=True)
         ]
     return _distinct(names)
+
+
+def _names_misfit(first: list[str], options: ReadOptions) -> str:
+    return (
+        f"--names lists {len(options.names)} columns, but the first line has {len(first)}: "
+        f"{options.separator.join(first)!r:.60}. Check --names and --sep, or skip a title with "
+        f"--skip-rows."
+    )
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -24,6 +24,7 @@ _WRITTEN_NUMBER = (
     r"^[-+−–('<>=]*(\p{Sc}|USD|EUR|GBP|CHF)?\pZ?[-−]?[.,]?\p{Nd}[\p{Nd}.,'’_\pZ]*([eE][-+]?[0-9]+)?"
     r"(\p{Sc}|USD|EUR|GBP|CHF|%)?[-)]?$"
 )
+_DATE = r"^[0-9]{1,4}[-/. ]([0-9]{1,2}|\pL{3,9})[-/. ][0-9]{1,4}($|[T ])"
 _CODE = r"^(0[0-9]+|[0-9]{17,})$"
 
 
@@ -42,10 +43,17 @@ def infer(chunk: Chunk, name: str, options: ReadOptions) -> ColumnType | None:
     if is_number.all():
         _check_no_codes(chunk, name, values, options)
         return "number"
-    like_number = is_number | _matches(values, _WRITTEN_NUMBER)
+    is_date = _matches(values, _DATE) & ~_matches(values, r"[0-9][. ][0-9]{3}($|[. ])")
+    like_number = is_number | (_matches(values, _WRITTEN_NUMBER) & ~is_date)
     if like_number.mean() >= 0.5 or counts[like_number].sum() >= counts.sum() / 2:
         raise ValueError(_not_a_number(chunk, name, pc.is_in(cells, values.filter(~is_number))))
     _check_text(chunk, name, values, options)
+    if is_date.all():
+        warnings.warn(
+            f'column "{name}" holds dates such as {values[0].as_py()!r:.40}. They are read as '
+            f"text, so each spelling is a category. Turn them into numbers, or --drop it.",
+            stacklevel=2,
+        )
     return "text"
 
 
@@ -134,7 +142,7 @@ def _not_a_number(chunk: Chunk, name: str, found: Any) -> str:
         advice = "Pass --decimal , for decimal commas, or --thousands , if they group digits"
     elif re.fullmatch(r"[-+−]?\d[\d.,'\s]*", value):
         advice = "Check --decimal and --thousands"
-    elif any(character.isdigit() for character in value):
+    elif any(map(str.isdigit, value)) and not value.startswith("#"):
         advice = "Remove units and signs from the cells"
     else:
         advice = f"If it means that there is no value, pass --missing {value!r:.30}"

@@ -1,7 +1,10 @@
 """Fitting a recipe on several files in one process, each file standing for a site."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import pandas as pd
 
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
@@ -51,10 +54,24 @@ def fit_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanis
     if not mechanism.noisy:
         for name, site in sites.items():
             refuse_identifiers(site, parts[name], recipe, recipe.keep)
+    _note_spellings(parts, columns)
     y = {name: site.y for name, site in sites.items()} if recipe.needs_target else None
     federation = Federation(parts, y, privacy=mechanism)
     fitted = federation.fit(estimator, budget_share=recipe.budget_share)
     return Result(fitted, columns, federation.ledger)
+
+
+def _note_spellings(parts: Mapping[str, pd.DataFrame], columns: Columns) -> None:
+    for name in (name for name, kind in columns.types.items() if kind == "text"):
+        seen: dict[str, str] = {}
+        for value in (value for X in parts.values() for value in X[name].dropna().unique()):
+            if (other := seen.setdefault(value.casefold(), value)) != value:
+                warnings.warn(
+                    f'column "{name}" has both {other!r:.40} and {value!r:.40}, which count as '
+                    f"different categories",
+                    stacklevel=2,
+                )
+                break
 
 
 def _agreed_columns(sites: Sequence[SiteData], recipe: Recipe) -> Columns:

@@ -31,6 +31,8 @@ _ACTION = "fedps"
 _POLL_SECONDS = 0.25
 
 log = logging.getLogger("fedps")
+# Flower streams this one to whoever started the run, so only the server writes to it.
+run_log = logging.getLogger("flwr")
 
 
 def fit(
@@ -128,7 +130,7 @@ class _Pipe:
                 break
             time.sleep(min(_POLL_SECONDS, left))
         self._is_open = True
-        log.info("%d of %d parties answered", len(replies), len(messages))
+        run_log.info("FedPS round: %d of %d parties answered", len(replies), len(messages))
         return replies
 
     def _push(self, parcels: Mapping[int, tuple[list[str], bytes]]) -> dict[str, int]:
@@ -144,15 +146,15 @@ class _Pipe:
         known = next((name for name, known in self._nodes.items() if known == node), None)
         who = f"node {node}" if known is None else f'site "{known}"'
         if reply.has_error():
-            log.warning("%s failed: %s", who, printable(f"{reply.error.reason!s:.300}"))
+            run_log.warning("%s failed: %s", who, printable(f"{reply.error.reason!s:.300}"))
             return {}
         fields = reply.content.config_records.get(_ACTION, ConfigRecord())
         name, payload = fields.get("name"), fields.get("payload")
         if not isinstance(name, str):
-            log.warning("%s cannot read its site file; see its own log", who)
+            run_log.warning("%s cannot read its site file; see its own log", who)
             return {}
         if name not in expected or not isinstance(payload, bytes) or known not in (None, name):
-            log.warning("%s is %r, and not one of %s", who, name[:60], quoted(list(expected)))
+            run_log.warning("%s is %r, and not one of %s", who, name[:60], quoted(list(expected)))
             return {}
         if self._nodes.setdefault(name, node) != node:
             raise ProtocolError(f'two nodes say that they are "{name}". Stop or rename one.')
