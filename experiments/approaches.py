@@ -43,7 +43,7 @@ class Prepared:
 def recipe(data: Dataset, config: Config, seed: int) -> Any:
     """The unfitted steps. Every approach fits on all the rows it has, and draws from `seed`."""
     steps = default_steps(config.dataset, data.X) if config.steps is None else config.steps
-    pipeline = build_pipeline(steps)
+    pipeline = build_pipeline(steps, text_columns(data.X))
     fixed: dict[str, int | None] = {}
     for key, value in pipeline.get_params().items():
         option = key.rpartition("__")[2]

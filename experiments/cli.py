@@ -1,4 +1,4 @@
-"""The `fedps` command. Each command imports what it needs, so that `--help` answers at once."""
+"""The `fedps` command. Each command imports its own heavy libraries, such as Matplotlib."""
 
 import os
 import sys

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
@@ -99,7 +100,10 @@ def _fingerprint(name: str, data: datasets.Dataset) -> str:
 def _backend(dask: str | None) -> Iterator[None]:
     if dask is None:
         try:
-            yield
+            with warnings.catch_warnings():
+                # joblib replaces a worker whose memory has grown. That loses no run.
+                warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+                yield
         except BrokenExecutor as error:
             raise OSError(
                 "a worker process died, perhaps for lack of memory. Finished work is kept: "
