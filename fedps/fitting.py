@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fedps.local import Program
+from fedps.local import LocalFit, Program
 from fedps.noisy.fitting import check_noisy, run_noisy
+from fedps.preprocessors.knn import check_disclosure, keeps_donors
 from fedps.preprocessors.registry import check_recipe, fit_step, preprocessor_for, steps_in
 from fedps.protocol.messages import Holdings
-from fedps.protocol.schema import agree, quoted
+from fedps.protocol.schema import Schema, agree, quoted
 from fedps.protocol.steps import OWN_TABLE, Steps, View, together
+from fedps.replay import matched, replay
 from fedps.sketch import Sketch
 from fedps.statistics.presence import requiring_rows
 from fedps.table import Context, Table
@@ -42,6 +44,8 @@ def check_job(job: Job, mechanism: Mechanism, spent: float = 0.0) -> None:
     check_recipe(job.recipe, job.weighted)
     if job.budget_share is not None and not mechanism.noisy:
         raise ValueError("budget_share needs privacy=DifferentialPrivacy(...)")
+    if job.program is None and keeps_donors(job.recipe):
+        check_disclosure(mechanism, job.allow_row_disclosure)
     if mechanism.noisy and job.program is None:
         check_noisy(job, mechanism, spent)
 
@@ -60,12 +64,25 @@ def run_job(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[A
 def _fit(job: Job, table: Table) -> Steps[tuple[Any, View | None]]:
     others = (program(table) for program in job.beside)
     *_, fitted = yield from together(*others, fit_step(job.recipe, table))
-    if job.transform and any(preprocessor_for(step).cross_fits for step in steps_in(job.recipe)):
+    result = fitted.estimator
+    if keeps_donors(job.recipe):
+        methods = [name for name in ("transform", "predict") if hasattr(result, name)]
+        program = partial(_apply, result, table.schema)
+        result = LocalFit(job.recipe, dict.fromkeys(methods, program))
+    cross_fits = any(preprocessor_for(step).cross_fits for step in steps_in(job.recipe))
+    if job.transform and cross_fits and hasattr(job.recipe, "transform"):
         output = yield from fitted.output()
         if obstacle := getattr(output, "obstacle", None):
             raise ValueError(f"DP cannot cross-fit a recipe with {obstacle}. Or use fit().")
-        return fitted.estimator, output.view
-    return fitted.estimator, None
+        return result, output.view
+    return result, None
+
+
+def _apply(
+    fitted: Any, schema: Schema, context: Context, holdings: Mapping[str, Holdings]
+) -> Steps[tuple[None, View]]:
+    table = matched(_agreed_table(context, holdings), schema)
+    return None, (yield from replay(fitted, table, context.job.method == "predict")).view
 
 
 def _agreed_table(context: Context, holdings: Mapping[str, Holdings]) -> Table:

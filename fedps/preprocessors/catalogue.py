@@ -6,6 +6,7 @@ import fedps.preprocessors.composite
 import fedps.preprocessors.encoders
 import fedps.preprocessors.iterative
 import fedps.preprocessors.kmeans
+import fedps.preprocessors.knn
 import fedps.preprocessors.labels
 import fedps.preprocessors.power
 import fedps.preprocessors.quantile

@@ -166,15 +166,16 @@ def fit_columns(transformer: ColumnTransformer, table: Table) -> Steps[Outcome]:
         "widths": {name: output.width for name, output in outputs.items()},
         "sparse_output_": sparse,
     }
+    return Outcome(parameters, lambda fitted: done(stacked(fitted, table, outputs)))
 
-    def stack(fitted: ColumnTransformer) -> Steps[Table]:
-        schema = Schema(sum(output.width for output in outputs.values()), sparse=sparse)
-        if _sklearn.effective_output(fitted) == "pandas":
-            schema = _named_output(fitted, table.schema, outputs)
-        stacked = Stacked(dumps(fitted, table.path), schema, tuple(outputs))
-        return done(table.derive(stacked, schema, others=list(outputs.values())))
 
-    return Outcome(parameters, stack)
+def stacked(fitted: ColumnTransformer, table: Table, outputs: dict[str, Table]) -> Table:
+    """What `fitted` makes of `table`, given the outputs of its branches."""
+    schema = Schema(sum(output.width for output in outputs.values()), sparse=fitted.sparse_output_)
+    if _sklearn.effective_output(fitted) == "pandas":
+        schema = _named_output(fitted, table.schema, outputs)
+    derivation = Stacked(dumps(fitted, table.path), schema, tuple(outputs))
+    return table.derive(derivation, schema, others=list(outputs.values()))
 
 
 def _fit_branch(branch: Any, table: Table) -> Steps[tuple[Any, Table]]:

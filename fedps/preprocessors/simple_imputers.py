@@ -26,10 +26,10 @@ def _check_imputer(imputer: SimpleImputer) -> None:
             "most_frequent or constant."
         )
     if imputer.strategy in _AVERAGES:
-        _check_marker(imputer, np.dtype(np.float64))
+        check_marker(imputer, np.dtype(np.float64))
 
 
-def _check_marker(imputer: Any, dtype: np.dtype) -> None:
+def check_marker(imputer: Any, dtype: np.dtype) -> None:
     marker = imputer.missing_values
     if dtype.kind != "O" and marker is not pd.NA and not isinstance(marker, Real):
         raise ValueError(
@@ -59,7 +59,7 @@ def _pooled_dtype(imputer: Any, table: Table) -> Steps[np.dtype]:
             f"alone. Convert the table with astype(object)."
         )
     dtype = np.dtype(object if "O" in codes else np.float64 if "f" in codes else np.int64)
-    _check_marker(imputer, dtype)
+    check_marker(imputer, dtype)
     return dtype
 
 

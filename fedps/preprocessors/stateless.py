@@ -12,7 +12,7 @@ from fedps.preprocessors._sklearn import effective_output
 from fedps.preprocessors.registry import Outcome, Parameters, fits, output_schema
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
-from fedps.protocol.schema import Schema
+from fedps.protocol.schema import MAX_COLUMNS, Schema
 from fedps.protocol.steps import Steps
 from fedps.statistics.kinds import stand_in
 from fedps.storage.documents import dumps, loads
@@ -47,6 +47,8 @@ class LocalTrial(Derivation):
 def _fit_on_zeros(step: Any, parameters: Parameters) -> None:
     schema = Schema.from_attributes(parameters)
     step.fit(schema.wrap(np.zeros((1, schema.width))))
+    if step.n_output_features_ > MAX_COLUMNS:
+        raise ValueError(f"that degree gives over {MAX_COLUMNS:,} columns, which is the limit")
 
 
 @fits(Normalizer)
@@ -61,10 +63,10 @@ def fit_stateless(step: Any, table: Table) -> Parameters:
 def fit_function(step: FunctionTransformer, table: Table) -> Outcome:
     if step.validate or (step.check_inverse and step.func and step.inverse_func):
         table.check(LocalTrial(dumps(step, table.path)))
-    return Outcome({}, partial(_function_output, table))
+    return Outcome({}, partial(function_output, table))
 
 
-def _function_output(table: Table, fitted: FunctionTransformer) -> Steps[Table]:
+def function_output(table: Table, fitted: FunctionTransformer) -> Steps[Table]:
     """The server tries its own copy of the function on made-up rows, to see the output's shape."""
     schema = table.schema
     if schema.sparse:
