@@ -1,5 +1,6 @@
-"""The messages on the wire."""
+"""The messages on the wire: a version byte, a CRC-32 of the rest, and MessagePack."""
 
+import zlib
 from typing import Annotated, Literal
 
 import msgspec
@@ -104,7 +105,8 @@ class Envelope(_Part):
 
 
 def encode(envelope: Envelope) -> bytes:
-    data = bytes([VERSION]) + to_bytes(envelope)
+    content = to_bytes(envelope)
+    data = bytes([VERSION]) + _checksum(content) + content
     _check_size(data)
     return data
 
@@ -114,7 +116,15 @@ def decode(data: bytes) -> Envelope:
     if not data or data[0] != VERSION:
         found = f"of protocol version {data[0]}" if data else "empty"
         raise ProtocolError(f"the message is {found}; this release speaks version {VERSION}")
-    return from_bytes(data[1:], Envelope)
+    content = data[5:]
+    if data[1:5] != _checksum(content):
+        raise ProtocolError("damaged message: it is cut short, or its checksum is wrong")
+    return from_bytes(content, Envelope)
+
+
+def _checksum(content: bytes) -> bytes:
+    # Masked bytes look random, so without it one flipped bit would pass as a wrong total.
+    return zlib.crc32(content).to_bytes(4, "little")
 
 
 def _check_size(data: bytes) -> None:

@@ -100,6 +100,9 @@ def _decode_array(dtype: np.dtype, values: list[Any], inner: Convert) -> np.ndar
         return np.fromiter(map(inner, values), dtype=object, count=len(values))
     if not set(map(type, values)) <= {bool, int, float, str}:
         raise ValueError("an array holds something other than numbers or text")
+    # NumPy pads text to the longest entry, so a small file could ask for any amount of memory.
+    if dtype.kind == "U" and values and len(values) * max(len(str(v)) for v in values) > 2**28:
+        raise ValueError("an array of text would take over 1 GB. Use arrays of dtype object.")
     if dtype.kind in "Mm":
         return np.array(values, dtype=np.int64).astype(dtype)
     return np.array(values, dtype=dtype)
