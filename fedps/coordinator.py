@@ -30,6 +30,7 @@ class Coordinator:
     mechanism: Mechanism
     restart_on_dropout: bool = False
     transcript: list[Message] | None = None
+    needs_everyone: bool = False
     ledger: Ledger = field(init=False)
     _cohort_is_fixed: bool = field(default=False, init=False)
     # Under DP, the most ρ that any client may have spent.
@@ -68,7 +69,7 @@ class Coordinator:
             self.ledger.epsilon = dp.epsilon_of(self._spent)
 
     def _quorum(self, clients: Sequence[str]) -> int:
-        if self._cohort_is_fixed and not self.restart_on_dropout:
+        if self.needs_everyone or (self._cohort_is_fixed and not self.restart_on_dropout):
             return len(clients)
         return self.mechanism.quorum(len(clients))
 

@@ -1,6 +1,8 @@
 """The one object that users hold."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -23,6 +25,9 @@ from fedps.sketch import Sketch
 from fedps.statistics.presence import NO_ROWS
 from fedps.transforming import transform_parts
 from fedps.transports.in_process import InProcess
+from fedps.vertical.checks import check_vertical, require_disclosure
+from fedps.vertical.local_steps import kept_estimator
+from fedps.vertical.sessions import fit_session
 from privacy import ClientLost, Masking, Mechanism
 from privacy.simulation import Message
 
@@ -37,7 +42,7 @@ class Federation:
     parts : list or dict
         One array, DataFrame or sparse matrix per client. A list names them `client-0`, ….
     y : list or dict, optional
-        The matching labels.
+        The matching labels. In the vertical layout, a dict with the one client that holds them.
     privacy : Mechanism, default Masking()
     layout : "horizontal" or "vertical"
         Whether clients hold rows, or columns of the same rows.
@@ -69,15 +74,18 @@ class Federation:
         mechanism = Masking() if privacy is None else privacy
         if not isinstance(mechanism, Mechanism):
             raise ValueError(f"privacy must be a mechanism, such as Masking(), not {privacy!r}")
-        if layout != "horizontal":
-            raise ValueError(f'layout must be "horizontal", not {layout!r}')
+        if layout not in ("horizontal", "vertical"):
+            raise ValueError(f'layout must be "horizontal" or "vertical", not {layout!r}')
+        self._is_vertical = layout == "vertical"
+        if self._is_vertical and restart_on_dropout:
+            raise ValueError("restart_on_dropout cannot replace a client's columns. Leave it out.")
         if not isinstance(sketch, Sketch | None):
             raise ValueError(f"sketch must be None or a Sketch(rank_error=...), not {sketch!r}")
         tables = _by_name(parts, "parts")
         self._coordinator = Coordinator(
-            list(tables), mechanism, restart_on_dropout, [] if record else None
+            list(tables), mechanism, restart_on_dropout, [] if record else None, self._is_vertical
         )
-        labels = {} if y is None else _by_name(y, "y", list(tables))
+        labels = self._per_row(y, "y", list(tables))
         policy = Policy([mechanism], allow_row_disclosure, allow_cohort_change=restart_on_dropout)
         self._clients = {
             name: Client(name, X, labels.get(name), policy=policy) for name, X in tables.items()
@@ -114,7 +122,11 @@ class Federation:
     def transform(self, fitted: Any, parts: PerClient | None = None) -> list[Any]:
         """One result per client: of its own table, or of its entry in `parts`."""
         if isinstance(fitted, LocalFit):
+            if preprocessor_for(fitted.recipe).reads_labels:
+                return self._transform_labels(fitted, parts)
             return self._apply(fitted, "transform", parts)
+        if self._is_vertical:
+            raise ValueError("in the vertical layout, transform takes the LocalFit that fit() gave")
         reads_labels = preprocessor_for(fitted).reads_labels
         if not is_fitted(fitted):
             raise ValueError(f"this {type(fitted).__name__} is not fitted. Pass what fit() gave.")
@@ -150,10 +162,58 @@ class Federation:
         if unreached := [name for name, c in self._clients.items() if c.output is None]:
             if in_cohort := [name for name in unreached if name in self.ledger.fits[-1].cohort]:
                 raise ClientLost(in_cohort, "it missed the encodings for its own folds")
+            if isinstance(fitted, LocalFit):
+                return outputs
             # Rows that the fit left out never saw their own targets.
             plain = self.transform(fitted)
             return [p if own is None else own for own, p in zip(outputs, plain, strict=True)]
         return outputs
+
+    def predict(self, fitted: LocalFit, parts: PerClient | None = None) -> Any:
+        """A vertical BayesianRidge's predictions, which only the client that holds y learns.
+
+        In the horizontal layout, for a Pipeline with a KNNImputer: one result per client.
+        """
+        if not self._is_vertical:
+            return self._apply(fitted, "predict", parts)
+        self._kept_for(fitted)
+        program_of(fitted, "predict")
+        shown, mechanism = "each row's prediction", self._coordinator.mechanism
+        require_disclosure("predict", shown, self._allow_row_disclosure, mechanism)
+        return next(result for result in self._apply(fitted, "predict", parts) if result.ndim == 1)
+
+    def local_estimators(self, fitted: LocalFit, step: str = "") -> list[Any]:
+        """Each client's own scikit-learn estimator from a vertical fit, or None if it has none.
+
+        `step` is a place in the recipe, such as "prepare__scale". Nothing is sent.
+        """
+        found = [kept_estimator(kept, step) for kept in self._kept_for(fitted).values()]
+        if all(estimator is None for estimator in found):
+            raise ValueError(
+                f"no client has an estimator of its own at step={step!r}. Name a per-column step "
+                f'or a BayesianRidge of a vertical fit, such as step="prepare__scale".'
+            )
+        return copy.deepcopy(found)
+
+    def _transform_labels(self, fitted: LocalFit, y: PerClient | None) -> list[Any]:
+        """Only the client that holds y has a result."""
+        encoders = dict(zip(self._clients, self.local_estimators(fitted), strict=True))
+        holder = next(name for name, encoder in encoders.items() if encoder is not None)
+        labels = self._per_row(y, "y", [holder]) or {holder: self._clients[holder].y}
+        (result,) = transform_parts(encoders[holder], labels)
+        return [result if name == holder else None for name in self._clients]
+
+    def _per_row(self, values: PerClient | None, what: str, names: list[str]) -> dict[str, Any]:
+        if values is None:
+            return {}
+        if not self._is_vertical:
+            return _by_name(values, what, names)
+        if not isinstance(values, Mapping) or len(values) != 1 or next(iter(values)) not in names:
+            raise ValueError(
+                f"in the vertical layout, {what} is a dict with one entry, under the name of the "
+                f"client that holds it: one of {quoted(names)}"
+            )
+        return dict(values)
 
     def _fit(
         self,
@@ -169,14 +229,16 @@ class Federation:
         ):
             raise ValueError(NO_ROWS)
         weighted = sample_weight is not None
-        weights = (
-            {} if sample_weight is None else _by_name(sample_weight, "sample_weight", [*clients])
-        )
+        weights = self._per_row(sample_weight, "sample_weight", [*clients])
         for name, client in clients.items():
             client.prepare(recipe, weights.get(name))
         job = Job(
             recipe, transform, weighted, self._allow_row_disclosure, self._sketch, budget_share
         )
+        if self._is_vertical:
+            job = replace(job, program=fit_session)
+            has_target = any(client.y is not None for client in clients.values())
+            check_vertical(job, self._coordinator.mechanism, has_target)
         fitted = self._run(job, clients)
         if isinstance(fitted, LocalFit):
             self._kept[fitted] = {name: client.kept for name, client in clients.items()}

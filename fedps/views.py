@@ -84,7 +84,7 @@ class Transformed(Derivation):
         step = self.estimator(rows, *others)
         client, name = rows.site.seat.name, type(step).__name__
         try:
-            output = step.transform(retyped(step, _wide_copy(rows.X)))
+            output = step.transform(retyped(step, wide_copy(rows.X)))
         except (TypeError, ValueError) as error:
             raise ValueError(f'client "{client}" cannot apply {name}: {error}') from error
         output = output if hasattr(output, "shape") else np.asarray(output)
@@ -99,7 +99,7 @@ class Transformed(Derivation):
         return loads(self.fitted, rows.site.code)
 
 
-def _wide_copy(X: Any) -> Any:
+def wide_copy(X: Any) -> Any:
     """A copy, since a step may work in place; and in float64, as the pooled reference is."""
     if isinstance(X, pd.DataFrame):
         narrow = [name for name, dtype in X.dtypes.items() if _is_narrow(dtype)]

@@ -17,6 +17,7 @@ from fedps.storage.documents import code_in, difference, loads
 from privacy import DifferentialPrivacy, Mechanism, ProtocolError, Refused, Seat, Vector
 
 _COHORT = "fedps/cohort/1"
+_NO_NOISY_SUMS = "fedps/no-noisy-sums"
 
 
 class Client(Participant):
@@ -119,6 +120,8 @@ class Client(Participant):
             query.local(self._rows(state, task.view))
             for task, query in zip(work.queries, queries, strict=True)
         ]
+        if self._site.mechanism.noisy and _NO_NOISY_SUMS in state.memory:
+            raise Refused("a table of the vertical layout has no bound on one row's effect")
         return self._contributor.contribute(request, Vector.of(request.blocks, integers), message)
 
     def _finish(self, state: State, finish: Finish) -> Done:
@@ -145,7 +148,9 @@ class Client(Participant):
                 continue
             parents = [self._views[parent] for parent in view.parents]
             derivation = unpack(view.derivation, Derivation)
-            if self._site.mechanism.noisy and not derivation.row_wise:
+            if derivation.never_summed:
+                state.memory[_NO_NOISY_SUMS] = b""
+            elif self._site.mechanism.noisy and not derivation.row_wise:
                 raise Refused(f"{type(derivation).__name__} has no bound on one row's effect")
             self._views[pending.pop()] = derivation.apply(*parents)
             if derivation.supersedes_parent:

@@ -16,6 +16,7 @@ from privacy.channels import Channels
 
 if TYPE_CHECKING:
     from fedps.table import Table
+    from fedps.vertical.columns import Columns
 
 # Sealed messages, by the client at the other end.
 Boxes = dict[str, bytes]
@@ -68,7 +69,7 @@ class PeerKeys(Derivation):
         return rows
 
 
-def connect(table: "Table") -> Steps[None]:
+def connect(table: "Table | Columns") -> Steps[None]:
     """Open channels between all clients, in one round. Calling it again does no harm."""
     (keys,) = yield [Dispatch(OWN_TABLE, dict.fromkeys(table.context.clients, OfferKey()))]
     table.context.server.announce(View(PeerKeys(keys), (OWN_TABLE,)))

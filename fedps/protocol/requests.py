@@ -62,6 +62,9 @@ class Derivation(_Registered):
     # Each output row comes from its own input row alone, and no value raises. DP needs both.
     row_wise: ClassVar[bool] = False
 
+    # Under DP its table is for the client alone, which then refuses every sum of the session.
+    never_summed: ClassVar[bool] = False
+
     # A check exists for its errors, so it runs on arrival. Others run when they are first read.
     is_check: ClassVar[bool] = False
 

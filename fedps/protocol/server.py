@@ -27,7 +27,7 @@ from fedps.protocol.messages import (
 )
 from fedps.protocol.policy import settings_of
 from fedps.protocol.requests import pack
-from fedps.protocol.steps import OWN_TABLE, Ask, Dispatch, Steps, View
+from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, Steps, View
 from fedps.protocol.sums import request_for
 from privacy import (
     Aggregator,
@@ -81,6 +81,7 @@ class Server:
             holdings[name] = held
         introductions = {name: reply.introduction for name, reply in replies.items()}
         self._aggregator = self.mechanism.aggregator(session, introductions)
+        self.introductions = introductions
         self._note(
             Disclosure(SERVER, "each client's column names, and if it has labels or weights")
         )
@@ -95,7 +96,14 @@ class Server:
                 batch = program.send(answers)
             except StopIteration as finished:
                 return finished.value
-            answers = yield from self._serve(batch)
+            for_clients = [request for request in batch if not isinstance(request, Consult)]
+            served = iter((yield from self._serve(for_clients)) if for_clients else ())
+            answers = []
+            for request in batch:
+                if isinstance(request, Consult):
+                    answers.append((yield from self._consult(request)))
+                else:
+                    answers.append(next(served))
 
     def announce(self, view: View) -> None:
         """Send a view with the next message, although no request reads it."""
@@ -137,6 +145,12 @@ class Server:
             else {name: next(results[name]) for name in request.errands if name in results}
             for request in batch
         ]
+
+    def _consult(self, request: Consult) -> Conversation[bytes]:
+        replies = yield from self._exchange({request.helper: Work(request.message)}, Answer)
+        if request.helper not in replies:
+            raise ClientLost([request.helper], "the fit needs its answer")
+        return replies[request.helper].mechanism
 
     def _sum(
         self, asks: Sequence[Ask], tasks: Sequence[Task], work: Mapping[str, Work]

@@ -38,7 +38,15 @@ class Dispatch:
     errands: Mapping[str, Errand]
 
 
-Steps = Generator[list[Ask | Dispatch], list[Any], T]
+@dataclass(frozen=True)
+class Consult:
+    """A message for one of the mechanism's helpers. Its answer is the helper's reply."""
+
+    helper: str
+    message: bytes
+
+
+Steps = Generator[list[Ask | Dispatch | Consult], list[Any], T]
 
 
 def together(*programs: Steps[Any]) -> Steps[list[Any]]:

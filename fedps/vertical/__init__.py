@@ -1,0 +1,1 @@
+"""The vertical layout, in which clients hold different columns of the same rows. Internal."""

@@ -1,0 +1,270 @@
+"""ColumnTransformer across clients. Each client selects from, and stacks, its own columns."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.compose import ColumnTransformer, make_column_selector
+
+from fedps.preprocessors._sklearn import effective_output
+from fedps.preprocessors.registry import is_passive
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import to_bytes
+from fedps.protocol.schema import quoted
+from fedps.protocol.steps import Steps, done, together
+from fedps.storage.documents import dumps, join, loads
+from fedps.vertical.columns import Columns, Learned, places_of
+from fedps.vertical.part import Chore, Part, PartView, Report
+
+# The columns that each client gives to a branch: their positions at the client, each with its
+# position in the branch. None leaves it to the clients.
+Picks = Mapping[str, list[tuple[int, int]]] | None
+
+
+@dataclass(frozen=True)
+class _Branch:
+    name: str
+    owners: tuple[str, ...] | None
+    names: tuple[str, ...] | None
+    learned: Learned
+
+    def input(self, table: Columns) -> Columns:
+        chosen = table.derive(Chosen(table.path, self.name))
+        path = join(table.path, self.name)
+        return replace(chosen, owners=self.owners, names=self.names, path=path)
+
+
+_PASSTHROUGH = Learned({"transform": done})
+
+
+def fit_branches(
+    transformer: ColumnTransformer, table: Columns, fit: Callable[[Any, Columns], Steps[Learned]]
+) -> Steps[Learned]:
+    if any(needs_owners(selection) for _, _, selection in transformer.transformers):
+        table = replace(table, owners=(yield from table.find_owners()))
+    picks: dict[str, Picks] = {}
+    branches = []
+    for name, _, selection in transformer.transformers:
+        if is_by_name(selection) and table.names is None:
+            picks[name], owners = yield from _ask_for(table, np.atleast_1d(selection).tolist())
+            branches.append(_Branch(name, owners, None, _PASSTHROUGH))
+        else:
+            places = _places(table, name, selection)
+            picks[name] = None if places is None else _picks(table, places)
+            branches.append(_branch_at(table, name, places))
+    branches.append(_branch_at(table, "remainder", _remaining(table, picks)))
+    unfitted = dumps(transformer, table.path)
+    for client in table.clients:
+        own = {name: None if pick is None else pick[client] for name, pick in picks.items()}
+        yield from table.tell({client: ChooseColumns(table.path, unfitted, own)})
+
+    steps = [*(step for _, step, _ in transformer.transformers), transformer.remainder]
+    used = [(b, s) for b, s in zip(branches, steps, strict=True) if s != "drop" and b.owners != ()]
+    inputs = [branch.input(table) for branch, _ in used]
+    learned = yield from together(
+        *(
+            done(_PASSTHROUGH) if is_passive(step) else fit(step, source)
+            for (_, step), source in zip(used, inputs, strict=True)
+        )
+    )
+    fitted = [replace(b, learned=own) for (b, _), own in zip(used, learned, strict=True)]
+
+    def output() -> Steps[Columns]:
+        results = (own.result(source) for own, source in zip(learned, inputs, strict=True))
+        return _stack(table, fitted, results)
+
+    return Learned({"transform": partial(_transform, fitted)}, output)
+
+
+def _transform(branches: Sequence[_Branch], table: Columns) -> Steps[Columns]:
+    results = (branch.learned.methods["transform"](branch.input(table)) for branch in branches)
+    return _stack(table, branches, results)
+
+
+def _stack(table: Columns, branches: Sequence[_Branch], results: Any) -> Steps[Columns]:
+    outputs = yield from together(*results)
+    return table.derive(SideBySide(table.path, [branch.name for branch in branches]), outputs)
+
+
+def is_by_name(selection: Any) -> bool:
+    if callable(selection) or isinstance(selection, slice):
+        return False
+    entries = [selection] if np.isscalar(selection) else list(selection)
+    return bool(entries) and all(isinstance(entry, str) for entry in entries)
+
+
+def needs_owners(selection: Any) -> bool:
+    """Whether it selects by position in the pooled table."""
+    return not callable(selection) and not is_by_name(selection)
+
+
+def _places(table: Columns, branch: str, selection: Any) -> list[int] | None:
+    if isinstance(selection, make_column_selector):
+        return None
+    assert table.owners is not None
+    places = pd.Series(range(len(table.owners)), index=table.names)
+    ends = (selection.start, selection.stop) if isinstance(selection, slice) else ()
+    has_names = is_by_name(selection) or any(isinstance(end, str) for end in ends)
+    where = f'the branch "{branch}" of {table.step}'
+    if has_names and table.names is None:
+        raise ValueError(f"{where} selects a range of names that the server lacks. List them.")
+    if has_names:
+        wanted = [e for e in ends if e is not None] or np.atleast_1d(selection).tolist()
+        _require_found(table, [name for name in wanted if name not in places.index])
+    try:
+        key = selection if isinstance(selection, slice) else np.atleast_1d(selection).tolist()
+        return (places.loc if has_names else places.iloc)[key].tolist()
+    except (IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"{where} cannot select from {len(places)} columns: {error}") from None
+
+
+def _require_found(table: Columns, missing: Sequence[str]) -> None:
+    if missing:
+        raise ValueError(
+            f"{table.step} selects the column {quoted(missing)}, which no client has. Columns "
+            f"have names in DataFrames, and after steps with pandas output."
+        )
+
+
+def _picks(table: Columns, places: Sequence[int]) -> Picks:
+    assert table.owners is not None
+    picks = {}
+    for client in table.clients:
+        own = {place: j for j, place in enumerate(places_of(client, table.owners))}
+        picks[client] = [(own[place], at) for at, place in enumerate(places) if place in own]
+    return picks
+
+
+def _branch_at(table: Columns, name: str, places: Sequence[int] | None) -> _Branch:
+    if places is None or table.owners is None:
+        return _Branch(name, None, None, _PASSTHROUGH)
+    names = table.names and tuple(table.names[j] for j in places)
+    return _Branch(name, tuple(table.owners[j] for j in places), names, _PASSTHROUGH)
+
+
+def _remaining(table: Columns, picks: Mapping[str, Picks]) -> list[int] | None:
+    known = [pick for pick in picks.values() if pick is not None]
+    if table.owners is None or len(known) < len(picks):
+        return None
+    remaining = set(range(len(table.owners)))
+    for client in table.clients:
+        own = places_of(client, table.owners)
+        remaining -= {own[j] for pick in known for j, _ in pick[client]}
+    return sorted(remaining)
+
+
+def _ask_for(table: Columns, names: list[str]) -> Steps[tuple[Picks, tuple[str, ...]]]:
+    table.disclose(SERVER, "who has each column that the recipe names, and at which position")
+    picks = yield from table.ask(FindNames(names), list[tuple[int, int]])
+    holders = Counter(at for own in picks.values() for _, at in own)
+    _require_found(table, [name for at, name in enumerate(names) if not holders[at]])
+    if repeated := [names[at] for at, count in holders.items() if count > 1]:
+        raise ValueError(
+            f"{table.step} selects {quoted(repeated)}, which several columns are called"
+        )
+    return picks, tuple(c for _, c in sorted((at, c) for c in picks for _, at in picks[c]))
+
+
+class FindNames(Report):
+    names: list[str]
+
+    def answer(self, part: Part) -> bytes:
+        own = {name: j for j, name in enumerate(getattr(part.X, "columns", ()))}
+        return to_bytes([(own[name], at) for at, name in enumerate(self.names) if name in own])
+
+
+class ChooseColumns(Chore):
+    """Settles once which of a client's columns each branch reads, and their order keys."""
+
+    path: str
+    unfitted: bytes
+    picks: dict[str, list[tuple[int, int]] | None]
+
+    def do(self, part: Part) -> None:
+        transformer = loads(self.unfitted, part.site.code)
+        chosen = {}
+        for name, _, selection in transformer.transformers:
+            if (picks := self.picks[name]) is not None:
+                chosen[name] = [(j, (at,)) for j, at in picks], np.isscalar(selection)
+            else:
+                chosen[name] = [(j, part.order[j]) for j in _selected(selection, part)], False
+        taken = {j for columns, _ in chosen.values() for j, _ in columns}
+        chosen["remainder"] = (
+            [(j, key) for j, key in enumerate(part.order) if j not in taken],
+            False,
+        )
+        part.site.kept[f"branches/{self.path}"] = transformer, chosen
+
+
+def _selected(selector: make_column_selector, part: Part) -> list[int]:
+    if not part.width:
+        return []
+    if not isinstance(part.X, pd.DataFrame):
+        raise ValueError(f'client "{part.client}" needs a DataFrame for make_column_selector')
+    return part.X.columns.get_indexer(selector(part.X)).tolist()
+
+
+class Chosen(PartView):
+    path: str
+    branch: str
+
+    def make(self, part: Part, *others: Part) -> Part:
+        columns, flat = part.site.kept[f"branches/{self.path}"][1][self.branch]
+        own = [j for j, _ in columns]
+        source = part.X.iloc if isinstance(part.X, pd.DataFrame) else part.X
+        X = part.column(own[0]) if flat and own else source[:, own]
+        return part.becomes(X, [part.labels[j] for j in own], [key for _, key in columns])
+
+
+class SideBySide(PartView):
+    path: str
+    branches: list[str]
+
+    def make(self, part: Part, *others: Part) -> Part:
+        transformer, _ = part.site.kept[f"branches/{self.path}"]
+        weights, pandas = transformer.transformer_weights or {}, effective_output(transformer)
+        blocks, names, order = [], [], []
+        for position, (branch, output) in enumerate(zip(self.branches, others, strict=True)):
+            if output.X.ndim != 2:
+                raise ValueError(
+                    f'the branch "{branch}" gives a 1-D column. Select it with a list.'
+                )
+            if output.width:
+                blocks.append(output.X * weights[branch] if branch in weights else output.X)
+            names += [_prefixed(transformer, branch, name) for name in output.names]
+            order += [(position, *key) for key in output.order]
+        if not blocks:
+            return part.nothing(pandas == "pandas")
+        if pandas != "pandas":
+            return part.becomes(_stacked(blocks, transformer.sparse_threshold), names, order)
+        if any(map(sp.issparse, blocks)):
+            raise ValueError("pandas output cannot be sparse. Give the branches dense output.")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"{quoted(repeated)} comes twice. Set verbose_feature_names_out=True.")
+        index = getattr(part.X, "index", range(len(part)))
+        frames = [pd.DataFrame(block).set_axis(index) for block in blocks]
+        return part.becomes(pd.concat(frames, axis=1).set_axis(names, axis=1), names, order)
+
+
+def _prefixed(transformer: ColumnTransformer, branch: str, name: str) -> str:
+    style = transformer.verbose_feature_names_out
+    if callable(style):
+        return str(style(branch, name))
+    if isinstance(style, str):
+        return style.format(transformer_name=branch, feature_name=name)
+    return f"{branch}__{name}" if style else name
+
+
+def _stacked(blocks: Sequence[Any], sparse_threshold: float) -> Any:
+    """Sparse or dense by this client's own density, since the pooled one is a statistic."""
+    if any(map(sp.issparse, blocks)):
+        stored = sum(block.nnz if sp.issparse(block) else block.size for block in blocks)
+        if stored < sparse_threshold * sum(np.prod(block.shape) for block in blocks):
+            sparse = [b if sp.issparse(b) else sp.csr_matrix(np.asarray(b, float)) for b in blocks]
+            return sp.hstack(sparse).tocsr()
+    return np.hstack([block.toarray() if sp.issparse(block) else block for block in blocks])

@@ -1,0 +1,117 @@
+"""What the vertical layout refuses, as far as the recipe alone shows it."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.impute import KNNImputer
+from sklearn.linear_model import BayesianRidge
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, TargetEncoder
+
+from fedps.fitting import Job
+from fedps.preprocessors.iterative import IterativeImputer
+from fedps.preprocessors.registry import check_recipe, is_passive, preprocessor_for, steps_in
+from fedps.vertical.gram import has_products
+from fedps.vertical.local_steps import is_one_to_one, is_per_column, per_column_options
+from privacy import Mechanism
+
+_PER_ROW = {
+    Normalizer: "each row's norm",
+    KNNImputer: "distances between rows",
+    IterativeImputer: "which cells are missing, and predictions from other clients' columns",
+}
+_ONE_CLIENT = "Give it one client's columns at a time, in the branches of a ColumnTransformer."
+
+
+def check_vertical(job: Job, mechanism: Mechanism, has_target: bool) -> None:
+    check_recipe(job.recipe, job.weighted)
+    for step in steps_in(job.recipe):
+        needs_target = isinstance(step, BayesianRidge | TargetEncoder)
+        if (needs_target or preprocessor_for(step).reads_labels) and not has_target:
+            raise ValueError(f"{type(step).__name__} reads labels. Pass y={{client: labels}}.")
+        for name, _, selection in getattr(step, "transformers", ()):
+            if callable(selection) and not isinstance(selection, make_column_selector):
+                raise ValueError(
+                    f'the branch "{name}" selects with a function of the pooled table, which no '
+                    f"party has. Use names, positions or make_column_selector."
+                )
+    if job.weighted:
+        require_disclosure(
+            "sample_weight", "each row's weight", job.allow_row_disclosure, mechanism
+        )
+    _check(job.recipe, job, mechanism, whole=True, placed=True)
+
+
+def _check(step: Any, job: Job, mechanism: Mechanism, whole: bool, placed: bool) -> bool:
+    """Whether the server will know who has each column of the step's output, without asking.
+
+    `placed` says the same of its input, and `whole` that no ColumnTransformer selected it.
+    """
+    if is_passive(step):
+        return placed
+    if isinstance(step, Pipeline):
+        for _, child in step.steps:
+            placed = _check(child, job, mechanism, whole, placed)
+        return placed
+    needs_places = not is_per_column(step) or bool(per_column_options(step))
+    if isinstance(step, ColumnTransformer):
+        by_client = [callable(selection) for _, _, selection in step.transformers]
+        for (_, branch, _), hidden in zip(step.transformers, by_client, strict=True):
+            _check(branch, job, mechanism, False, placed and not hidden)
+        _check(step.remainder, job, mechanism, False, placed and not any(by_client))
+        needs_places = not all(by_client)
+    elif (whole or mechanism.noisy) and type(step) in (*_PER_ROW, BayesianRidge):
+        check_across(step, job, mechanism)
+    if mechanism.noisy and needs_places and not placed:
+        raise ValueError(
+            f"{type(step).__name__} needs to know how many columns an earlier step left at each "
+            f"client. That depends on the data and has no noise, so differential privacy cannot "
+            f"cover it. Put this step first, or fit the steps separately."
+        )
+    return placed and is_one_to_one(step)
+
+
+def check_across(step: Any, job: Job, mechanism: Mechanism) -> None:
+    name = f"{type(step).__name__} across clients"
+    if type(step) in _PER_ROW:
+        require_disclosure(name, _PER_ROW[type(step)], job.allow_row_disclosure, mechanism)
+    if isinstance(step, IterativeImputer | BayesianRidge):
+        if mechanism.noisy:
+            raise ValueError(
+                f"{name} needs products of different clients' columns. No one client can clip or "
+                f"add noise to a row's share of those, and their traffic shows the row count, so "
+                f"differential privacy cannot cover it."
+            )
+        if not has_products(mechanism):
+            raise ValueError(
+                f"{name} needs products of different clients' columns, and "
+                f"{type(mechanism).__name__} can only add. Use Masking() or Paillier()."
+            )
+    if isinstance(step, KNNImputer) and callable(step.metric):
+        raise ValueError(f'{name} needs metric="nan_euclidean": a function would read whole rows')
+    if isinstance(step, IterativeImputer) and step.sample_posterior:
+        limits = [limit for limit in (step.min_value, step.max_value) if limit is not None]
+        if any(np.isfinite(limit).any() for limit in limits):
+            raise ValueError(
+                f"{name} cannot draw within min_value and max_value: that needs each row's "
+                f"predictive variance, which is no sum over clients. Drop the limits or "
+                f"sample_posterior."
+            )
+
+
+def require_disclosure(what: str, shown: str, allowed: bool, mechanism: Mechanism) -> None:
+    if mechanism.noisy:
+        raise ValueError(f"{what} shows {shown}, which differential privacy cannot cover")
+    if not allowed:
+        raise ValueError(f"{what} shows {shown}. Pass allow_row_disclosure=True to accept that.")
+
+
+def obstacle_across(step: Any) -> str:
+    """Why a step cannot read several clients' columns, and the way out."""
+    if isinstance(step, FunctionTransformer):
+        return (
+            f"Its function may combine columns, and only a NumPy ufunc is known not to. "
+            f"{_ONE_CLIENT}"
+        )
+    return f"Its result mixes their values, so whoever held it could read them. {_ONE_CLIENT}"

@@ -1,0 +1,147 @@
+"""The pooled table of the vertical layout, as the server sees it."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+from fedps.protocol.ledger import Disclosure
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import Derivation, Errand, from_bytes, to_bytes
+from fedps.protocol.steps import Dispatch, Steps, View
+from fedps.table import Context
+from fedps.vertical.part import Chore, Order, Part, Report
+from privacy import ProtocolError
+
+T = TypeVar("T")
+
+# One errand for every client, or errands by client.
+Errands = Errand | Mapping[str, Errand]
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """`owners` holds each column's client and `names` its name, where the server knows them.
+
+    It knows neither after a step such as OneHotEncoder, whose output depends on the data.
+    `target` is the client that holds y.
+    """
+
+    context: Context
+    view: View
+    owners: tuple[str, ...] | None
+    names: tuple[str, ...] | None = None
+    target: str | None = None
+    path: str = ""
+    step: str = ""
+
+    @property
+    def clients(self) -> tuple[str, ...]:
+        return self.context.clients
+
+    def derive(self, derivation: Derivation, others: Sequence["Columns"] = ()) -> Self:
+        view = View(derivation, (self.view, *(other.view for other in others)))
+        return replace(self, view=view, owners=None, names=None)
+
+    def disclose(self, party: str, learned: str) -> None:
+        """Enter it in the ledger, once for each step."""
+        entry = Disclosure(party, learned, self.step, self.names or ())
+        if not any(replace(e, round=0) == entry for e in self.context.server.ledger.disclosures):
+            self.context.note(entry)
+
+    def ask(self, errands: Errands, kind: Any = None) -> Steps[dict[str, Any]]:
+        """Clients' answers, decoded if they are of a `kind`. The caller must `disclose` them."""
+        (replies,) = yield [Dispatch(self.view, self._addressed(errands))]
+        if kind is None:
+            return replies
+        return {name: read_reply(name, reply, kind) for name, reply in replies.items()}
+
+    def tell(self, chores: Chore | Mapping[str, Chore]) -> Steps[None]:
+        """Have clients do this before their next request. It takes no round of its own."""
+        yield [_Told(self.view, self._addressed(chores))]
+
+    def _addressed(self, errands: Errands) -> Mapping[str, Errand]:
+        return dict.fromkeys(self.clients, errands) if isinstance(errands, Errand) else errands
+
+    def find_owners(self) -> Steps[tuple[str, ...]]:
+        if self.owners is not None:
+            return self.owners
+        self.disclose(SERVER, "how many columns earlier steps made of each column, or selected")
+        keys = yield from self.ask(ColumnOrder(), list[Order])
+        return tuple(name for _, name in sorted((k, name) for name in keys for k in keys[name]))
+
+    def count_rows(self) -> Steps[int]:
+        self.disclose(SERVER, "the number of rows")
+        first = self.clients[0]
+        return int((yield from self.ask({first: CountRows()}, int))[first])
+
+
+class ColumnOrder(Report):
+    def answer(self, part: Part) -> bytes:
+        return to_bytes(part.order)
+
+
+class CountRows(Report):
+    def answer(self, part: Part) -> bytes:
+        return to_bytes(len(part))
+
+
+def read_reply(client: str, reply: bytes, kind: Any) -> Any:
+    try:
+        return from_bytes(reply, kind)
+    except ProtocolError as error:
+        raise ProtocolError(f'cannot read the reply of client "{client}": {error}') from None
+
+
+def places_of(client: str, owners: Sequence[str]) -> list[int]:
+    """Where a client's columns are in the pooled table."""
+    return [j for j, owner in enumerate(owners) if owner == client]
+
+
+def chunks(count: int, size: int) -> Iterator[tuple[int, int]]:
+    size = max(1, size)
+    return ((start, min(start + size, count)) for start in range(0, count, size))
+
+
+def new_tag() -> str:
+    """A name for one exchange, under which clients note its state and derive its keys."""
+    return secrets.token_hex(12)
+
+
+Apply = Callable[[Columns], Steps[Columns]]
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A fitted step. `output` gives its result for the fit's own rows, if that is needed.
+
+    `methods` apply it in later sessions, so they hold nothing of this one.
+    """
+
+    methods: Mapping[str, Apply]
+    output: Callable[[], Steps[Columns]] | None = None
+
+    def result(self, table: Columns) -> Steps[Columns]:
+        return self.methods["transform"](table) if self.output is None else self.output()
+
+
+class _Told(Dispatch):
+    pass
+
+
+def with_chores_deferred(program: Steps[T]) -> Steps[T]:
+    """The program, with all that it tells clients held back for its next real round."""
+    waiting: list[Any] = []
+    answers: Any = None
+    while True:
+        try:
+            batch = program.send(answers)
+        except StopIteration as finished:
+            if waiting:
+                yield waiting
+            return finished.value
+        if all(isinstance(request, _Told) for request in batch):
+            waiting, answers = [*waiting, *batch], [None] * len(batch)
+        else:
+            answers = (yield [*waiting, *batch])[len(waiting) :]
+            waiting = []

@@ -1,0 +1,159 @@
+"""Inner products between clients' columns under Paillier, with the key holder's key.
+
+The holder of A packs and encrypts each row. The holder of B raises those ciphertexts to its own
+values and multiplies them, which encrypts AᵀB. It re-randomises that, and the server blinds it
+for the key holder to decrypt. The rows' ciphertexts are sealed too, so neither of those two sees
+them.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from secrets import randbelow
+
+import numpy as np
+from gmpy2 import mpz
+
+from fedps.protocol.peers import Boxes, collect, post, relay
+from fedps.protocol.requests import to_bytes
+from fedps.protocol.steps import Consult, Steps
+from fedps.vertical import ring
+from fedps.vertical.columns import Columns, chunks
+from fedps.vertical.dealt import Pair
+from fedps.vertical.part import Chore, Part, Report
+from privacy.homomorphic import PublicKey
+from privacy.paillier import KEY_HOLDER
+
+# The most ciphertexts that a client sends or gets in one round: 25 MB with a key of 3,072 bits.
+MAX_CIPHERTEXTS = 2**15
+
+
+def encrypted_products(
+    table: Columns, tag: str, widths: Mapping[str, int], n_rows: int
+) -> Steps[dict[Pair, np.ndarray]]:
+    """For each two clients in `widths`, the products of the integers that they noted as `tag`."""
+    table.disclose(
+        "all clients",
+        "each other's columns, encrypted; a client that colludes with the key holder could read "
+        "them",
+    )
+    public = table.context.server.introductions[KEY_HOLDER]
+    key = _key(table.context.mechanism, public)
+    # The wider of two clients packs, since packing saves the other's exponentiations.
+    names = sorted(widths, key=lambda name: -widths[name])
+    groups = {name: len(_groups(key, widths[name])) for name in names}
+    for start, stop in chunks(n_rows, MAX_CIPHERTEXTS // max(groups.values()) // len(names)):
+        errands = {
+            name: EncryptColumns(tag, start, stop, public, names[at + 1 :])
+            for at, name in enumerate(names[:-1])
+        }
+        inboxes = relay((yield from table.ask(errands)), names[1:])
+        chores = {
+            name: MultiplyEncrypted(tag, start, stop, public, {n: groups[n] for n in boxes}, boxes)
+            for name, boxes in inboxes.items()
+        }
+        yield from table.tell(chores)
+    fresh = dict.fromkeys(names[1:], FreshProducts(tag, public))
+    replies = yield from table.ask(fresh, dict[str, bytes])
+    pairs = list(combinations(names, 2))
+    ciphertexts = [
+        ciphertext
+        for a, b in pairs
+        for ciphertext in key.read_ciphertexts(replies[b].get(a, b""), groups[a] * widths[b], b)
+    ]
+    plaintexts = iter((yield from _decrypt(key, ciphertexts)))
+    products = {}
+    for a, b in pairs:
+        products[a, b] = np.empty((widths[a], widths[b]), dtype=object)
+        for column in range(widths[b]):
+            for low, high in _groups(key, widths[a]):
+                products[a, b][low:high, column] = _unpack(key, next(plaintexts), high - low)
+    return products
+
+
+def _decrypt(key: PublicKey, ciphertexts: Sequence[mpz]) -> Steps[list[int]]:
+    blinds = [randbelow(int(key.n)) for _ in ciphertexts]
+    (reply,) = yield [
+        Consult(KEY_HOLDER, key.write_ciphertexts(map(key.shift, ciphertexts, blinds)))
+    ]
+    opened = key.read_plaintexts(reply, len(blinds), KEY_HOLDER)
+    return [int((value - blind) % key.n) for value, blind in zip(opened, blinds, strict=True)]
+
+
+def _key(mechanism: object, public: bytes) -> PublicKey:
+    return PublicKey.from_bytes(public, getattr(mechanism, "key_bits", 0))
+
+
+def _groups(key: PublicKey, width: int) -> list[tuple[int, int]]:
+    """The columns that share each plaintext."""
+    return list(chunks(width, (key.bits - 2) // ring.BITS))
+
+
+def _pack(values: Sequence[int]) -> int:
+    return sum(value << (ring.BITS * place) for place, value in enumerate(values))
+
+
+def _unpack(key: PublicKey, plaintext: int, count: int) -> list[int]:
+    # With half a slot added to each, no slot borrows from the next.
+    half = ring.MODULUS // 2
+    raised = (plaintext + _pack([half] * count)) % int(key.n)
+    return [(raised >> (ring.BITS * place)) % ring.MODULUS - half for place in range(count)]
+
+
+class EncryptColumns(Report):
+    tag: str
+    start: int
+    stop: int
+    public: bytes
+    receivers: list[str]
+
+    def answer(self, part: Part) -> bytes:
+        key = _key(part.site.mechanism, self.public)
+        own = part.notes[self.tag][self.start : self.stop]
+        groups = _groups(key, own.shape[1])
+        packed = [_pack(row[low:high]) for row in own.tolist() for low, high in groups]
+        message = key.write_ciphertexts(key.encrypt(packed))
+        return post(part.site, f"{self.tag}/{self.start}", dict.fromkeys(self.receivers, message))
+
+
+class MultiplyEncrypted(Chore):
+    tag: str
+    start: int
+    stop: int
+    public: bytes
+    groups: dict[str, int]
+    boxes: Boxes
+
+    def do(self, part: Part) -> None:
+        key = _key(part.site.mechanism, self.public)
+        own = part.notes[self.tag][self.start : self.stop]
+        messages = collect(part.site, f"{self.tag}/{self.start}", self.boxes, [*self.groups])
+        totals = part.notes.setdefault((self.tag, "totals"), {})
+        for peer, count in self.groups.items():
+            theirs = key.read_ciphertexts(messages[peer], len(own) * count, peer)
+            products = [
+                _weighted_sum(key, theirs[group::count], column)
+                for column in own.T.tolist()
+                for group in range(count)
+            ]
+            earlier = totals.get(peer, [mpz(1)] * len(products))
+            totals[peer] = [key.add(pair) for pair in zip(earlier, products, strict=True)]
+
+
+def _weighted_sum(key: PublicKey, ciphertexts: Sequence[mpz], factors: Sequence[int]) -> mpz:
+    # A negative exponent costs an inversion, so all the negative terms share one.
+    terms = list(zip(ciphertexts, factors, strict=True))
+    gains = key.add(key.multiply(c, factor) for c, factor in terms if factor > 0)
+    losses = key.add(key.multiply(c, -factor) for c, factor in terms if factor < 0)
+    return key.add([gains, key.multiply(losses, -1)])
+
+
+class FreshProducts(Report):
+    tag: str
+    public: bytes
+
+    def answer(self, part: Part) -> bytes:
+        key = _key(part.site.mechanism, self.public)
+        totals = part.notes.pop((self.tag, "totals"))
+        return to_bytes(
+            {peer: key.write_ciphertexts(map(key.rerandomise, own)) for peer, own in totals.items()}
+        )

@@ -1,0 +1,218 @@
+"""Steps that scikit-learn fits where their columns live. No statistic is sent."""
+
+import copy
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn import feature_selection, impute, preprocessing
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from fedps.preprocessors._sklearn import effective_output
+from fedps.preprocessors.registry import preprocessor_for
+from fedps.protocol.schema import Label
+from fedps.protocol.steps import Steps, done
+from fedps.storage.documents import dumps, loads
+from fedps.vertical.columns import Columns, Learned, places_of
+from fedps.vertical.part import Chore, Order, Part, PartView
+from fedps.vertical.weights import weights_of
+from fedps.views import wide_copy
+
+_ONE_TO_ONE = (
+    preprocessing.Binarizer,
+    preprocessing.MaxAbsScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.OrdinalEncoder,
+    preprocessing.PowerTransformer,
+    preprocessing.QuantileTransformer,
+    preprocessing.RobustScaler,
+    preprocessing.StandardScaler,
+)
+_WIDTH_VARIES = (
+    feature_selection.VarianceThreshold,
+    impute.MissingIndicator,
+    impute.SimpleImputer,
+    preprocessing.KBinsDiscretizer,
+    preprocessing.OneHotEncoder,
+    preprocessing.SplineTransformer,
+)
+# Options that may have an entry for each column, and the axis along which they do.
+_PER_COLUMN_OPTIONS = {"categories": 0, "drop": 0, "n_bins": 0, "knots": 1}
+_MARK = re.compile("\ue000([0-9]+)\ue000")
+
+
+def is_one_to_one(step: Any) -> bool:
+    if type(step) is preprocessing.FunctionTransformer:
+        is_elementwise = step.func is None or (
+            isinstance(step.func, np.ufunc) and step.func.signature is None
+        )
+        return is_elementwise and step.feature_names_out in (None, "one-to-one")
+    return type(step) in _ONE_TO_ONE
+
+
+def is_per_column(step: Any) -> bool:
+    return is_one_to_one(step) or type(step) in _WIDTH_VARIES
+
+
+def per_column_options(step: Any) -> dict[str, Any]:
+    options = step.get_params(deep=False) if is_per_column(step) else {}
+    return {
+        name: value
+        for name, value in options.items()
+        if name in _PER_COLUMN_OPTIONS and value is not None and not np.isscalar(value)
+    }
+
+
+def fit_locally(step: Any, table: Columns) -> Steps[Learned]:
+    """For a per-column step, or one whose columns are all at one client."""
+    places: dict[str, list[int]] = {name: [] for name in table.clients}
+    if options := per_column_options(step):
+        owners = yield from table.find_owners()
+        for name, value in options.items():
+            entries = np.atleast_2d(value).T if _PER_COLUMN_OPTIONS[name] else value
+            if len(entries) != len(owners):
+                raise ValueError(
+                    f"{table.step} has {name} for {len(entries)} columns, and its input has "
+                    f"{len(owners)} across the clients"
+                )
+        places = {name: places_of(name, owners) for name in table.clients}
+    unfitted = dumps(step, table.path)
+    yield from table.tell({n: FitOwnColumns(table.path, unfitted, places[n]) for n in places})
+    return Learned({"transform": partial(_apply, step)})
+
+
+def _apply(step: Any, table: Columns) -> Steps[Columns]:
+    pandas = effective_output(step) == "pandas"
+    output = table.derive(LocalOutput(table.path, pandas))
+    if is_one_to_one(step):
+        output = replace(output, owners=table.owners, names=table.names if pandas else None)
+    return done(output)
+
+
+def keep_estimator(part: Part, path: str, estimator: Any) -> None:
+    part.site.kept.setdefault("estimators", {})[path] = estimator
+
+
+def kept_estimator(kept: dict[str, Any], path: str) -> Any:
+    return kept.get("estimators", {}).get(path)
+
+
+class FitOwnColumns(Chore):
+    """`places` are the client's entries in the options that have one for each column."""
+
+    path: str
+    unfitted: bytes
+    places: list[int]
+
+    def do(self, part: Part) -> None:
+        step = loads(self.unfitted, part.site.code)
+        if preprocessor_for(step).reads_labels:
+            if part.y is not None:
+                keep_estimator(part, self.path, _attempt(part, step, step.fit, part.y))
+            return
+        if not part.width:
+            return
+        self._adapt(step)
+        X, weights = _input(step, part.X), weights_of(part)
+        takes_weights = weights is not None and has_fit_parameter(step, "sample_weight")
+        extras = {"sample_weight": weights} if takes_weights else {}
+        # scikit-learn refuses to transform no rows, so this one will stand in for them.
+        part.site.kept[f"example/{self.path}"] = X[:1].copy()
+        if preprocessor_for(step).cross_fits:
+            part.notes["fitted", self.path] = _attempt(part, step, step.fit_transform, X, part.y)
+        elif type(step) is feature_selection.VarianceThreshold:
+            _attempt(part, step, partial(_fit_selector, step), X)
+        else:
+            _attempt(part, step, partial(step.fit, **extras), X)
+        keep_estimator(part, self.path, step)
+
+    def _adapt(self, step: Any) -> None:
+        for name, value in per_column_options(step).items():
+            if _PER_COLUMN_OPTIONS[name]:
+                setattr(step, name, np.asarray(value)[:, self.places])
+            else:
+                setattr(step, name, [value[j] for j in self.places])
+        if hasattr(step, "subsample"):
+            step.subsample = None
+
+
+def _fit_selector(selector: Any, X: Any) -> None:
+    try:
+        selector.fit(X)
+    except ValueError:
+        # It refuses to drop every column, but other clients' may remain.
+        if not hasattr(selector, "variances_"):
+            raise
+
+
+def _input(step: Any, X: Any) -> Any:
+    # A client's share of a ColumnTransformer's output can be sparse where the whole is dense.
+    if sp.issparse(X) and not get_tags(step).input_tags.sparse:
+        X = X.toarray()
+    return wide_copy(X)
+
+
+def _attempt(part: Part, step: Any, method: Any, *arguments: Any) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No features were selected")
+            return method(*arguments)
+    except (TypeError, ValueError) as error:
+        if "infinity" in str(error) or "convert string to float" in str(error):
+            # This error names the column.
+            part.numbers()
+        raise ValueError(f'client "{part.client}", {type(step).__name__}: {error}') from error
+
+
+class LocalOutput(PartView):
+    path: str
+    pandas: bool
+
+    def make(self, part: Part, *others: Part) -> Part:
+        step = kept_estimator(part.site.kept, self.path)
+        if step is None:
+            return part.nothing(self.pandas)
+        X = part.notes.get(("fitted", self.path))
+        if X is None:
+            source = _input(step, part.X if len(part) else part.site.kept[f"example/{self.path}"])
+            X = _attempt(part, step, step.transform, source)
+            X = X if hasattr(X, "shape") else np.asarray(X)
+            X = X if len(part) else X[:0]
+        if X.shape[0] != len(part):
+            raise ValueError(f'client "{part.client}": {type(step).__name__} changed the row count')
+        width = X.shape[1] if X.ndim > 1 else 1
+        labels = _labels(step, part, X, width)
+        if isinstance(X, pd.DataFrame):
+            X = X.set_axis(labels, axis=1)
+        return part.becomes(X, labels, _order(step, part, width))
+
+
+def _labels(step: Any, part: Part, X: Any, width: int) -> Sequence[Label]:
+    if hasattr(step, "get_feature_names_out"):
+        names = getattr(step, "feature_names_in_", part.names)
+        return [str(name) for name in step.get_feature_names_out(names)]
+    if is_one_to_one(step):
+        return part.labels
+    return X.columns.tolist() if isinstance(X, pd.DataFrame) else range(width)
+
+
+def _order(step: Any, part: Part, width: int) -> Sequence[Order]:
+    if is_one_to_one(step):
+        return part.order
+    if not is_per_column(step):
+        return [(j,) for j in range(width)]
+    # The names that it would give to marked columns show where each output comes from.
+    marked = copy.copy(step)
+    vars(marked).pop("feature_names_in_", None)
+    marked.feature_name_combiner = "concat"
+    names = marked.get_feature_names_out([f"\ue000{j}\ue000" for j in range(part.width)])
+    marks = [mark for name in names if (mark := _MARK.search(name))]
+    # Indicators have a prefix, and come after all other columns.
+    return [(int(m.start() > 0), *part.order[int(m[1])], j) for j, m in enumerate(marks)]

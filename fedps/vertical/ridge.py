@@ -1,0 +1,104 @@
+"""BayesianRidge across clients. The server solves it, and hands each client its coefficients."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import BayesianRidge
+
+from fedps.models.ridge import solve_ridge
+from fedps.protocol.messages import SERVER
+from fedps.protocol.schema import Schema
+from fedps.protocol.steps import Steps
+from fedps.storage.documents import dumps, loads
+from fedps.vertical import totals
+from fedps.vertical.columns import Columns, Learned, chunks, new_tag, places_of
+from fedps.vertical.gram import OwnProducts, pooled_gram
+from fedps.vertical.linear import KeepShare, Model, Prediction, window_for
+from fedps.vertical.local_steps import keep_estimator
+from fedps.vertical.part import Chore, Part, PartView
+from fedps.vertical.weights import weights_of
+from fedps.views import Target
+
+_COMMON = ("alpha_", "lambda_", "n_iter_")
+
+
+def fit_ridge(ridge: BayesianRidge, table: Columns) -> Steps[Learned]:
+    owners, holder = table.owners, table.target
+    assert owners is not None and holder is not None
+    n_rows, tag = (yield from table.count_rows()), new_tag()
+    offer = RegressionColumns(tag, not ridge.fit_intercept, holder)
+    errands = dict.fromkeys(table.clients, offer)
+    gram = yield from pooled_gram(table, (*owners, holder), n_rows, errands)
+    solved, model = solve_ridge(ridge, gram), Model(new_tag(), window_for(gram))
+    table.disclose(SERVER, "the products with centred y too, and the model but for its intercept")
+    table.disclose("all clients", "their own columns' coefficients, and the model's precisions")
+    common = {name: solved[name] for name in _COMMON} | {"scores_": np.array(solved["scores_"])}
+    for name in table.clients:
+        coef = solved["coef_"][places_of(name, owners)]
+        own, target = list(range(len(coef))), len(coef) if name == holder else None
+        offered = own if target is None else [*own, target]
+        yield from table.tell({name: KeepShare(model.tag, tag, offered, own, coef, target)})
+    keep = KeepRidge(table.path, dumps(ridge, table.path), model.tag, *common.values())
+    yield from table.tell(keep)
+    return Learned({"predict": partial(_predict, model, holder)})
+
+
+class RegressionColumns(OwnProducts):
+    holder: str
+
+    def columns(self, part: Part) -> tuple[np.ndarray, np.ndarray | None]:
+        X = part.dense()
+        if part.client == self.holder:
+            X = np.hstack([X, Target(1).apply(part).complete_numbers()])
+        return X, weights_of(part)
+
+
+class KeepRidge(Chore):
+    """A BayesianRidge on the client's own columns. All clients' predictions add up."""
+
+    path: str
+    unfitted: bytes
+    model: str
+    alpha: float
+    lambda_: float
+    n_iter: int
+    scores: np.ndarray
+
+    def do(self, part: Part) -> None:
+        share, ridge = part.site.kept[self.model], loads(self.unfitted, part.site.code)
+        learned: dict[str, Any] = Schema.of(part.X).attributes()
+        ridge.coef_, ridge.intercept_ = share.coef.copy(), share.intercept
+        ridge.alpha_, ridge.lambda_ = self.alpha, self.lambda_
+        ridge.n_iter_, ridge.scores_ = self.n_iter, self.scores
+        vars(ridge).update(learned)
+        keep_estimator(part, self.path, ridge)
+
+
+def _predict(model: Model, holder: str, table: Columns) -> Steps[Columns]:
+    n_rows, tag = (yield from table.count_rows()), new_tag()
+    for start, stop in chunks(n_rows, totals.MAX_SLOTS // totals.LIMBS):
+        yield from totals.add_up(table, TargetTerms(new_tag(), holder, start, stop, model, tag))
+    return table.derive(Predicted(tag, holder))
+
+
+class TargetTerms(Prediction):
+    reveals = "each row's prediction, and so the other clients' share of it"
+
+    result: str
+
+    def features(self, part: Part) -> np.ndarray:
+        return part.dense()[self.span]
+
+    def receive(self, part: Part, total: np.ndarray) -> None:
+        part.notes.setdefault(self.result, []).append(self.predictions(part, total))
+
+
+class Predicted(PartView):
+    result: str
+    holder: str
+
+    def make(self, part: Part, *others: Part) -> Part:
+        if part.client != self.holder:
+            return part.nothing()
+        return part.becomes(np.concatenate(part.notes.get(self.result, [[]])), ["y"], [(0,)])

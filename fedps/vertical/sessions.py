@@ -1,0 +1,102 @@
+"""Whole sessions of the vertical layout: a fit, and each later use of it."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+from fedps.local import LocalFit
+from fedps.preprocessors.registry import preprocessor_for
+from fedps.protocol.ledger import Disclosure
+from fedps.protocol.messages import Holdings
+from fedps.protocol.peers import connect
+from fedps.protocol.schema import Schema, quoted
+from fedps.protocol.steps import OWN_TABLE, Steps, View
+from fedps.table import Context
+from fedps.vertical.alignment import check_alignment
+from fedps.vertical.columns import Apply, Columns, with_chores_deferred
+from fedps.vertical.part import Placed
+from fedps.vertical.steps import fit_step
+from fedps.vertical.weights import share_weights
+
+
+def fit_session(
+    context: Context, holdings: Mapping[str, Holdings]
+) -> Steps[tuple[Any, View | None]]:
+    return with_chores_deferred(_fit(context, holdings))
+
+
+def _fit(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[Any, View | None]]:
+    job, table = context.job, _pooled_table(context, holdings)
+    reads_labels = preprocessor_for(job.recipe).reads_labels
+    if not table.owners and not reads_labels:
+        raise ValueError("no client has any columns, so there is nothing to fit")
+    yield from _open(table)
+    for name, held in holdings.items():
+        if held.weighted:
+            yield from share_weights(table, name)
+    learned = yield from fit_step(job.recipe, table)
+    exact = ", which are exact and have no noise" if context.mechanism.noisy else ""
+    context.note(Disclosure("each client", f"the fitted parameters of its own columns{exact}"))
+    schemas = {name: held.table for name, held in holdings.items()}
+    programs = {
+        method: partial(_use_session, apply, schemas) for method, apply in learned.methods.items()
+    }
+    output = None
+    if job.transform and not reads_labels and "transform" in programs:
+        output = (yield from learned.result(table)).view
+    return LocalFit(job.recipe, programs), output
+
+
+def _use_session(
+    apply: Apply,
+    schemas: Mapping[str, Schema],
+    context: Context,
+    holdings: Mapping[str, Holdings],
+) -> Steps[tuple[Any, View | None]]:
+    def use() -> Steps[tuple[Any, View | None]]:
+        for name, held in holdings.items():
+            _require_same_columns(name, held.table, schemas[name])
+        table = _pooled_table(context, holdings)
+        yield from _open(table)
+        return None, (yield from apply(table)).view
+
+    return with_chores_deferred(use())
+
+
+def _open(table: Columns) -> Steps[None]:
+    yield from connect(table)
+    yield from check_alignment(table)
+
+
+def _pooled_table(context: Context, holdings: Mapping[str, Holdings]) -> Columns:
+    """The clients' columns side by side. They have names if every client's do."""
+    schemas = {name: held.table for name, held in holdings.items()}
+    holder: dict[str, str] = {}
+    for client, schema in schemas.items():
+        for column in _text_names(schema) or ():
+            if holder.setdefault(column, client) != client:
+                raise ValueError(
+                    f'clients "{holder[column]}" and "{client}" both have a column "{column}". '
+                    f"Rename or drop it at one of them. A key for joining rows goes in the index."
+                )
+    owners = tuple(client for client, schema in schemas.items() for _ in range(schema.width))
+    starts = accumulate((schema.width for schema in schemas.values()), initial=0)
+    view = View(Placed(dict(zip(schemas, starts, strict=False))), (OWN_TABLE,))
+    names = tuple(holder) if len(holder) == len(owners) else None
+    target = next((name for name, held in holdings.items() if held.target is not None), None)
+    return Columns(context, view, owners, names, target)
+
+
+def _text_names(schema: Schema) -> tuple[str, ...] | None:
+    names = schema.attributes().get("feature_names_in_")
+    return None if names is None else tuple(names)
+
+
+def _require_same_columns(client: str, new: Schema, fitted: Schema) -> None:
+    if (new.width, _text_names(new)) != (fitted.width, _text_names(fitted)):
+        given, expected = (
+            quoted(names) if (names := _text_names(s)) else f"{s.width} unnamed columns"
+            for s in (new, fitted)
+        )
+        raise ValueError(f'client "{client}" has {given}, but in the fit it had {expected}')

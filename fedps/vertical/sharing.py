@@ -1,0 +1,49 @@
+"""A value that some clients show to all the others, sealed from the server."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedps.protocol.peers import Boxes, RowErrand, collect, peers_of, post, relay
+from fedps.protocol.requests import Errand, from_bytes, to_bytes
+from fedps.protocol.rows import Rows
+from fedps.protocol.steps import Steps
+from fedps.vertical.columns import Columns
+from fedps.vertical.part import Chore, Part, as_part
+
+
+def publish(part: Part, tag: str, value: Any) -> bytes:
+    """An answer that carries `value`. The server sees its length, which must tell nothing new."""
+    message = to_bytes(value)
+    part.notes[tag] = {part.client: message}
+    return post(part.site, tag, dict.fromkeys(peers_of(part.site), message))
+
+
+def published(part: Part, tag: str, kind: Any) -> dict[str, Any]:
+    """What each sender published, this client included."""
+    return {name: from_bytes(message, kind) for name, message in part.notes[tag].items()}
+
+
+class Shared(RowErrand):
+    tag: str
+
+    def value(self, part: Part) -> Any:
+        raise NotImplementedError
+
+    def run(self, rows: Rows) -> bytes:
+        part = as_part(rows)
+        return publish(part, self.tag, self.value(part))
+
+
+class OpenMail(Chore):
+    tag: str
+    boxes: Boxes
+
+    def do(self, part: Part) -> None:
+        messages = collect(part.site, self.tag, self.boxes, list(self.boxes))
+        part.notes.setdefault(self.tag, {}).update(messages)
+
+
+def share(table: Columns, tag: str, errands: Mapping[str, Errand]) -> Steps[None]:
+    """Run errands that `publish`, in one round. Later requests can read what was `published`."""
+    inboxes = relay((yield from table.ask(errands)), table.clients)
+    yield from table.tell({name: OpenMail(tag, boxes) for name, boxes in inboxes.items()})

@@ -1,0 +1,172 @@
+"""The first primitive: for each row, a sum across clients that the server cannot read.
+
+It is an ordinary sum of the mechanism, to which a receiver adds a mask of its own.
+"""
+
+import os
+from typing import ClassVar
+
+import numpy as np
+
+from fedps.protocol.ledger import Disclosure
+from fedps.protocol.messages import SERVER
+from fedps.protocol.peers import require_row_disclosure
+from fedps.protocol.requests import FLAG_BITS, Packed, Query, pack, unpack
+from fedps.protocol.rows import Rows
+from fedps.protocol.steps import Ask, Steps
+from fedps.vertical.alignment import common_key
+from fedps.vertical.columns import Columns, new_tag
+from fedps.vertical.part import Chore, Part, as_part
+from privacy.keys import KEY_BYTES
+from privacy.masks import Stream
+
+# The most slots in one sum: 32 MB from each client.
+MAX_SLOTS = 2**22
+LIMBS = 3
+EXPONENT_DIGITS, ALL_DIGITS = 3, 16
+FLAGS_PER_DIGIT = 15
+
+
+class RowTotal(Query):
+    """A total over rows `start` to `stop` for `receiver`, or for all clients if that is None."""
+
+    slots_per_row: ClassVar[int] = 1
+
+    tag: str
+    receiver: str | None
+    start: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return (self.stop - self.start) * self.slots_per_row
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.stop)
+
+    def terms(self, part: Part) -> np.ndarray:
+        """This client's int64 terms."""
+        raise NotImplementedError
+
+    def receive(self, part: Part, total: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def local(self, rows: Rows) -> np.ndarray:
+        part = as_part(rows)
+        require_row_disclosure(part.site, type(self).__name__)
+        terms = self.terms(part).ravel()
+        if self.receiver is None:
+            adds_mask = part.client == part.site.seat.session.clients[0]
+            part.notes[self.tag] = common_key(part, self.tag)
+        elif adds_mask := part.client == self.receiver:
+            part.notes[self.tag] = os.urandom(KEY_BYTES)
+        return terms + own_mask(part.notes[self.tag], self.length) if adds_mask else terms
+
+
+def keystream(key: bytes, words: int) -> np.ndarray:
+    """Uniform int64 words. Use a key once."""
+    return np.frombuffer(Stream(key).expand(bytes(16), bytes(8 * words)), "<i8")
+
+
+def own_mask(key: bytes, words: int) -> np.ndarray:
+    """What keeps a total from the server. Only its receivers have the key."""
+    return keystream(key, words)
+
+
+class TakeTotal(Chore):
+    query: Packed
+    masked: np.ndarray
+
+    def do(self, part: Part) -> None:
+        query = unpack(self.query, RowTotal)
+        spare = 64 - query.bits
+        total = self.masked - own_mask(part.notes.pop(query.tag), query.length)
+        query.receive(part, total << spare >> spare)
+
+
+def add_up(table: Columns, query: RowTotal) -> Steps[None]:
+    """The receivers have the total before their next request. `reveals` says what it is."""
+    learned = f"under a client's mask, so nothing but its size: {query.reveals}"
+    if not table.context.mechanism.hides_inputs:
+        learned = f"each client's own terms of {query.reveals}"
+    receivers = table.clients if query.receiver is None else (query.receiver,)
+    shown = query.reveals
+    if len(table.clients) == 2:
+        shown += "; with two clients, so the other's own terms"
+    table.disclose(query.receiver or "all clients", shown)
+    note = Disclosure(SERVER, learned, table.step, table.names or ())
+    (masked,) = yield [Ask(table.view, query, note)]
+    yield from table.tell(dict.fromkeys(receivers, TakeTotal(pack(query), masked)))
+
+
+def to_limbs(part: Part, values: np.ndarray, top: int) -> np.ndarray:
+    """Reals below 2**top in magnitude, in fixed point of about 180 bits, with room for the sum."""
+    bits = _limb_bits(part)
+    rest, limbs = np.ldexp(values.ravel(), bits - top), np.empty((LIMBS, values.size), np.int64)
+    for limb in limbs:
+        whole = np.trunc(rest)
+        limb[:] = whole
+        rest -= whole
+        rest *= 2.0**bits
+    return limbs
+
+
+def from_limbs(part: Part, limbs: np.ndarray, top: int) -> np.ndarray:
+    unit = 2.0 ** -_limb_bits(part)
+    high, middle, low = limbs.reshape(LIMBS, -1)
+    return np.ldexp(((low * unit + middle) * unit + high) * unit, top)
+
+
+def _limb_bits(part: Part) -> int:
+    return 62 - len(part.site.seat.session.clients).bit_length()
+
+
+class Peaks:
+    """A search for the largest of the clients' values, in each position. They are 0 or more."""
+
+    def __init__(self, own: np.ndarray) -> None:
+        # Floats that are not negative sort as their bits do.
+        self.own = np.abs(own, dtype=np.float64).view(np.int64)
+        self.found = np.zeros_like(self.own)
+
+    @property
+    def values(self) -> np.ndarray:
+        """The largest values, once ALL_DIGITS are found."""
+        return self.found.view(np.float64)
+
+    @property
+    def exponents(self) -> np.ndarray:
+        """The least e with each value below 2**e, once EXPONENT_DIGITS are found."""
+        return (self.found >> 52) - 1022
+
+
+class PeakDigit(RowTotal):
+    """Slot t is random if a client that may still hold the peak has a digit above t, else 0."""
+
+    reveals = "the leading digits of a maximum across clients; to its holder, those of the next"
+    slots_per_row = FLAGS_PER_DIGIT
+
+    peaks: str
+    digit: int
+
+    @property
+    def bits(self) -> int:
+        return FLAG_BITS
+
+    def terms(self, part: Part) -> np.ndarray:
+        peaks, shift = part.notes[self.peaks], 60 - 4 * self.digit
+        # A client that has fallen behind gets a negative digit, and raises nothing.
+        digits = (peaks.own[self.span] - peaks.found[self.span]) >> shift
+        raised = digits[:, None] > np.arange(FLAGS_PER_DIGIT)
+        return keystream(os.urandom(KEY_BYTES), self.length) * raised.ravel()
+
+    def receive(self, part: Part, total: np.ndarray) -> None:
+        digits = np.count_nonzero(total.reshape(-1, FLAGS_PER_DIGIT), axis=1)
+        part.notes[self.peaks].found[self.span] += digits << (60 - 4 * self.digit)
+
+
+def find_peaks(table: Columns, peaks: str, start: int, stop: int, digits: int) -> Steps[None]:
+    """Every client learns that many hexadecimal digits of the Peaks that it noted as `peaks`."""
+    for digit in range(digits):
+        yield from add_up(table, PeakDigit(new_tag(), None, start, stop, peaks, digit))
