@@ -7,6 +7,7 @@ with one item in it divides exactly; taking that item out of its other cells fre
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -21,16 +22,32 @@ _LEVELS, _BUCKETS = 18, 32
 CENSUS_SLOTS, CENSUS_BITS = _LEVELS * _BUCKETS, 16
 
 
-def fill(counts: Mapping[bytes, int], cells: int, salt: int) -> np.ndarray:
-    """The table of items that are ITEM_BYTES long. `cells` is a multiple of SECTIONS."""
-    table = np.zeros(cells, dtype=object)
-    digests = [_digest(item, salt) for item in counts]
-    terms = [
-        count * _term(item, digest)
-        for (item, count), digest in zip(counts.items(), digests, strict=True)
-    ]
-    np.add.at(table, _positions(digests, cells), np.array(terms, dtype=object)[:, None])
-    return table
+class Items:
+    """One client's counts, hashed once for tables of any size."""
+
+    def __init__(self, counts: Mapping[bytes, int], salt: int = 0) -> None:
+        self._counts = counts
+        self._digests = [_digest(item, salt) for item in counts]
+
+    @cached_property
+    def _terms(self) -> np.ndarray:
+        terms = np.array(list(map(_term, self._counts, self._digests)), dtype=object)
+        return terms * np.array(list(self._counts.values()), dtype=object)
+
+    def table(self, cells: int) -> np.ndarray:
+        """For items that are ITEM_BYTES long. `cells` is a multiple of SECTIONS."""
+        table = np.zeros(cells, dtype=object)
+        np.add.at(table, _positions(self._digests, cells), self._terms[:, None])
+        return table
+
+    def census(self) -> np.ndarray:
+        """Slots whose total tells roughly how many different items there are."""
+        words = _words(self._digests).astype(np.int64)
+        level = np.minimum(32 - np.frexp(words[:, 0])[1], _LEVELS - 1)
+        slots = np.zeros(CENSUS_SLOTS, dtype=np.int64)
+        amounts = np.fromiter(self._counts.values(), np.int64, len(words)) * (words[:, 2] | 1)
+        np.add.at(slots, level * _BUCKETS + words[:, 1] % _BUCKETS, amounts)
+        return slots
 
 
 def peel(total: np.ndarray, salt: int) -> dict[bytes, int] | None:
@@ -47,16 +64,6 @@ def peel(total: np.ndarray, salt: int) -> dict[bytes, int] | None:
         np.subtract.at(table, positions, np.array(cells, dtype=object)[:, None])
         touched = np.unique(positions)
     return None if table.any() else found
-
-
-def census(counts: Mapping[bytes, int]) -> np.ndarray:
-    """Slots whose total tells roughly how many different items there are."""
-    words = _words([_digest(item, 0) for item in counts]).astype(np.int64)
-    level = np.minimum(32 - np.frexp(words[:, 0])[1], _LEVELS - 1)
-    slots = np.zeros(CENSUS_SLOTS, dtype=np.int64)
-    amounts = np.fromiter(counts.values(), np.int64, len(counts)) * (words[:, 2] | 1)
-    np.add.at(slots, level * _BUCKETS + words[:, 1] % _BUCKETS, amounts)
-    return slots
 
 
 def estimate(total: np.ndarray) -> int:

@@ -26,7 +26,7 @@ _ADVICE = (
     f"over the limit of about {MAX_CATEGORIES:,} categories in one step (long names count several "
     f"times). Leave out identifiers and continuous columns, or group or hash their values first."
 )
-_MOST_ATTEMPTS = 6
+_MOST_SALTS = 5
 _NEARLY_ALL = 0.8
 
 
@@ -46,15 +46,15 @@ class Categories:
 class _OverItems(Query):
     width: int
 
-    def items(self, rows: Rows) -> dict[bytes, int]:
-        def collect() -> dict[bytes, int]:
+    def items(self, rows: Rows, salt: int = 0) -> bloom.Items:
+        def collect() -> bloom.Items:
             columns = [names.name_counts(rows, j) for j in range(self.width if len(rows) else 0)]
             sizes = [len(column) for column in columns]
             if sum(sizes) > MAX_CATEGORIES:
                 raise rows.error(int(np.argmax(sizes)), f"its values go {_ADVICE}")
-            return names.to_items(columns)
+            return bloom.Items(names.to_items(columns), salt)
 
-        return rows.cached("category items", collect)
+        return rows.cached(("category items", salt), collect)
 
 
 class CategoryTable(_OverItems):
@@ -72,7 +72,7 @@ class CategoryTable(_OverItems):
         return bloom.CELL_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
-        return bloom.fill(self.items(rows), self.cells, self.salt)
+        return self.items(rows, self.salt).table(self.cells)
 
 
 class SiftedTable(CategoryTable):
@@ -91,7 +91,7 @@ class CategoryCensus(_OverItems):
         return bloom.CENSUS_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
-        return bloom.census(self.items(rows))
+        return self.items(rows).census()
 
 
 def pooled_categories(table: "Table") -> Steps[list[Categories]]:
@@ -113,11 +113,13 @@ def pooled_names(table: "Table", sifted: int | None = None) -> Steps[list[dict[b
     total, census = yield from together(
         table.ask(query(width, cells, 0)), table.ask(CategoryCensus(width))
     )
-    salt, expected = 0, bloom.estimate(census)
+    salt, first_cells, expected = 0, cells, bloom.estimate(census)
     while (items := bloom.peel(total, salt)) is None:
         if expected > MAX_CATEGORIES:
             raise ValueError(f"{table.step}: the columns {quoted(table.labels)} go {_ADVICE}")
-        if (salt := salt + 1) == _MOST_ATTEMPTS or cells > 3 * MAX_CATEGORIES:
+        # The first growth keeps the salt, so that clients need not hash again.
+        salt += cells != first_cells
+        if salt == _MOST_SALTS or cells > 3 * MAX_CATEGORIES:
             raise ProtocolError(f"{table.step}: the sum of the clients' categories is damaged")
         # Peeling needs 1.3 cells an item, and the rest covers the census's error.
         cells = bloom.SECTIONS * (max(2 * expected + 32, 3 * cells // 2) // bloom.SECTIONS)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from fedps.protocol.requests import FLAG_BITS, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.names import distinct
+from fedps.statistics.names import column_values, distinct
 
 if TYPE_CHECKING:
     from fedps.table import Table
@@ -35,10 +36,10 @@ class ValueTypeFlags(Query):
     def local(self, rows: Rows) -> np.ndarray:
         present = np.zeros((self.width, len(_CODES)), dtype=bool)
         for position in range(self.width if len(rows) else 0):
-            dtype, values, _ = distinct(rows, position)
-            codes = {dtype.kind.replace("u", "i")}
+            dtype = rows.X.dtype if sp.issparse(rows.X) else column_values(rows, position).dtype
+            codes = {dtype.kind.replace("u", "i").replace("T", "O")}
             if dtype.kind == "O":
-                codes |= {_code(kind) for kind in set(map(type, values))}
+                codes |= {_code(kind) for kind in set(map(type, distinct(rows, position)[0]))}
             present[position] = [code in codes for code in _CODES]
         return flags(present)
 

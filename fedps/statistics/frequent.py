@@ -91,7 +91,8 @@ class ColumnCensus(Query):
         return bloom.CENSUS_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
-        return np.array([bloom.census(_counted(rows, j, self.apart)) for j in range(self.width)])
+        columns = (bloom.Items(_counted(rows, j, self.apart)) for j in range(self.width))
+        return np.array([items.census() for items in columns])
 
 
 class Sifted(Derivation):
@@ -132,7 +133,8 @@ class FrequentItems(Errand):
 
 def check_sketch(data: bytes, log_size: int) -> None:
     """Raise ValueError unless the bytes are a whole sketch. datasketches trusts what it reads."""
-    if len(data) == 8 and data == datasketches.frequent_strings_sketch(log_size).serialize():
+    # A sketch is also empty after it has grown and then dropped all its items.
+    if data in (bytes([1, 1, 10, log_size, used, 5, 0, 0]) for used in range(3, log_size + 1)):
         return
     try:
         *kind, log_used, options, _, n_items, _, weight, slack = _HEADER.unpack_from(data)

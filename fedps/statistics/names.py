@@ -27,6 +27,9 @@ _BODY_BYTES = ITEM_BYTES - _COLUMN_BYTES - 1
 _PIECE_BYTES = _BODY_BYTES - _DIGEST_BYTES - _INDEX_BYTES
 MAX_NAME_BYTES = 1_000_000
 
+_FLOATS = (float, np.floating)
+_NUMBERS = (*_FLOATS, int, np.integer, np.bool_)
+
 
 @dataclass(frozen=True, eq=False)
 class Tallied(Rows):
@@ -39,11 +42,11 @@ def name_of(value: Any) -> bytes:
     """Raises TypeError for a value that is not text, a number, a time or missing."""
     if isinstance(value, str):
         return b"s" + value.encode()
-    if isinstance(value, float | np.floating) and not float(value).is_integer():
+    if isinstance(value, _FLOATS) and not float(value).is_integer():
         return NAN if value != value else b"f" + struct.pack("<d", value)
     if isinstance(value, np.datetime64):
         return NAN if np.isnat(value) else b"t" + pd.Timestamp(value).isoformat().encode()
-    if isinstance(value, int | float | np.integer | np.floating | np.bool_):
+    if isinstance(value, _NUMBERS):
         whole = int(value)
         return b"i" + whole.to_bytes(whole.bit_length() // 8 + 1, "little", signed=True)
     if value is None or value is pd.NA:
@@ -100,10 +103,10 @@ def _factorize(column: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     return np.fromiter(map(index.__getitem__, listed), np.intp, len(listed)), list(index)
 
 
-def distinct(rows: Rows, position: int) -> tuple[np.dtype, list[Any], list[int]]:
-    """A column's dtype, its different values and their counts. NaN may be listed repeatedly."""
+def distinct(rows: Rows, position: int) -> tuple[list[Any], list[int]]:
+    """A column's different values and their counts. NaN may be listed repeatedly."""
 
-    def count() -> tuple[np.dtype, list[Any], list[int]]:
+    def count() -> tuple[list[Any], list[int]]:
         if sp.issparse(rows.X):
             return _distinct_sparse(rows, position)
         column = column_values(rows, position)
@@ -114,30 +117,28 @@ def distinct(rows: Rows, position: int) -> tuple[np.dtype, list[Any], list[int]]
                 raise rows.error(
                     position, "it holds lists or sets. Give each row one value."
                 ) from None
-            return np.dtype(object), list(counter), list(counter.values())
+            return list(counter), list(counter.values())
         values, counts = np.unique(column, return_counts=True)
         listed = list(values) if column.dtype.kind in "Mm" else values.tolist()
-        return column.dtype, listed, counts.tolist()
+        return listed, counts.tolist()
 
     return rows.cached(("distinct", position), count)
 
 
-def _distinct_sparse(rows: Rows, position: int) -> tuple[np.dtype, list[Any], list[int]]:
+def _distinct_sparse(rows: Rows, position: int) -> tuple[list[Any], list[int]]:
     X = rows.numbers()
     stored = X.data[X.indptr[position] : X.indptr[position + 1]]
     values, counts = (array.tolist() for array in np.unique(stored, return_counts=True))
     if len(stored) < len(rows):
         values, counts = [*values, 0], [*counts, len(rows) - len(stored)]
-    return rows.X.dtype, values, counts
+    return values, counts
 
 
 def name_counts(rows: Rows, position: int) -> dict[bytes, int]:
     """How many of a client's rows have each name in a column."""
     if isinstance(rows, Tallied):
         return dict(rows.tallies[position])
-    dtype, values, counts = distinct(rows, position)
-    if dtype.kind == "f" and (np.inf in values or -np.inf in values):
-        raise rows.error(position, "it has an infinite value. Replace it with a number or NaN.")
+    values, counts = distinct(rows, position)
     named: dict[bytes, int] = {}
     try:
         for name, count in zip(map(name_of, values), counts, strict=True):
@@ -146,6 +147,8 @@ def name_counts(rows: Rows, position: int) -> dict[bytes, int]:
         raise rows.error(position, f"{error}. Convert them to text or numbers.") from None
     except UnicodeEncodeError:
         raise rows.error(position, "its text is not valid Unicode. Decode it again.") from None
+    if not named.keys().isdisjoint(map(name_of, (np.inf, -np.inf))):
+        raise rows.error(position, "it has an infinite value. Replace it with a number or NaN.")
     if max(map(len, named), default=0) > MAX_NAME_BYTES:
         problem = f"a value is over the limit of {MAX_NAME_BYTES:,} bytes. Shorten or hash it."
         raise rows.error(position, problem)

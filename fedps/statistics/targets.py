@@ -221,8 +221,11 @@ def exact_target_moments(
     blocks = np.split(totals.reshape(-1, depth), np.cumsum(sizes)[:-1] * folds)
     blocks = [block.reshape(folds, -1, depth) for block in blocks]
     where = "a category of one fold" if folds > 1 else "a category"
-    if any(((b.sum(axis=2) if classes else b[..., 0]) == 1).any() for b in blocks):
+    counts = totals.reshape(-1, depth).sum(axis=1) if classes else totals[::depth]
+    if (counts == 1).any():
         coded.disclose(SERVER, f"the y of each row that is alone in {where}")
+    if spread and not classes and (counts == 2).any():
+        coded.disclose(SERVER, f"both values of y where {where} has two rows")
     return [(_of_classes if classes else _of_reals)(_training_sums(block)) for block in blocks]
 
 

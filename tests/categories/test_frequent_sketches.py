@@ -66,6 +66,13 @@ def test_every_value_over_the_error_is_listed_and_missing_keeps_its_code(mechani
     assert np.isnan(fitted.transform(WORDS[-1:]))
 
 
+def test_sketches_that_drop_every_value_still_give_a_mode():
+    parts = np.arange(26.0).reshape(2, 13, 1)
+    fed = Federation(list(parts), privacy=Plain(), sketch=Sketch(0.5))
+    assert fed.fit(MODE).statistics_[0] in parts
+    assert fed.ledger.rounds == 4
+
+
 def test_an_encoder_that_refuses_unknown_values_stays_exact():
     encoder = OrdinalEncoder(min_frequency=50)
     assert_close(sketching(WORDS, Plain()).fit(encoder), encoder.fit(WORDS))

@@ -27,15 +27,15 @@ def learned(fed):
 )
 def test_a_sum_of_tables_gives_back_the_pooled_counts(clients):
     total = sum(
-        (bloom.fill(names.to_items([c]), 1000, 0) for c in clients), bloom.fill({}, 1000, 0)
+        (bloom.Items(names.to_items([c])).table(1000) for c in clients), bloom.Items({}).table(1000)
     )
     assert names.from_items(bloom.peel(total, 0), 1) == [sum(map(Counter, clients), Counter())]
 
 
 def test_a_full_or_damaged_table_gives_nothing():
     items = names.to_items([{b"s%d" % i: 1 for i in range(50)}])
-    assert bloom.peel(bloom.fill(items, 48, 0), 0) is None
-    table = bloom.fill(items, 200, 0)
+    assert bloom.peel(bloom.Items(items).table(48), 0) is None
+    table = bloom.Items(items).table(200)
     assert bloom.peel(table, 0) == items
     for cell in range(0, 200, 7):
         assert bloom.peel(table + (np.arange(200) == cell).astype(object), 0) is None
@@ -43,7 +43,7 @@ def test_a_full_or_damaged_table_gives_nothing():
 
 @pytest.mark.parametrize("size", [30, 1000, 40_000])
 def test_the_census_is_close_enough_for_one_growth_step(size):
-    found = bloom.estimate(bloom.census({b"%d" % i: 256 for i in range(size)}))
+    found = bloom.estimate(bloom.Items({b"%d" % i: 256 for i in range(size)}).census())
     assert 0.7 < found / size < 1.4
 
 
@@ -82,6 +82,13 @@ def test_100_000_names_take_one_growth_step_and_a_warning():
     assert fitted.categories_[0].tolist() == sorted(X[:, 0])
     assert fed.ledger.rounds == 4
     assert "nearly every row" in learned(fed)
+
+
+def test_a_census_that_is_far_too_low_only_costs_rounds(monkeypatch):
+    monkeypatch.setattr(bloom, "estimate", lambda total: 1)
+    fed = Federation([people(90), people(90)])
+    assert fed.fit(OrdinalEncoder()).categories_[0].tolist() == sorted(people(90)[:, 0])
+    assert fed.ledger.rounds > 4
 
 
 @pytest.mark.parametrize("n_clients", [2, 20])

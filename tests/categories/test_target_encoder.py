@@ -141,7 +141,8 @@ def test_the_ledger_says_when_a_row_is_alone():
     for words, is_alone in (("aab", True), ("aaa", False)):
         fed = Federation([[[word]] for word in words], [[0.5], [1.5], [2.5]])
         fed.fit(TargetEncoder())
-        assert fed.ledger.to_frame()["learned"].str.contains("alone in").any() == is_alone
+        learned = " ".join(fed.ledger.to_frame()["learned"])
+        assert ("alone in" in learned) == ("has two rows" in learned) == is_alone
 
 
 @pytest.mark.parametrize(
