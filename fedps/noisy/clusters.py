@@ -26,7 +26,7 @@ _HARMLESS_NOISE = 1e-3
 
 
 class ClippedClusterSums(Query):
-    """For each centre: Σ½, Σ(|v|² − ½) and Σv, where v = (row − centre) / radius, cut to length 1."""
+    """Per centre: Σ½, Σ(|v|² − ½) and Σv, where v is (row − centre) / radius, cut to length 1."""
 
     reveals = "each cluster's count, sum of rows and sum of squared distances, after clipping"
     unit = UNIT

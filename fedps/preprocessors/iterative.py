@@ -107,7 +107,7 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
     limits = np.where(narrowed[0] < narrowed[1], narrowed, limits)
     start = Filled(initial[kept], imputer.sample_posterior)
     workspace = _Rowwise(
-        marked.select(kept).derive(start),
+        marked.select(kept.tolist()).derive(start),
         imputer.estimator or BayesianRidge(),
         Moments(*(field[kept] for field in vars(moments).values())),
         limits[:, kept],

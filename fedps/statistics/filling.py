@@ -80,7 +80,7 @@ class Refilled(Derivation):
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         assert isinstance(rows, Filling)
         gaps = np.flatnonzero(rows.missing[:, self.column])
-        features = rows.X[np.ix_(gaps, self.neighbours)]
+        features = rows.X[np.ix_(gaps, np.array(self.neighbours))]
         with np.errstate(all="ignore"):
             values = np.einsum("ij,j->i", features, self.coef) + self.intercept
             if (posterior := self.posterior) is not None:

@@ -2,10 +2,9 @@
 
 import numpy as np
 import sklearn
-from sklearn.utils.fixes import parse_version
 
-# Older versions count rows where they should add weights, and leave part of sigma_ out.
-RIDGE_IS_CURRENT = parse_version(sklearn.__version__) >= parse_version("1.8")
+# Version 1.6 counts rows where it should add weights, and leaves part of sigma_ out.
+RIDGE_IS_CURRENT = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9)
 
 
 def correlated(n_rows, width, seed=0):

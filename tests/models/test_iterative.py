@@ -187,6 +187,15 @@ def test_a_client_applies_each_regression_once_and_keeps_one_table(monkeypatch):
     assert max(kept) == 2
 
 
+def test_rounds_and_values_on_cover(cover):
+    table = with_gaps(cover[::200, :10], 0.1)
+    fed = Federation(split(table, [1000]))
+    fitted = fed.fit(IterativeImputer(max_iter=3))
+    # Opening, the broadcast, the last verdict, and the statistics that come first.
+    assert fed.ledger.rounds <= 10 * 3 + 3 + 5
+    assert_columns_close(fitted.transform(table), clone(fitted).fit_transform(table))
+
+
 def test_a_client_that_is_rebuilt_for_each_message_draws_the_same(monkeypatch):
     imputer = IterativeImputer(sample_posterior=True, max_iter=2, random_state=0)
     expected = np.vstack(Federation(split(X)).fit_transform(imputer))

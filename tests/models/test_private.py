@@ -117,7 +117,9 @@ def test_a_pipeline_of_all_three_spends_one_budget(options, bounds):
     imputer = IterativeImputer(max_iter=2, **options)
     steps = imputer, StandardScaler(), KMeans(6, random_state=0), BayesianRidge()
     fitted = fed.fit(make_pipeline(*steps))
-    assert fed.ledger.epsilon == pytest.approx(1000)
+    # A median's histogram may stop early, which leaves its last levels' share unspent.
+    least = 900 if options.get("initial_strategy") == "median" else 999.99
+    assert least < fed.ledger.epsilon <= 1000
     assert fitted.score(pd.DataFrame(X, columns=list("abc")), Y) > 0
 
 
@@ -152,6 +154,6 @@ def test_missing_bounds_are_refused_before_anything_is_spent(estimator, declared
 
 
 def test_on_cover_it_beats_the_exact_mean_at_epsilon_1(cover):
-    # A tenth of the rows and two sweeps give about 0.71 of the means' error, give or take 0.01.
+    # A tenth of the rows and two sweeps give about 0.7 of the means' error.
     ours, means = imputation_errors(cover[::10, :10], IterativeImputer(max_iter=2))
     assert ours < 0.85 * means
