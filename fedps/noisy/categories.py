@@ -10,6 +10,7 @@ from fedps.noisy.names import names_of, places_in
 from fedps.noisy.queries import COUNT_BITS, norm
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
+from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.categories import Categories
 from fedps.statistics.dtypes import objects
@@ -71,7 +72,7 @@ def _discovered(table: "NoisyTable") -> Steps[list[Categories]]:
         if table.study.is_rehearsal:
             table.study.guessed_names = True
             made_up = "abcd" if table.domains[j].kind == Kind.OBJECT else range(4)
-            counts = dict.fromkeys(names_of([made_up])[0], n_rows)  # type: ignore[list-item]
+            counts = dict.fromkeys(names_of([made_up])[0], n_rows)
         elif not counts:
             table.warn(j, "noise hides all its categories, so every value is unknown")
             counts = {NAN: 0.0}
@@ -98,7 +99,7 @@ def whole(counts: np.ndarray) -> np.ndarray:
 
 
 def in_order(values: Any) -> np.ndarray:
-    return as_array(sorted(values, key=_sort_key))
+    return _as_array(sorted(values, key=_sort_key))
 
 
 def _sort_key(value: Any) -> tuple[int, Any]:
@@ -108,7 +109,19 @@ def _sort_key(value: Any) -> tuple[int, Any]:
     return int(isinstance(value, str)), value
 
 
-def as_array(values: Sequence[Any]) -> np.ndarray:
+def as_declared(table: "NoisyTable", declared: Sequence[Sequence[Any]]) -> list[np.ndarray]:
+    columns = [_as_array(values) for values in declared]
+    for label, values in zip(table.labels, columns, strict=True):
+        # scikit-learn looks numbers up by bisection.
+        if values.dtype != object and not np.array_equal(values, np.sort(values), equal_nan=True):
+            raise ValueError(
+                f"{table.step}: column {quoted([label])} is numeric, so its declared categories "
+                f"must be sorted"
+            )
+    return columns
+
+
+def _as_array(values: Sequence[Any]) -> np.ndarray:
     """Categories in the dtype that a column of them would have."""
     if any(value is None or isinstance(value, str) for value in values):
         return objects(list(values))

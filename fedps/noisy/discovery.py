@@ -16,7 +16,6 @@ import numpy as np
 
 from fedps.noisy.names import name_counts
 from fedps.noisy.queries import COUNT_BITS, NoisyRowCount, norm
-from fedps.noisy.ranges import CLEAR
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
@@ -34,6 +33,8 @@ _COARSE, _FINE = 32, 1024
 _ROWS_SHARE, _COARSE_SHARE, _FINE_SHARE, _SPELLING_SHARE = 0.005, 0.07, 0.075, 0.85
 _VOTE = 2**10
 _DOUBTFUL_BYTES = 3
+# In deviations of the noise. A bucket that passes by chance costs traffic, but spells no name.
+_HEAVY = 4
 
 # A column, a name's length, and its coarse hash; then also its fine hash.
 Bucket = tuple[int, int, int]
@@ -121,7 +122,7 @@ class Spellings(_OverNames):
 
 def discover(table: "NoisyTable", rho: float) -> Steps[tuple[list[dict[bytes, float]], float]]:
     """Each column's frequent names with noisy counts, and the noisy number of rows."""
-    width, salt = table.width, secrets.token_bytes(16)
+    width, salt = table.width, _fresh_salt()
     found: list[dict[bytes, float]] = [{} for _ in range(width)]
 
     (counts, sigma), ((n_rows,), _) = yield from together(
@@ -129,18 +130,15 @@ def discover(table: "NoisyTable", rho: float) -> Steps[tuple[list[dict[bytes, fl
         table.measure(NoisyRowCount(), _ROWS_SHARE * rho),
     )
     coarse = counts.reshape(width, MAX_NAME_BYTES, _COARSE)
-    heavy = np.argwhere(coarse > max((CLEAR - 1) * sigma, 0.5)).tolist()
+    heavy = _heavy(coarse, sigma)
     buckets = _affordable({(j, n + 1, h): coarse[j, n, h] for j, n, h in heavy})
-    if not buckets:
-        return found, n_rows
 
     query = FineNameCounts(width, salt, tuple(buckets))
     counts, sigma = yield from table.measure(query, _FINE_SHARE * rho)
     fine = counts.reshape(len(buckets), _FINE)
-    heavy = np.argwhere(fine > max((CLEAR - 1) * sigma, 0.5)).tolist()
+    heavy = _heavy(fine, sigma)
     sizes = {(*buckets[place], h): fine[place, h] for place, h in heavy}
-    if not (slots := _affordable(sizes)):
-        return found, n_rows
+    slots = _affordable(sizes)
 
     votes, _ = yield from table.measure(Spellings(width, salt, tuple(slots)), _SPELLING_SHARE * rho)
     ballots = np.split(votes.reshape(-1, 256), np.cumsum([slot[1] for slot in slots])[:-1])
@@ -150,6 +148,18 @@ def discover(table: "NoisyTable", rho: float) -> Steps[tuple[list[dict[bytes, fl
                 found[slot[0]][name] = float(sizes[slot])
                 break
     return found, n_rows
+
+
+def _fresh_salt() -> bytes:
+    """Public. It is new for each fit, so that two names do not collide for ever."""
+    return secrets.token_bytes(16)
+
+
+def _heavy(counts: np.ndarray, sigma: float) -> list[list[int]]:
+    """The places of large counts. There is always one, so that every round is run."""
+    is_heavy = counts > max(_HEAVY * sigma, 0.5)
+    is_heavy.flat[counts.argmax()] = True
+    return np.argwhere(is_heavy).tolist()
 
 
 def _affordable(counts: dict[Any, float]) -> list[Any]:

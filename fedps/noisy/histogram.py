@@ -121,7 +121,9 @@ class Histogram:
             parts = min(cell.count / self._sigma / 2, _BINS_PER_LEVEL * cell.count / total)
             if parts >= 2:
                 parents[cell] = int(min(parts, _FAN_OUT))
-        return parents | {cell: _FAN_OUT for cell in self._ends if cell is not None}
+        parents |= {cell: _FAN_OUT for cell in self._ends if cell is not None}
+        # Every level is counted, so that what a fit spends does not depend on the totals.
+        return parents or {max(self.cells, key=lambda cell: cell.count): 2}
 
     def _start_ends(self, noisy: np.ndarray) -> None:
         root = self._root
@@ -192,10 +194,7 @@ def grow(
     """Fill one histogram for each column. `to_values` maps their scale to the table's."""
     for _ in range(LEVELS):
         edges, is_new = zip(*(histogram.split() for histogram in histograms), strict=True)
-        wanted = np.concatenate(is_new)
-        if not wanted.any():
-            return
-        query = BinCounts(tuple(map(to_values, edges)), wanted)
+        query = BinCounts(tuple(map(to_values, edges)), np.concatenate(is_new))
         counts, sigma = yield from table.measure(query, rho / LEVELS)
         ends = np.cumsum([new.sum() for new in is_new])
         for histogram, column in zip(histograms, np.split(counts, ends[:-1]), strict=True):

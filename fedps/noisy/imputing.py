@@ -52,4 +52,4 @@ def noisy_any_missing(table: "NoisyTable", marker: Any) -> Steps[np.ndarray]:
     counts, sigma = yield from table.measure(query, table.allowance("gaps", table.width / 2))
     gaps = counts.reshape(table.width, -1)[:, :-1]
     # The rehearsal plans for the widest output.
-    return (gaps > threshold(sigma)).any(axis=1) | table.study.is_rehearsal
+    return (gaps.max(axis=1) > threshold(sigma)) | table.study.is_rehearsal

@@ -1,6 +1,6 @@
 """A client's cells as category names. A cell that cannot be one counts as missing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ def named(rows: Rows, column: int) -> tuple[list[bytes], np.ndarray]:
 
 def _name(value: Any) -> bytes:
     try:
-        return name_of(value)
+        # As a float column would round it.
+        return name_of(float(value) if type(value) is int else value)
     except (TypeError, ValueError, OverflowError):
         return NAN
 
@@ -41,5 +42,5 @@ def places_in(rows: Rows, column: int, known: Sequence[bytes]) -> np.ndarray:
     return np.array([places.get(name, len(known)) for name in names], dtype=np.intp)[codes]
 
 
-def names_of(columns: Sequence[Sequence[Any]]) -> tuple[tuple[bytes, ...], ...]:
+def names_of(columns: Iterable[Iterable[Any]]) -> tuple[tuple[bytes, ...], ...]:
     return tuple(tuple(map(_name, column)) for column in columns)

@@ -24,7 +24,7 @@ def noisy_exponents(table: "NoisyTable", box_cox: bool) -> Steps[np.ndarray]:
         raise ValueError(f"Box-Cox needs positive values, which the bounds of {labels} rule out")
     low = positive(low, high) if box_cox else low
     to_logs, to_values = (np.log, np.exp) if box_cox else (_signed_log, _signed_exp)
-    histograms = [Histogram(*ends, EVERYWHERE) for ends in to_logs(np.array([low, high]).T)]
+    histograms = [Histogram(a, b, EVERYWHERE) for a, b in to_logs(np.array([low, high]).T)]
     rho = table.allowance("histogram", HISTOGRAM_WEIGHT * table.width)
     yield from grow(table, histograms, rho, to_values)
     exponents = np.ones(table.width)

@@ -12,11 +12,12 @@ from fedps.protocol.steps import Steps
 if TYPE_CHECKING:
     from fedps.noisy.table import NoisyTable
 
-# Noise passes this many deviations once in 3.5 million counts.
-CLEAR = 5.0
+# Noise passes this many deviations once in a billion counts.
+CLEAR = 6.0
 
 _POWERS = 2.0 ** np.arange(-64, 65)
 _OCTAVES = np.concatenate([-_POWERS[::-1], _POWERS])
+WIDEST = float(_OCTAVES[0]), float(_OCTAVES[-1])
 _WINDOW_BINS = (64, 32)
 
 

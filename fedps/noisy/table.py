@@ -99,7 +99,7 @@ class NoisyTable(Table):
     def declared_categories(
         self, declared: Sequence[Sequence[Any]], count: bool = False, strict: bool = False
     ) -> Steps[list[Categories]]:
-        return categories.known_categories(self, list(map(categories.as_array, declared)), count)
+        return categories.known_categories(self, categories.as_declared(self, declared), count)
 
     def frequent_categories(self) -> Steps[list[Categories]]:
         return self.categories()
@@ -176,7 +176,9 @@ class NoisyTable(Table):
             part = self.select(private)
             found = yield from ranges.private_bounds(part, self.allowance("bounds", part.width))
             for j, ends in zip(private, found, strict=True):
-                if ends is None:
+                if self.study.is_rehearsal:
+                    ends = ranges.WIDEST
+                elif ends is None:
                     self.warn(j, "noise hides its bounds, so -1 and 1 stand in")
                 self.learn(j, bounds=ends or (-1.0, 1.0))
         low, high = np.array([domain.bounds for domain in self.known_domains()]).T

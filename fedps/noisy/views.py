@@ -17,6 +17,7 @@ from sklearn.utils import get_tags
 from fedps.noisy.cells import LARGEST, lenient_floats
 from fedps.noisy.names import named, names_of, places_in
 from fedps.noisy.outputs import why_not_row_wise
+from fedps.preprocessors._sklearn_encoders import imputer_dtype
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
@@ -68,6 +69,8 @@ class Guarded(Derivation):
                 return shaped(rows, step.func(_dense(rows.numbers())), self.schema)
         X = self._input(step, rows)
         _tolerate(step)
+        # pandas would infer dtypes from all rows, and with them what None means.
+        step.set_output(transform="default")
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return shaped(rows, _by_halves(step.transform, X, self.schema.width), self.schema)
 
@@ -88,7 +91,7 @@ class Guarded(Derivation):
 
 def _reads_text(step: Any) -> bool:
     if isinstance(step, SimpleImputer):
-        return bool(step.statistics_.dtype == object)
+        return imputer_dtype(step).kind == "O"
     return isinstance(step, MissingIndicator)
 
 
@@ -143,7 +146,6 @@ def shaped(rows: Rows, output: Any, schema: Schema) -> Rows:
     else:
         if not isinstance(output, pd.DataFrame):
             output = _dense(output).reshape(len(rows), schema.width)
-            # Left to guess, pandas would read None as NaN only in a column that is all text.
             output = pd.DataFrame(output, dtype=output.dtype, copy=False)
         index = rows.X.index if isinstance(rows.X, pd.DataFrame | pd.Series) else None
         output = output.set_axis(list(schema.names), axis=1)

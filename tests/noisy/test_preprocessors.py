@@ -62,7 +62,11 @@ CASES = {
         False,
     ),
     "binarizer": (then_scaled(steps.Binarizer(threshold=40)), ["age"], False),
-    "normalizer": (make_pipeline(steps.Normalizer(), steps.StandardScaler()), ["age", "children"], False),
+    "normalizer": (
+        make_pipeline(steps.Normalizer(), steps.StandardScaler()),
+        ["age", "children"],
+        False,
+    ),
     "polynomial": (then_scaled(steps.PolynomialFeatures(include_bias=False)), SMOOTH, False),
     "ufunc": (then_scaled(steps.FunctionTransformer(np.log)), SMOOTH, True),
     "variance": (then_scaled(VarianceThreshold(5)), NUMERIC, False),
@@ -71,6 +75,7 @@ CASES = {
     "infrequent": (then_scaled(steps.OneHotEncoder(min_frequency=0.25)), TEXT, True),
     "mean": (then_scaled(SimpleImputer(add_indicator=True)), NUMERIC, True),
     "median": (then_scaled(SimpleImputer(strategy="median")), NUMERIC, True),
+    "number": (then_scaled(SimpleImputer(strategy="constant", fill_value=-9)), NUMERIC, True),
     "numeric mode": (then_scaled(SimpleImputer(strategy="most_frequent")), ["children"], True),
     "text mode": (then_scaled(SimpleImputer(strategy="most_frequent"), one_hot()), TEXT, True),
     "constant": (
@@ -114,7 +119,7 @@ def test_without_noise_to_speak_of_a_fit_is_near_the_pooled_one(case):
     assert_near_pooled(federation(X, **declared).fit(estimator), estimator, X)
 
 
-@pytest.mark.parametrize("case", ["standard", "box-cox", "ufunc", "constant", "recipe"])
+@pytest.mark.parametrize("case", ["standard", "box-cox", "ufunc", "variance", "constant", "recipe"])
 def test_nothing_needs_declaring(case):
     estimator, X, _ = table_for(case)
     fed = federation(X, bounds="private", categories="private")
@@ -151,7 +156,9 @@ def test_any_mechanism_carries_the_noise(over):
 def test_a_sketch_changes_nothing():
     X, ledgers = people()[NUMERIC], []
     for sketch in (None, Sketch()):
-        fed = Federation(split(X), privacy=DifferentialPrivacy(HUGE, bounds=(0, 1e6)), sketch=sketch)
+        fed = Federation(
+            split(X), privacy=DifferentialPrivacy(HUGE, bounds=(0, 1e6)), sketch=sketch
+        )
         fed.fit(steps.RobustScaler())
         ledgers.append(fed.ledger.to_frame()[["learned", "rho"]])
     pd.testing.assert_frame_equal(*ledgers)
