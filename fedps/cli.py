@@ -1,6 +1,7 @@
-"""The commands that work on users' own files."""
+"""The commands that work on users' own files and recipes."""
 
 import csv
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from fedps.audit.report import run_audit
+from fedps.audit.subject import of_preprocessor, of_recipe
 from fedps.csvfiles import ReadOptions
 from fedps.files import replacing
 from fedps.protocol.ledger import printable
@@ -144,6 +147,45 @@ def transform(
     typer.echo(printable(f"Wrote {n_rows:,} rows to {out}"))
 
 
+def audit(
+    preprocessor: Annotated[
+        str | None, _option("NAME", "A scikit-learn class. By default StandardScaler.")
+    ] = None,
+    recipe: Annotated[
+        Path | None, _option("RECIPE.toml", "Audit its steps and [privacy] table instead.")
+    ] = None,
+    epsilon: Annotated[float | None, _option("X", "The claim. By default 1.")] = None,
+    delta: Annotated[float | None, _option("X", "By default 1e-6.")] = None,
+    over: Annotated[
+        str | None, _option("NAME", "plain, masking (the default), paillier or module:Class.")
+    ] = None,
+    mechanism: Annotated[
+        str | None, _option("MODULE:CLASS", "Your own subclass of DifferentialPrivacy.")
+    ] = None,
+    clients: Annotated[int, typer.Option(metavar="N", help="How many take part.")] = 3,
+    runs: Annotated[int, typer.Option(metavar="N", help="Fits on each table.")] = 500,
+    confidence: Annotated[float, typer.Option(metavar="P", help="Of the bound.")] = 0.99,
+) -> None:
+    """Test a claim of differential privacy, by a lower bound on epsilon.
+
+    Fits many times on two made-up tables that differ in one row, and tries to tell them apart
+    from what the server sees. Exits with status 3 if the bound exceeds the claim.
+    """
+    given = {"epsilon": epsilon, "delta": delta, "over": over, "mechanism": mechanism}
+    options = {key: value for key, value in given.items() if value is not None}
+    if recipe is None:
+        subject = of_preprocessor(preprocessor or "StandardScaler", options)
+    elif preprocessor is None:
+        subject = of_recipe(read_recipe(recipe), options)
+    else:
+        raise ValueError("give either --preprocessor or --recipe, not both")
+    with typer.progressbar(range(runs), file=sys.stderr) as bar:
+        report = run_audit(subject, runs, confidence, clients, lambda: bar.update(1))
+    typer.echo("\n".join(map(printable, report.lines())))
+    if report.refutes_claim:
+        raise typer.Exit(3)
+
+
 def _read_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: _split(given[key]) if key in _COLUMN_LISTS else given[key]
@@ -182,4 +224,4 @@ def _notes() -> Iterator[None]:
         typer.echo(printable(f"note: {' '.join(message.split())}"), err=True)
 
 
-COMMANDS = [fit, transform]
+COMMANDS = [fit, transform, audit]

@@ -1,0 +1,135 @@
+"""One real fit, scored by a server that knows both tables and wonders which one it is fitting."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fedps.audit.subject import Subject
+from fedps.coordinator import Coordinator
+from fedps.fitting import run_job
+from fedps.protocol.client import Client
+from fedps.protocol.messages import Answer, Holdings, decode
+from fedps.protocol.party import Helper
+from fedps.protocol.policy import Policy
+from fedps.protocol.rows import Rows, Site
+from fedps.protocol.schema import Schema
+from fedps.protocol.steps import OWN_TABLE, Ask, Steps, View
+from fedps.storage.documents import code_in
+from fedps.table import Context
+from fedps.transports.in_process import InProcess
+from privacy import Block, Plain, Request, Seat, Session
+
+# It holds every row. The others hold none, and only add their noise.
+HOLDER = "client-0"
+ALL_SUMS = "the likelihood ratio of all sums"
+SIZE = "the size of the client's replies"
+
+
+@dataclass
+class Sighting:
+    """Test statistics by name, the ρ that queries cost, and the ρ of the row's true effect."""
+
+    statistics: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    charged: float = 0.0
+    used: float = 0.0
+
+
+class Observer:
+    """Runs fits with new clients, keys and budgets each time. Only helpers keep their records."""
+
+    def __init__(self, subject: Subject, n_clients: int) -> None:
+        self._subject, dp = subject, subject.mechanism
+        self._names = [f"client-{number}" for number in range(n_clients)]
+        self._policy = Policy([dp])
+        self._helpers = [Helper(name, self._policy) for name in dp.helpers]
+        self.reads_replies = isinstance(dp.over, Plain)
+
+    def watch(self, with_row: bool) -> Sighting:
+        subject, sighting = self._subject, Sighting()
+        clients = []
+        for name in self._names:
+            table = subject.table(with_row) if name == HOLDER else subject.first_rows(0)
+            clients.append(Client(name, *table, policy=self._policy))
+            clients[-1].prepare(subject.job.recipe)
+        deliver, replies = InProcess([*clients, *self._helpers]), []
+
+        def transport(messages: Mapping[str, bytes]) -> Mapping[str, bytes]:
+            replies.append((answers := deliver(messages)).get(HOLDER, b""))
+            return answers
+
+        def program(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[None, None]]:
+            steps = run_job(replace(context, job=subject.job), holdings)
+            yield from self._score(steps, context.server.session, replies, sighting)
+            return None, None
+
+        with warnings.catch_warnings(action="ignore"):
+            coordinator = Coordinator(self._names, subject.mechanism)
+            coordinator.fit(replace(subject.job, program=program), transport)
+        sighting.statistics[SIZE] = sum(map(len, replies))
+        return sighting
+
+    def _score(
+        self, steps: Steps[Any], session: Session, replies: list[bytes], sighting: Sighting
+    ) -> Steps[None]:
+        """Run the fit. Its queries depend on earlier noise, so each is answered anew for both."""
+        rivals = [_Rival(self._subject, session, with_row) for with_row in (False, True)]
+        totals: Any = None
+        while True:
+            try:
+                batch = steps.send(totals)
+            except StopIteration:
+                return
+            totals = yield batch
+            asks = [ask for ask in batch if isinstance(ask, Ask)]
+            seen = self._alone(asks, session, replies[-1]) if self.reads_replies else totals
+            for ask, values in zip(asks, seen, strict=True):
+                absent, present = (rival.answer(ask) for rival in rivals)
+                rho, sensitivity = ask.note.rho or 0, ask.query.sensitivity or 1
+                step = (present - absent) / sensitivity
+                # The log-likelihood ratio, if the noise is the Gaussian that this ρ pays for.
+                ratio = 2 * rho * float(step @ (values - (absent + present) / 2)) / sensitivity
+                sighting.statistics[ALL_SUMS] += ratio
+                sighting.statistics[f"the likelihood ratio of {type(ask.query).__name__}"] += ratio
+                sighting.charged += rho
+                sighting.used += rho * float(step @ step)
+
+    def _alone(self, asks: list[Ask], session: Session, reply: bytes) -> Any:
+        """The holder's own noisy vector: the total of its reply and of zeros for the others."""
+        answer = decode(reply).body
+        assert isinstance(answer, Answer)
+        blocks = (
+            Block(a.query.length, a.query.bits, a.query.sensitivity, a.note.rho) for a in asks
+        )
+        aggregator = self._subject.mechanism.aggregator(session, dict.fromkeys(self._names, b""))
+        exchange = aggregator.sum(Request(0, b"", tuple(blocks)))
+        next(exchange)
+        zeros = dict.fromkeys(self._names, bytes(len(answer.mechanism)))
+        try:
+            exchange.send(zeros | {HOLDER: answer.mechanism})
+        except StopIteration as finished:
+            return finished.value.values
+        raise ValueError("cannot read one client's reply: a sum over Plain took several rounds")
+
+
+class _Rival:
+    """The auditor's own copy of one of the two tables, which answers queries without noise."""
+
+    def __init__(self, subject: Subject, session: Session, with_row: bool) -> None:
+        dp, (X, y) = subject.mechanism, subject.table(with_row)
+        site = Site(Seat(session, HOLDER), dp, Policy([dp]), code_in(subject.job.recipe))
+        self._views = {OWN_TABLE: Rows(site, X, y, None, Schema.of(X).labels)}
+
+    def answer(self, ask: Ask) -> np.ndarray:
+        return np.asarray(ask.query.local(self._rows(ask.view)), dtype=np.float64).ravel()
+
+    def _rows(self, view: View) -> Rows:
+        if view not in self._views:
+            assert view.derivation is not None
+            self._views[view] = view.derivation.apply(*map(self._rows, view.parents))
+            if view.derivation.supersedes_parent:
+                del self._views[view.parents[0]]
+        return self._views[view]

@@ -1,0 +1,90 @@
+"""A whole audit, and its result in words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fedps.audit.bound import Finding, lower_bound
+from fedps.audit.observer import Observer
+from fedps.audit.subject import Subject
+
+MIN_RUNS, MAX_RUNS = 8, 10**6
+MAX_CLIENTS = 1000
+
+
+@dataclass(frozen=True)
+class Report:
+    """`reach` is the share of the charged ρ that the extra row's true effect is worth."""
+
+    subject: Subject
+    finding: Finding
+    runs: int
+    confidence: float
+    reach: float | None
+    reads_replies: bool
+
+    @property
+    def refutes_claim(self) -> bool:
+        return self.finding.epsilon > self.subject.claim
+
+    def lines(self) -> list[str]:
+        dp, finding, claim = self.subject.mechanism, self.finding, self.subject.claim
+        event, view = finding.event, "one client's replies" if self.reads_replies else "the totals"
+        relation = "≥" if event.sign > 0 else "≤"
+        reach = "nothing, since the fit asks for no statistic"
+        if self.reach is not None:
+            reach = f"{self.reach:.0%} of the ρ that the queries were charged"
+        return [
+            f"{type(self.subject.job.recipe).__name__} under {type(dp).__name__} over "
+            f"{type(dp.over).__name__}, judged from {view}",
+            f"Runs:        {self.runs:,} on each table; {self.runs - finding.trials:,} chose the "
+            f"test and {finding.trials:,} counted it",
+            f"Extra row:   it uses {reach}",
+            f"Test:        {event.statistic} {relation} {event.sign * event.threshold:.4g}",
+            f"Counted:     {finding.counts[1]:,} with the row, {finding.counts[0]:,} without",
+            f"Claimed:     ε = {claim:.4g} at δ = {dp.delta:g}",
+            f"Lower bound: ε ≥ {finding.epsilon:.3f} with {100 * self.confidence:.12g}% confidence",
+            self._verdict(),
+        ]
+
+    def _verdict(self) -> str:
+        ceiling = self.finding.ceiling
+        if self.refutes_claim:
+            return "FAILED: the lower bound exceeds the claim."
+        if ceiling <= self.subject.claim:
+            return (
+                f"Inconclusive: these runs can show no more than ε ≥ {ceiling:.2f}, whatever "
+                f"leaks. Raise --runs, or lower --epsilon."
+            )
+        return (
+            f"Passed: the bound is within the claim, where these runs could have shown up to "
+            f"{ceiling:.2f}. That is no proof of privacy."
+        )
+
+
+def run_audit(
+    subject: Subject,
+    runs: int,
+    confidence: float,
+    n_clients: int = 3,
+    progress: Callable[[], object] = lambda: None,
+) -> Report:
+    """`runs` fits on each table. `progress` is called after each pair of them."""
+    if not MIN_RUNS <= runs <= MAX_RUNS:
+        raise ValueError(f"runs must be from {MIN_RUNS} to {MAX_RUNS:,}, not {runs}")
+    if not 0.5 <= confidence < 1:
+        raise ValueError(f"confidence must be from 0.5 to below 1, such as 0.99, not {confidence}")
+    if not 1 <= n_clients <= MAX_CLIENTS:
+        raise ValueError(f"clients must be from 1 to {MAX_CLIENTS:,}, not {n_clients}")
+    observer, sightings = Observer(subject, n_clients), []
+    for _ in range(runs):
+        sightings += [observer.watch(with_row) for with_row in (False, True)]
+        progress()
+    # A statistic is 0 in a run that did not ask its query.
+    table = pd.DataFrame([sighting.statistics for sighting in sightings]).fillna(0)
+    samples = (table.iloc[0::2], table.iloc[1::2])
+    finding = lower_bound(samples, subject.mechanism.delta, confidence)
+    charged = sum(sighting.charged for sighting in sightings)
+    reach = sum(sighting.used for sighting in sightings) / charged if charged else None
+    return Report(subject, finding, runs, confidence, reach, observer.reads_replies)

@@ -1,0 +1,108 @@
+"""What an audit runs: a recipe, a mechanism, and two tables that differ in one row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedps.fitting import Job, check_job
+from fedps.preprocessors.registry import preprocessor_for, preprocessor_named
+from fedps.sites.recipes import Recipe
+from privacy import DifferentialPrivacy, from_config
+
+ORDINARY_ROWS = 8
+MAX_COLUMNS = 10_000
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One table is `X` and `y`. The other lacks their last row."""
+
+    job: Job
+    mechanism: DifferentialPrivacy
+    X: pd.DataFrame
+    y: np.ndarray | None
+
+    @property
+    def claim(self) -> float:
+        """The ε that this fit is said to spend."""
+        dp, share = self.mechanism, self.job.budget_share
+        return dp.epsilon if share is None else dp.epsilon_of(share * dp.rho)
+
+    def table(self, with_row: bool) -> tuple[pd.DataFrame, np.ndarray | None]:
+        return self.first_rows(ORDINARY_ROWS + with_row)
+
+    def first_rows(self, count: int) -> tuple[pd.DataFrame, np.ndarray | None]:
+        return self.X[:count], None if self.y is None else self.y[:count]
+
+
+def of_preprocessor(name: str, options: Mapping[str, Any]) -> Subject:
+    """An estimator with its default options. `options` are those of a `[privacy]` table."""
+    try:
+        estimator = preprocessor_named(name).estimator()
+    except TypeError:
+        raise ValueError(f"{name} has no default options. Audit it through --recipe.") from None
+    reads_labels = preprocessor_for(estimator).reads_labels
+    target = {"target_classes": (0, 1, 2)} if reads_labels else {"target_bounds": (0, 1)}
+    declared = {"mechanism": "dp", "epsilon": 1, "bounds": (0, 1), "categories": "private"}
+    dp = _private(declared | target | dict(options))
+    return _subject(Job(estimator), dp, ["x0", "x1"], set())
+
+
+def of_recipe(recipe: Recipe, options: Mapping[str, Any]) -> Subject:
+    """A recipe's steps and declarations, with any `options` in place of its own."""
+    own = {"mechanism": recipe.privacy} if isinstance(recipe.privacy, str) else recipe.privacy
+    if not from_config(own).noisy:
+        raise ValueError('the recipe claims no ε to audit: its mechanism is not "dp"')
+    dp = _private({**own, **options})
+    text = recipe.declared_text(dp)
+    listed = [step["columns"] for step in recipe.steps if isinstance(step.get("columns"), list)]
+    declared = [option for option in (dp.bounds, dp.categories) if isinstance(option, Mapping)]
+    labels = dict.fromkeys(label for group in (*declared, text, *listed) for label in group)
+    names = [label for label in labels if isinstance(label, str)]
+    width = max([len(names) or 2, *(label + 1 for label in labels if isinstance(label, int))])
+    if width > MAX_COLUMNS:
+        raise ValueError(f"the recipe names {width:,} columns; an audit takes {MAX_COLUMNS:,}")
+    names += [f"column {position}" for position in range(len(names), width)]
+    job = Job(recipe.estimator(dp), budget_share=recipe.budget_share)
+    return _subject(job, dp, names, set(text))
+
+
+def _private(table: Mapping[str, Any]) -> DifferentialPrivacy:
+    kind = table["mechanism"]
+    problem = f"{kind!r} claims no ε to audit. Name a subclass of DifferentialPrivacy"
+    if kind in ("plain", "masking", "paillier"):
+        raise ValueError(f"{problem}, or pass --over {kind}.")
+    if not isinstance(dp := from_config(table), DifferentialPrivacy):
+        raise ValueError(f"{problem}.")
+    return dp
+
+
+def _subject(job: Job, dp: DifferentialPrivacy, names: list[str], text: set[str]) -> Subject:
+    check_job(job, dp)
+    columns = {}
+    for position, name in enumerate(names):
+        bounds, categories = (
+            option.get(name, option.get(position)) if isinstance(option, Mapping) else option
+            for option in (dp.bounds, dp.categories)
+        )
+        columns[name] = _column(bounds, categories, name in text)
+    y = None
+    if dp.target_bounds is not None or dp.target_classes is not None:
+        y = _column(dp.target_bounds, dp.target_classes, dp.target_bounds is None)
+    return Subject(job, dp, pd.DataFrame(columns), y)
+
+
+def _column(bounds: Any, categories: Any, is_text: bool) -> np.ndarray:
+    """Ordinary values, and last the one that should move the totals most."""
+    if isinstance(categories, tuple):
+        values = [categories[row % len(categories)] for row in range(ORDINARY_ROWS)]
+        return pd.Series([*values, categories[-1]]).to_numpy()
+    if is_text:
+        return np.array(["common"] * ORDINARY_ROWS + ["held by one row"], dtype=object)
+    low, high = bounds if isinstance(bounds, tuple) else (0, 1)
+    # Clipping should bring it back to the bound. If it does not, the audit sees a far larger step.
+    outlier = min(high + 1000 * (high - low), np.finfo(np.float64).max)
+    return np.r_[np.linspace(low, high, ORDINARY_ROWS), outlier]
