@@ -237,8 +237,9 @@ class Federation:
         )
         if self._is_vertical:
             job = replace(job, program=fit_session)
-            has_target = any(client.y is not None for client in clients.values())
-            check_vertical(job, self._coordinator.mechanism, has_target)
+            holders = [name for name, client in clients.items() if client.X.shape[1]]
+            target = next((name for name, client in clients.items() if client.y is not None), None)
+            check_vertical(job, self._coordinator.mechanism, holders, target)
         fitted = self._run(job, clients)
         if isinstance(fitted, LocalFit):
             self._kept[fitted] = {name: client.kept for name, client in clients.items()}
@@ -280,8 +281,8 @@ def _by_name(values: PerClient, what: str, names: list[str] | None = None) -> di
     if isinstance(values, Mapping):
         if odd := [name for name in values if not isinstance(name, str) or not name]:
             raise ValueError(f"the keys of {what} must be clients' names as text, not {odd[0]!r}")
-        if names is not None and (odd := sorted(set(values) ^ set(names))):
-            raise ValueError(f"{what} and parts must name the same clients, unlike {quoted(odd)}")
+        if names is not None and (differ := sorted(set(values) ^ set(names))):
+            raise ValueError(f"{what} must name the same clients as parts: see {quoted(differ)}")
         return dict(values)
     if not isinstance(values, list | tuple):
         raise ValueError(

@@ -148,11 +148,10 @@ def fit_columns(transformer: ColumnTransformer, table: Table) -> Steps[Outcome]:
     _lay_out(probe, table.schema, columns, {})
     inputs = _sklearn.input_columns(probe)
     programs = {}
-    for (name, branch), selection in zip(
-        _branches(transformer).items(), [*columns, []], strict=True
-    ):
+    selections = dict(zip(_branches(transformer), columns, strict=False))
+    for name, branch in _branches(transformer).items():
         if inputs[name] and branch != "drop":
-            part = table.select(inputs[name], flat=np.isscalar(selection))
+            part = table.select(inputs[name], flat=np.isscalar(selections.get(name)))
             programs[name] = _fit_branch(branch, replace(part, path=join(table.path, name)))
     results = dict(zip(programs, (yield from together(*programs.values())), strict=True))
     outputs = {name: output for name, (_, output) in results.items()}

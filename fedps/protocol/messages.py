@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from fedps.protocol.requests import Packed, from_bytes, to_bytes
+from fedps.protocol.requests import Frozen, Packed, from_bytes, to_bytes
 from fedps.protocol.schema import Schema
 from privacy import ProtocolError
 
@@ -17,11 +17,7 @@ SERVER = "server"
 Index = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
-class _Part(msgspec.Struct, frozen=True, array_like=True):
-    pass
-
-
-class Holdings(_Part):
+class Holdings(Frozen):
     """The public facts about a client's data. `target` describes y, if it has one.
 
     `spent` is the ρ that it has spent under DP, which depends on past requests alone.
@@ -33,32 +29,32 @@ class Holdings(_Part):
     spent: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0.0
 
 
-class NewView(_Part):
+class NewView(Frozen):
     """Views are numbered in the order in which they are sent; 0 is the client's own table."""
 
     derivation: Packed
     parents: Annotated[tuple[Index, ...], msgspec.Meta(min_length=1)]
 
 
-class Task(_Part):
+class Task(Frozen):
     view: Index
     request: Packed
     rho: float | None = None
 
 
-class Hello(_Part, tag=True):
+class Hello(Frozen, tag=True):
     clients: Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_CLIENTS)]
     quorum: Index
     mechanism: str
     recipe: bytes
 
 
-class Welcome(_Part, tag=True):
+class Welcome(Frozen, tag=True):
     introduction: bytes
     holdings: Holdings | None = None
 
 
-class Work(_Part, tag=True):
+class Work(Frozen, tag=True):
     """`mechanism` is its message for this party. With `queries`, the round collects a vector.
 
     `absent` lists the clients that totals leave out, once there is a total.
@@ -72,12 +68,12 @@ class Work(_Part, tag=True):
     absent: tuple[str, ...] | None = None
 
 
-class Answer(_Part, tag=True):
+class Answer(Frozen, tag=True):
     mechanism: bytes = b""
     errands: tuple[bytes, ...] = ()
 
 
-class Finish(_Part, tag=True):
+class Finish(Frozen, tag=True):
     """`output` is the view that holds the transformed rows, if `transform` would not give them."""
 
     fitted: bytes
@@ -86,11 +82,11 @@ class Finish(_Part, tag=True):
     absent: tuple[str, ...] | None = None
 
 
-class Done(_Part, tag=True):
+class Done(Frozen, tag=True):
     pass
 
 
-class Refusal(_Part, tag=True):
+class Refusal(Frozen, tag=True):
     cause: Literal["policy", "budget", "protocol", "data"]
     text: Annotated[str, msgspec.Meta(max_length=4000)]
 
@@ -98,7 +94,7 @@ class Refusal(_Part, tag=True):
 Body = Hello | Welcome | Work | Answer | Finish | Done | Refusal
 
 
-class Envelope(_Part):
+class Envelope(Frozen):
     session: Annotated[bytes, msgspec.Meta(max_length=32)]
     round: Index
     body: Body

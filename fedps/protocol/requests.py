@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 import msgspec
 import numpy as np
@@ -17,7 +17,13 @@ FLAG_BITS = 48
 _TYPES: dict[str, type["_Registered"]] = {}
 
 
-class _Registered(msgspec.Struct, frozen=True, array_like=True):
+# Subclasses inherit `frozen` from msgspec; the decorator tells type checkers so.
+@dataclass_transform(frozen_default=True)
+class Frozen(msgspec.Struct, frozen=True, array_like=True):
+    """A typed value on the wire."""
+
+
+class _Registered(Frozen):
     """Fields are plain typed values, or NumPy arrays of numbers."""
 
     def __init_subclass__(cls) -> None:
@@ -98,7 +104,7 @@ def flags(raised: Any) -> np.ndarray:
     return slots
 
 
-class Packed(msgspec.Struct, frozen=True, array_like=True):
+class Packed(Frozen):
     """A request on the wire."""
 
     type: str

@@ -138,7 +138,8 @@ class _Writer:
             return {"type": "code", "place": path, "name": name}
 
     def _estimator(self, estimator: Any, path: str) -> dict[str, Any]:
-        preprocessor, defaults = preprocessor_for(estimator), _defaults(type(estimator))
+        preprocessor = preprocessor_for(estimator)
+        defaults = _defaults(preprocessor.estimator)
         options = {}
         for name, value in estimator.get_params(deep=False).items():
             if name in ("steps", "transformers"):

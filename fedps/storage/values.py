@@ -83,7 +83,7 @@ def _encode_array(value: np.ndarray | np.generic, inner: Convert) -> Any:
     if array.dtype.kind not in _DTYPE_KINDS:
         raise NotData(f"an array of {array.dtype} cannot be saved")
     flat = array.ravel()
-    values = (flat.astype(np.int64) if array.dtype.kind in "Mm" else flat).tolist()
+    values: list[Any] = (flat.astype(np.int64) if array.dtype.kind in "Mm" else flat).tolist()
     if array.dtype.kind == "O":
         values = [inner(item) for item in values]
     elif array.dtype.kind == "f":
