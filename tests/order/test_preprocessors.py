@@ -122,6 +122,17 @@ def test_kmeans_equals_pooled_when_no_cluster_empties(seed):
     )
 
 
+def test_kmeans_settles_most_ties_as_scikit_learn_does():
+    # Each range divides by five, so whole numbers lie halfway between the first centres.
+    draw = np.random.default_rng(1)
+    table = draw.integers(0, draw.choice([11, 21, 31, 51, 101], 40), (400, 40)).astype(float)
+    binner = KBinsDiscretizer(strategy="kmeans")
+    pairs = list(zip(fit(binner, table).bin_edges_, binner.fit(table).bin_edges_, strict=True))
+    assert sum(np.allclose(ours, pooled) for ours, pooled in pairs) >= 25
+    for column, (ours, pooled) in zip(table.T, pairs, strict=True):
+        assert inertia(column, ours) <= 1.5 * inertia(column, pooled)
+
+
 def inertia(column, edges):
     return sum(
         group.var(ddof=0) * len(group)
