@@ -3,7 +3,7 @@
 import csv
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -174,13 +174,13 @@ def audit(
     given = {"epsilon": epsilon, "delta": delta, "over": over, "mechanism": mechanism}
     options = {key: value for key, value in given.items() if value is not None}
     if recipe is None:
-        subject = of_preprocessor(preprocessor or "StandardScaler", options)
+        pairs = of_preprocessor(preprocessor or "StandardScaler", options)
     elif preprocessor is None:
-        subject = of_recipe(read_recipe(recipe), options)
+        pairs = of_recipe(read_recipe(recipe), options)
     else:
         raise ValueError("give either --preprocessor or --recipe, not both")
     with typer.progressbar(range(runs), file=sys.stderr) as bar:
-        report = run_audit(subject, runs, confidence, clients, lambda: bar.update(1))
+        report = run_audit(pairs, runs, confidence, clients, lambda: bar.update(1))
     typer.echo("\n".join(map(printable, report.lines())))
     if report.refutes_claim:
         raise typer.Exit(3)
@@ -224,4 +224,4 @@ def _notes() -> Iterator[None]:
         typer.echo(printable(f"note: {' '.join(message.split())}"), err=True)
 
 
-COMMANDS = [fit, transform, audit]
+COMMANDS: list[Callable[..., None]] = [fit, transform, audit]

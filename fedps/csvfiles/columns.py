@@ -25,13 +25,15 @@ _WRITTEN_NUMBER = (
     r"(\p{Sc}|USD|EUR|GBP|CHF|%)?[-)]?$"
 )
 _DATE = r"^[0-9]{1,4}[-/. ]([0-9]{1,2}|\pL{3,9})[-/. ][0-9]{1,4}($|[T ])"
-_CODE = r"^(0[0-9]+|[0-9]{17,})$"
+_CODE = r"^(0[0-9]+|[0-9]{16,})$"
 
 
 def infer(chunk: Chunk, name: str, options: ReadOptions) -> ColumnType | None:
     """The type of a whole column, or None if it has no values. ValueError if it is in doubt."""
     cells = chunk.columns[name]
     if not is_text(cells):
+        if pa.types.is_integer(cells.type) and (pc.max(cells).as_py() or 0) > 2**53:
+            raise ValueError(_loses_digits(chunk, name, pc.equal(cells, pc.max(cells))))
         return "number" if cells.null_count < len(cells) else None
     counts = pc.value_counts(_without_marks(chunk, cells, options).drop_null())
     values, counts = counts.field("values"), counts.field("counts").to_numpy()
@@ -60,10 +62,7 @@ def infer(chunk: Chunk, name: str, options: ReadOptions) -> ColumnType | None:
 def _check_no_codes(chunk: Chunk, name: str, values: Any, options: ReadOptions) -> None:
     cells = chunk.columns[name]
     if (is_code := _matches(values, _CODE)).any():
-        raise ValueError(
-            f"{chunk.place(name, pc.is_in(cells, values.filter(is_code)))}, which would lose "
-            f'digits as a number. Pass --text "{name}" for codes, or --numeric "{name}".'
-        )
+        raise ValueError(_loses_digits(chunk, name, pc.is_in(cells, values.filter(is_code))))
     if options.decimal is None and options.separator == ";":
         dotted = values.filter(_matches(values, r"\."))
         if len(dotted) and _matches(dotted, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$").all():
@@ -71,6 +70,13 @@ def _check_no_codes(chunk: Chunk, name: str, values: Any, options: ReadOptions) 
                 f"{chunk.place(name, pc.is_in(cells, dotted))}, whose point may mark thousands. "
                 f"Pass --decimal , --thousands . if it does, or else --decimal ."
             )
+
+
+def _loses_digits(chunk: Chunk, name: str, found: Any) -> str:
+    return (
+        f"{chunk.place(name, found)}, which would lose digits as a number. "
+        f'Pass --text "{name}" for codes, or --numeric "{name}".'
+    )
 
 
 def _check_text(chunk: Chunk, name: str, values: Any, options: ReadOptions) -> None:

@@ -56,7 +56,13 @@ class Participant:
             raise ProtocolError(f'"{self.name}" got round {envelope.round} twice, or late')
         else:
             self.state.round = envelope.round
-            reply = self._answer(self.state, body)
+            try:
+                reply = self._answer(self.state, body)
+            except (IndexError, ArithmeticError, MemoryError) as error:
+                # Positions and sizes come from the server, and only their use shows them wrong.
+                raise ProtocolError(
+                    f'"{self.name}" got a request that does not fit its table ({error!r:.200})'
+                ) from error
         return encode(Envelope(envelope.session, envelope.round, reply))
 
     def suspend(self) -> bytes:

@@ -151,6 +151,10 @@ def test_parquet_and_gzip(tmp_path):
     frame = pd.DataFrame(EXPECTED, index=[7, 3, 5]).astype({"age": "int32", "city": "category"})
     frame.assign(code=["007", "NA", "1"]).to_parquet(tmp_path / "a.parquet")
     assert values(read_table(tmp_path / "a.parquet")) == EXPECTED | {"code": ["007", "NA", "1"]}
+    pd.DataFrame({"id": [2**53 + 1]}).to_parquet(tmp_path / "id.parquet")
+    with pytest.raises(ValueError, match="lose digits"):
+        read_table(tmp_path / "id.parquet")
+    assert read_table(tmp_path / "id.parquet", ReadOptions(text=("id",)))["id"][0] == str(2**53 + 1)
     packed = gzip.compress(CLEAN.encode())
     (tmp_path / "a.csv.gz").write_bytes(packed)
     assert values(read_table(tmp_path / "a.csv.gz")) == EXPECTED
