@@ -19,7 +19,7 @@ from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, done, together
 from fedps.storage.documents import dumps, join, loads
 from fedps.vertical.columns import Columns, Learned, places_of
-from fedps.vertical.part import Chore, Part, PartView, Report
+from fedps.vertical.part import Chore, Order, Part, PartView, Report
 
 # The columns that each client gives to a branch: their positions at the client, each with its
 # position in the branch. None leaves it to the clients.
@@ -187,7 +187,7 @@ class ChooseColumns(Chore):
 
     def do(self, part: Part) -> None:
         transformer = loads(self.unfitted, part.site.code)
-        chosen = {}
+        chosen: dict[str, tuple[list[tuple[int, Order]], bool]] = {}
         for name, _, selection in transformer.transformers:
             if (picks := self.picks[name]) is not None:
                 chosen[name] = [(j, (at,)) for j, at in picks], np.isscalar(selection)

@@ -1,5 +1,7 @@
 """What the vertical layout refuses, as far as the recipe alone shows it."""
 
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from sklearn.preprocessing import FunctionTransformer, Normalizer, TargetEncoder
 from fedps.fitting import Job
 from fedps.preprocessors.iterative import IterativeImputer
 from fedps.preprocessors.registry import check_recipe, is_passive, preprocessor_for, steps_in
+from fedps.protocol.schema import quoted
 from fedps.vertical.gram import has_products
 from fedps.vertical.local_steps import is_one_to_one, is_per_column, per_column_options
 from privacy import Mechanism
@@ -21,14 +24,16 @@ _PER_ROW = {
     KNNImputer: "distances between rows",
     IterativeImputer: "which cells are missing, and predictions from other clients' columns",
 }
-_ONE_CLIENT = "Give it one client's columns at a time, in the branches of a ColumnTransformer."
 
 
-def check_vertical(job: Job, mechanism: Mechanism, has_target: bool) -> None:
+def check_vertical(
+    job: Job, mechanism: Mechanism, holders: Sequence[str], target: str | None
+) -> None:
+    """`holders` are the clients that have columns, and `target` the one that has y."""
     check_recipe(job.recipe, job.weighted)
     for step in steps_in(job.recipe):
         needs_target = isinstance(step, BayesianRidge | TargetEncoder)
-        if (needs_target or preprocessor_for(step).reads_labels) and not has_target:
+        if (needs_target or preprocessor_for(step).reads_labels) and target is None:
             raise ValueError(f"{type(step).__name__} reads labels. Pass y={{client: labels}}.")
         for name, _, selection in getattr(step, "transformers", ()):
             if callable(selection) and not isinstance(selection, make_column_selector):
@@ -41,6 +46,9 @@ def check_vertical(job: Job, mechanism: Mechanism, has_target: bool) -> None:
             "sample_weight", "each row's weight", job.allow_row_disclosure, mechanism
         )
     _check(job.recipe, job, mechanism, whole=True, placed=True)
+    for step in takewhile(lambda s: not isinstance(s, ColumnTransformer), steps_in(job.recipe)):
+        if not isinstance(step, Pipeline) and not preprocessor_for(step).reads_labels:
+            check_reach(step, type(step).__name__, holders, target)
 
 
 def _check(step: Any, job: Job, mechanism: Mechanism, whole: bool, placed: bool) -> bool:
@@ -107,11 +115,20 @@ def require_disclosure(what: str, shown: str, allowed: bool, mechanism: Mechanis
         raise ValueError(f"{what} shows {shown}. Pass allow_row_disclosure=True to accept that.")
 
 
-def obstacle_across(step: Any) -> str:
-    """Why a step cannot read several clients' columns, and the way out."""
-    if isinstance(step, FunctionTransformer):
-        return (
-            f"Its function may combine columns, and only a NumPy ufunc is known not to. "
-            f"{_ONE_CLIENT}"
+def check_reach(step: Any, name: str, holders: Sequence[str], target: str | None) -> None:
+    """Refuse a step that has no protocol for the columns of these `holders`."""
+    if isinstance(step, TargetEncoder) and (away := [h for h in holders if h != target]):
+        raise ValueError(
+            f'{name} needs y, which client "{target}" holds, for columns of client '
+            f"{quoted(away)}. Their encodings would show y for the rows of rare categories. Give "
+            f'it only columns of "{target}", and use another encoder for the rest.'
         )
-    return f"Its result mixes their values, so whoever held it could read them. {_ONE_CLIENT}"
+    if len(holders) < 2 or is_per_column(step) or type(step) in (*_PER_ROW, BayesianRidge):
+        return
+    reason = "Its result mixes their values, so whoever held it could read them."
+    if isinstance(step, FunctionTransformer):
+        reason = "Its function may combine columns, and only a NumPy ufunc is known not to."
+    raise ValueError(
+        f"{name} reads columns of {quoted(holders)}. {reason} Give it one client's columns at a "
+        f"time, in the branches of a ColumnTransformer."
+    )

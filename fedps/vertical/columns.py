@@ -45,9 +45,11 @@ class Columns:
 
     def disclose(self, party: str, learned: str) -> None:
         """Enter it in the ledger, once for each step."""
-        entry = Disclosure(party, learned, self.step, self.names or ())
-        if not any(replace(e, round=0) == entry for e in self.context.server.ledger.disclosures):
-            self.context.note(entry)
+        entries = self.context.server.ledger.disclosures
+        if not any(
+            e.learned == learned and (e.party, e.step) == (party, self.step) for e in entries
+        ):
+            self.context.note(Disclosure(party, learned, self.step, self.names or ()))
 
     def ask(self, errands: Errands, kind: Any = None) -> Steps[dict[str, Any]]:
         """Clients' answers, decoded if they are of a `kind`. The caller must `disclose` them."""

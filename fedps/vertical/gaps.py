@@ -36,7 +36,8 @@ class Shape:
 
     def output(self, part: Part, filled: np.ndarray, gaps: np.ndarray) -> Part:
         """Both arrays have all of the client's columns."""
-        kept, indicated, names = *map(np.flatnonzero, (self.kept, self.indicated)), part.names
+        kept, indicated = (np.flatnonzero(mask).tolist() for mask in (self.kept, self.indicated))
+        names = part.names
         return part.output(
             np.hstack([filled[:, kept], gaps[:, indicated]]),
             [names[j] for j in kept] + [f"missingindicator_{names[j]}" for j in indicated],

@@ -119,8 +119,11 @@ def pooled_gram(
     places = {name: places_of(name, owners) for name in table.clients if name in owners}
     widths = {name: len(own) for name, own in places.items()}
     first = errands[owners[0]]
-    learned = "the sums of products of every two centred columns, within and across clients"
-    table.disclose(SERVER, learned + (", and their means" if first.with_means else ""))
+    learned = (
+        "the sums of products of every two centred columns, within and across clients, the rows' "
+        "total weight, and each column's largest deviation to within a factor of 2"
+    )
+    table.disclose(SERVER, learned + ("; and their means" if first.with_means else ""))
     is_paillier = isinstance(table.context.mechanism, Paillier)
     across = encrypted_products if is_paillier else dealt_products
     blocks, products = yield from together(

@@ -138,7 +138,7 @@ class Distances(RowTotal):
         )
         squares = np.zeros((len(rows), self.n_donors))
         shared = np.zeros(squares.shape, np.int64)
-        for j in np.flatnonzero(~state.shape.empty):
+        for j in np.flatnonzero(~state.shape.empty).tolist():
             if 0 < np.ldexp(state.half_ranges[j], -exponent) < 2.0**-_NARROWEST:
                 raise part.error(
                     j, "it is over 1e18 times narrower than another. Scale them first."

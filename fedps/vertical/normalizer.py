@@ -20,11 +20,12 @@ _POWERS = {"l1": 1, "l2": 2}
 
 
 def fit_normalizer(normalizer: Normalizer, table: Columns) -> Steps[Learned]:
+    assert table.owners is not None
     yield from table.tell(RequireNumbers())
-    return Learned({"transform": partial(_normalize, normalizer, table.owners)})
+    return Learned({"transform": partial(_normalize, normalizer, len(table.owners))})
 
 
-def _normalize(normalizer: Normalizer, owners: tuple[str, ...], table: Columns) -> Steps[Columns]:
+def _normalize(normalizer: Normalizer, width: int, table: Columns) -> Steps[Columns]:
     tag, power = new_tag(), _POWERS.get(normalizer.norm)
     yield from table.tell(StartNorms(tag))
     n_rows = yield from table.count_rows()
@@ -34,7 +35,7 @@ def _normalize(normalizer: Normalizer, owners: tuple[str, ...], table: Columns) 
         digits = totals.ALL_DIGITS if power is None else totals.EXPONENT_DIGITS
         yield from totals.find_peaks(table, tag, start, stop, digits)
         if power is not None:
-            fraction = 62 - len(owners).bit_length()
+            fraction = 62 - width.bit_length()
             query = NormTerms(new_tag(), None, start, stop, tag, power, fraction)
             yield from totals.add_up(table, query)
     return table.derive(Normalized(tag, power is None, effective_output(normalizer) == "pandas"))

@@ -1,7 +1,6 @@
 """BayesianRidge across clients. The server solves it, and hands each client its coefficients."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from sklearn.linear_model import BayesianRidge
@@ -20,8 +19,6 @@ from fedps.vertical.part import Chore, Part, PartView
 from fedps.vertical.weights import weights_of
 from fedps.views import Target
 
-_COMMON = ("alpha_", "lambda_", "n_iter_")
-
 
 def fit_ridge(ridge: BayesianRidge, table: Columns) -> Steps[Learned]:
     owners, holder = table.owners, table.target
@@ -33,13 +30,20 @@ def fit_ridge(ridge: BayesianRidge, table: Columns) -> Steps[Learned]:
     solved, model = solve_ridge(ridge, gram), Model(new_tag(), window_for(gram))
     table.disclose(SERVER, "the products with centred y too, and the model but for its intercept")
     table.disclose("all clients", "their own columns' coefficients, and the model's precisions")
-    common = {name: solved[name] for name in _COMMON} | {"scores_": np.array(solved["scores_"])}
     for name in table.clients:
         coef = solved["coef_"][places_of(name, owners)]
         own, target = list(range(len(coef))), len(coef) if name == holder else None
         offered = own if target is None else [*own, target]
         yield from table.tell({name: KeepShare(model.tag, tag, offered, own, coef, target)})
-    keep = KeepRidge(table.path, dumps(ridge, table.path), model.tag, *common.values())
+    keep = KeepRidge(
+        table.path,
+        dumps(ridge, table.path),
+        model.tag,
+        solved["alpha_"],
+        solved["lambda_"],
+        solved["n_iter_"],
+        np.array(solved["scores_"]),
+    )
     yield from table.tell(keep)
     return Learned({"predict": partial(_predict, model, holder)})
 
@@ -50,6 +54,10 @@ class RegressionColumns(OwnProducts):
     def columns(self, part: Part) -> tuple[np.ndarray, np.ndarray | None]:
         X = part.dense()
         if part.client == self.holder:
+            if np.ndim(part.y) > 1 and np.shape(part.y)[1] != 1:
+                raise ValueError(
+                    f'BayesianRidge predicts one column; "{part.client}" has more in y'
+                )
             X = np.hstack([X, Target(1).apply(part).complete_numbers()])
         return X, weights_of(part)
 
@@ -67,11 +75,10 @@ class KeepRidge(Chore):
 
     def do(self, part: Part) -> None:
         share, ridge = part.site.kept[self.model], loads(self.unfitted, part.site.code)
-        learned: dict[str, Any] = Schema.of(part.X).attributes()
         ridge.coef_, ridge.intercept_ = share.coef.copy(), share.intercept
         ridge.alpha_, ridge.lambda_ = self.alpha, self.lambda_
         ridge.n_iter_, ridge.scores_ = self.n_iter, self.scores
-        vars(ridge).update(learned)
+        vars(ridge).update(Schema.of(part.X).attributes())
         keep_estimator(part, self.path, ridge)
 
 

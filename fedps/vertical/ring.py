@@ -36,7 +36,8 @@ def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         pairs = pairs.reshape(*a.shape[1:], *b.shape[1:]).transpose(1, 3, 0, 2)
         for place, row in enumerate(pairs):
             total[place : place + len(row)] += row[: _LIMBS - place]
-    return sum(limb.astype(object) << (_LIMB_BITS * place) for place, limb in enumerate(total))
+    shifts = _LIMB_BITS * np.arange(_LIMBS, dtype=object)
+    return (total.astype(object) << shifts[:, None, None]).sum(axis=0)
 
 
 def _limbs(matrix: np.ndarray) -> np.ndarray:

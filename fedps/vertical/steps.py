@@ -9,15 +9,14 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import KNNImputer
 from sklearn.linear_model import BayesianRidge
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import Normalizer, TargetEncoder
+from sklearn.preprocessing import Normalizer
 
 from fedps.preprocessors.iterative import IterativeImputer
 from fedps.preprocessors.registry import is_passive, preprocessor_for
-from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, done
 from fedps.storage.documents import join
 from fedps.vertical.branches import fit_branches
-from fedps.vertical.checks import check_across, obstacle_across
+from fedps.vertical.checks import check_across, check_reach
 from fedps.vertical.columns import Apply, Columns, Learned
 from fedps.vertical.iterative import fit_iterative
 from fedps.vertical.knn import fit_knn
@@ -54,20 +53,12 @@ def _fit(step: Any, table: Columns) -> Steps[Learned]:
         return (yield from fit_locally(step, table))
     table = replace(table, owners=(yield from table.find_owners()))
     holders = sorted(set(table.owners or ()))
-    if isinstance(step, TargetEncoder) and (away := [h for h in holders if h != table.target]):
-        raise ValueError(
-            f'{table.step} needs y, which client "{table.target}" holds, for columns of client '
-            f"{quoted(away)}. Their encodings would show y for the rows of rare categories. Give "
-            f'it only columns of "{table.target}", and use another encoder for the rest.'
-        )
-    if isinstance(step, BayesianRidge) and not holders:
-        raise ValueError(f"{table.step} has no columns to fit")
-    if len(holders) < 2 and not isinstance(step, BayesianRidge):
+    check_reach(step, table.step, holders, table.target)
+    if isinstance(step, BayesianRidge):
+        if not holders:
+            raise ValueError(f"{table.step} has no columns to fit")
+    elif len(holders) < 2:
         return (yield from fit_locally(step, table))
-    if type(step) not in _ACROSS:
-        raise ValueError(
-            f"{table.step} reads columns of {quoted(holders)}. {obstacle_across(step)}"
-        )
     check_across(step, table.context.job, table.context.mechanism)
     return (yield from _ACROSS[type(step)](step, table))
 
