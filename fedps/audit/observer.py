@@ -42,14 +42,14 @@ class Observer:
     """Runs fits with new clients, keys and budgets each time. Only helpers keep their records."""
 
     def __init__(self, subject: Subject, n_clients: int) -> None:
-        self._subject, dp = subject, subject.mechanism
+        self.subject, dp = subject, subject.mechanism
         self._names = [f"client-{number}" for number in range(n_clients)]
         self._policy = Policy([dp])
         self._helpers = [Helper(name, self._policy) for name in dp.helpers]
         self.reads_replies = isinstance(dp.over, Plain)
 
     def watch(self, with_row: bool) -> Sighting:
-        subject, sighting = self._subject, Sighting()
+        subject, sighting = self.subject, Sighting()
         clients = []
         for name in self._names:
             table = subject.table(with_row) if name == HOLDER else subject.first_rows(0)
@@ -76,7 +76,7 @@ class Observer:
         self, steps: Steps[Any], session: Session, replies: list[bytes], sighting: Sighting
     ) -> Steps[None]:
         """Run the fit. Its queries depend on earlier noise, so each is answered anew for both."""
-        rivals = [_Rival(self._subject, session, with_row) for with_row in (False, True)]
+        rivals = [_Rival(self.subject, session, with_row) for with_row in (False, True)]
         totals: Any = None
         while True:
             try:
@@ -104,7 +104,7 @@ class Observer:
         blocks = (
             Block(a.query.length, a.query.bits, a.query.sensitivity, a.note.rho) for a in asks
         )
-        aggregator = self._subject.mechanism.aggregator(session, dict.fromkeys(self._names, b""))
+        aggregator = self.subject.mechanism.aggregator(session, dict.fromkeys(self._names, b""))
         exchange = aggregator.sum(Request(0, b"", tuple(blocks)))
         next(exchange)
         zeros = dict.fromkeys(self._names, bytes(len(answer.mechanism)))

@@ -1,6 +1,6 @@
 """A whole audit, and its result in words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -64,20 +64,25 @@ class Report:
 
 
 def run_audit(
-    subject: Subject,
+    candidates: Sequence[Subject],
     runs: int,
     confidence: float,
     n_clients: int = 3,
     progress: Callable[[], object] = lambda: None,
 ) -> Report:
-    """`runs` fits on each table. `progress` is called after each pair of them."""
+    """`runs` fits on each table of the pair whose extra row, in a trial fit, has most effect.
+
+    `progress` is called after each two fits.
+    """
     if not MIN_RUNS <= runs <= MAX_RUNS:
         raise ValueError(f"runs must be from {MIN_RUNS} to {MAX_RUNS:,}, not {runs}")
     if not 0.5 <= confidence < 1:
         raise ValueError(f"confidence must be from 0.5 to below 1, such as 0.99, not {confidence}")
     if not 1 <= n_clients <= MAX_CLIENTS:
         raise ValueError(f"clients must be from 1 to {MAX_CLIENTS:,}, not {n_clients}")
-    observer, sightings = Observer(subject, n_clients), []
+    observers = (Observer(candidate, n_clients) for candidate in candidates)
+    observer = max(observers, key=lambda observer: observer.watch(with_row=True).used)
+    subject, sightings = observer.subject, []
     for _ in range(runs):
         sightings += [observer.watch(with_row) for with_row in (False, True)]
         progress()

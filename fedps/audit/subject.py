@@ -1,5 +1,6 @@
 """What an audit runs: a recipe, a mechanism, and two tables that differ in one row."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,11 @@ from fedps.preprocessors.registry import preprocessor_for, preprocessor_named
 from fedps.sites.recipes import Recipe
 from privacy import DifferentialPrivacy, from_config
 
-ORDINARY_ROWS = 8
+ORDINARY_ROWS = 4000
 MAX_COLUMNS = 10_000
+# Searches for quantiles and names follow the extra row only in a crowd, whereas models scale it by
+# the columns' spread, so that it moves their sums most when it stands nearly alone.
+_CROWDS = (0.75, 0.05)
 
 
 @dataclass(frozen=True)
@@ -38,21 +42,23 @@ class Subject:
         return self.X[:count], None if self.y is None else self.y[:count]
 
 
-def of_preprocessor(name: str, options: Mapping[str, Any]) -> Subject:
-    """An estimator with its default options. `options` are those of a `[privacy]` table."""
+def of_preprocessor(name: str, options: Mapping[str, Any]) -> list[Subject]:
+    """Pairs for an estimator with its defaults. `options` are those of a `[privacy]` table."""
     try:
         estimator = preprocessor_named(name).estimator()
     except TypeError:
         raise ValueError(f"{name} has no default options. Audit it through --recipe.") from None
     reads_labels = preprocessor_for(estimator).reads_labels
     target = {"target_classes": (0, 1, 2)} if reads_labels else {"target_bounds": (0, 1)}
-    declared = {"mechanism": "dp", "epsilon": 1, "bounds": (0, 1), "categories": "private"}
-    dp = _private(declared | target | dict(options))
-    return _subject(Job(estimator), dp, ["x0", "x1"], set())
+    encodes = "categories" in estimator.get_params()
+    declared = {"categories": "private"} if encodes else {"bounds": (0, 1)}
+    dp = _private({"mechanism": "dp", "epsilon": 1, **declared, **target, **options})
+    names = ["x0", "x1"]
+    return _subjects(Job(estimator), dp, names, {*names} if encodes else set())
 
 
-def of_recipe(recipe: Recipe, options: Mapping[str, Any]) -> Subject:
-    """A recipe's steps and declarations, with any `options` in place of its own."""
+def of_recipe(recipe: Recipe, options: Mapping[str, Any]) -> list[Subject]:
+    """Pairs for a recipe's steps and declarations, with any `options` in place of its own."""
     own = {"mechanism": recipe.privacy} if isinstance(recipe.privacy, str) else recipe.privacy
     if not from_config(own).noisy:
         raise ValueError('the recipe claims no ε to audit: its mechanism is not "dp"')
@@ -67,7 +73,7 @@ def of_recipe(recipe: Recipe, options: Mapping[str, Any]) -> Subject:
         raise ValueError(f"the recipe names {width:,} columns; an audit takes {MAX_COLUMNS:,}")
     names += [f"column {position}" for position in range(len(names), width)]
     job = Job(recipe.estimator(dp), budget_share=recipe.budget_share)
-    return _subject(job, dp, names, set(text))
+    return _subjects(job, dp, names, set(text))
 
 
 def _private(table: Mapping[str, Any]) -> DifferentialPrivacy:
@@ -80,29 +86,33 @@ def _private(table: Mapping[str, Any]) -> DifferentialPrivacy:
     return dp
 
 
-def _subject(job: Job, dp: DifferentialPrivacy, names: list[str], text: set[str]) -> Subject:
+def _subjects(job: Job, dp: DifferentialPrivacy, names: list[str], text: set[str]) -> list[Subject]:
     check_job(job, dp)
-    columns = {}
-    for position, name in enumerate(names):
-        bounds, categories = (
-            option.get(name, option.get(position)) if isinstance(option, Mapping) else option
-            for option in (dp.bounds, dp.categories)
-        )
-        columns[name] = _column(bounds, categories, name in text)
-    y = None
-    if dp.target_bounds is not None or dp.target_classes is not None:
-        y = _column(dp.target_bounds, dp.target_classes, dp.target_bounds is None)
-    return Subject(job, dp, pd.DataFrame(columns), y)
+    subjects = []
+    for crowd in _CROWDS:
+        columns = {}
+        for position, name in enumerate(names):
+            bounds, categories = (
+                option.get(name, option.get(position)) if isinstance(option, Mapping) else option
+                for option in (dp.bounds, dp.categories)
+            )
+            columns[name] = _column(bounds, categories, name in text, crowd)
+        y = None
+        if dp.target_bounds is not None or dp.target_classes is not None:
+            y = _column(dp.target_bounds, dp.target_classes, dp.target_bounds is None, crowd)
+        subjects.append(Subject(job, dp, pd.DataFrame(columns), y))
+    return subjects
 
 
-def _column(bounds: Any, categories: Any, is_text: bool) -> np.ndarray:
-    """Ordinary values, and last the one that should move the totals most."""
+def _column(bounds: Any, categories: Any, is_text: bool, crowd: float) -> np.ndarray:
+    """Rows at the two ends of the column's range, a share `crowd` at the top; then the extra."""
     if isinstance(categories, tuple):
-        values = [categories[row % len(categories)] for row in range(ORDINARY_ROWS)]
-        return pd.Series([*values, categories[-1]]).to_numpy()
-    if is_text:
-        return np.array(["common"] * ORDINARY_ROWS + ["held by one row"], dtype=object)
-    low, high = bounds if isinstance(bounds, tuple) else (0, 1)
-    # Clipping should bring it back to the bound. If it does not, the audit sees a far larger step.
-    outlier = min(high + 1000 * (high - low), np.finfo(np.float64).max)
-    return np.r_[np.linspace(low, high, ORDINARY_ROWS), outlier]
+        ends = pd.Series([categories[0], categories[-1], categories[-1]]).to_numpy()
+    elif is_text:
+        ends = np.array(["a", "z", "z"], dtype=object)
+    else:
+        low, high = bounds if isinstance(bounds, tuple) else (0.0, 1.0)
+        # Clipping should bring it back to the bound. If not, the audit sees a far larger step.
+        ends = np.array([low, high, min(high + 1000 * (high - low), sys.float_info.max)])
+    at_top = round(crowd * ORDINARY_ROWS)
+    return ends.repeat([ORDINARY_ROWS - at_top, at_top, 1])

@@ -13,6 +13,7 @@ from fedps.preprocessors.registry import (
     Outcome,
     Parameters,
     fits,
+    is_passive,
     output_schema,
     set_attributes,
     steps_in,
@@ -98,10 +99,10 @@ def fit_knn_imputer(imputer: KNNImputer, table: Table) -> Steps[Outcome]:
 def _feeds_a_fit(recipe: Any, path: str) -> bool:
     """Whether a later step is fitted on the output of the step at `path`."""
     if isinstance(recipe, Pipeline):
-        names = [name for name, _ in recipe.steps]
-        if not path.startswith(f"{names[-1]}__") and path != names[-1]:
+        name, last = [(name, step) for name, step in recipe.steps if not is_passive(step)][-1]
+        if path != name and not path.startswith(f"{name}__"):
             return True
-        return _feeds_a_fit(recipe.steps[-1][1], path.removeprefix(f"{names[-1]}__"))
+        return _feeds_a_fit(last, path.removeprefix(f"{name}__"))
     if isinstance(recipe, ColumnTransformer):
         branches = [(name, branch) for name, branch, _ in recipe.transformers]
         return any(

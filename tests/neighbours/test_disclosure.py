@@ -109,7 +109,7 @@ def test_message_sizes_do_not_tell_clients_apart(monkeypatch):
 
 
 def test_no_row_moves_unless_a_result_or_a_later_step_needs_it(letters):
-    branches = ColumnTransformer([("near", make_pipeline(KNNImputer()), [0, 1, 2])])
+    branches = ColumnTransformer([("near", make_pipeline(KNNImputer(), "passthrough"), [0, 1, 2])])
     fed = federation(holed(), cuts=(20,))
     for recipe in (KNNImputer(), branches, make_pipeline(StandardScaler(), branches)):
         fitted = fed.fit(recipe)
