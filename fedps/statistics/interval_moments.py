@@ -47,7 +47,7 @@ class IntervalSums(RealQuery):
                 if data.weights is not None:
                     weights, units[1, j] = _tamed(data.weights[span], data.weights[span].max())
                 centred[:, j] = _centred_sums(values, weights, own - own[0])
-        sums = expand_centred(centred)
+        sums = expand_centred(centred, data.values)
         if (units != 1).any():
             sums = sums * np.array([units[0] ** power for power in range(3)]) * units[1]
         return sums

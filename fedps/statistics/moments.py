@@ -2,8 +2,12 @@
 
 A client sums around a centre of its own in float64, and expands the result exactly into Σw, Σwx
 and Σwx². The server subtracts in rationals, so a large offset costs no precision.
+
+The total must not give the centres away. Whole numbers get a whole centre, which leaves nothing to
+round. Otherwise the digits that a centre would leave below the client's rounding are overwritten.
 """
 
+import hashlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +18,15 @@ from gmpy2 import mpq
 
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.reals import RealQuery, nearest_floats, rationals, real_sums
+from fedps.statistics.reals import FRACTION_BITS, RealQuery, nearest_floats, rationals, real_sums
 
 if TYPE_CHECKING:
     from fedps.table import Table
 
 # Small enough for a block's deviations to stay in the processor's cache.
 _BLOCK_VALUES = 2**15
+_HASHED_VALUES = 2**12
+_FILLER_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -103,25 +109,52 @@ def power_sums(X: Any, weights: np.ndarray | None = None, has_nan: bool = True) 
     with np.errstate(all="ignore"):
         centred = _centred_sums(X, weights, has_nan)
         if np.isfinite(centred).all():
-            return expand_centred(centred)
+            return expand_centred(centred, X)
         # Squares overflowed. Dividing by a power of two is exact, and is undone in rationals.
         exponents = np.frexp(np.fmax.reduce(np.abs(X), axis=0, initial=0))[1]
         exponents[np.isfinite(centred).all(axis=0)] = 0
         weight_exponent = 0 if weights is None else int(np.frexp(weights.max())[1])
         weights = None if weights is None else np.ldexp(weights, -weight_exponent)
-        sums = expand_centred(_centred_sums(np.ldexp(X, -exponents), weights, has_nan))
+        sums = expand_centred(_centred_sums(np.ldexp(X, -exponents), weights, has_nan), X)
     scale = np.array([mpq(2) ** int(exponent) for exponent in exponents], dtype=object)
     return sums * np.array([scale**0, scale, scale**2]) * mpq(2) ** weight_exponent
 
 
-def expand_centred(centred: np.ndarray) -> np.ndarray:
-    """Exact Σw, Σwx and Σwx², from Σw, a centre c, Σw(x − c) and Σw(x − c)²."""
+def expand_centred(centred: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Σw, Σwx and Σwx² in rationals, from Σw, a centre c, Σw(x − c) and Σw(x − c)² of `values`."""
     count, centre, first, second = rationals(centred)
     total = count * centre + first
-    return np.array([count, total, second + centre * (total + first)])
+    squares = second + centre * (total + first)
+    return np.array([count, total, _without_centres(squares, centred, values)])
 
 
-def _centred_sums(X: np.ndarray, weights: np.ndarray | None, has_nan: bool) -> np.ndarray:
+def _without_centres(squares: np.ndarray, centred: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Move each sum by up to half the last place of its centred sum, if it has digits below that.
+
+    Those digits come from the centre alone, and the server could solve them for it. The filler is
+    a hash of the client's values, since every mechanism must give the same total.
+    """
+    second, hidden = centred[3].ravel(), squares.flatten()
+    places = np.frexp(second)[1] - 53
+    steps = {k: mpq(2) ** int(places[k]) for k in np.flatnonzero(second > 0).tolist()}
+    if not (telling := [k for k, step in steps.items() if (hidden[k] / step).denominator > 1]):
+        return squares
+    sample = values[:: max(1, values.size // _HASHED_VALUES)]
+    source = hashlib.shake_256(sample.tobytes() + centred.tobytes())
+    filler = np.frombuffer(source.digest(_FILLER_BYTES * len(telling)), f"V{_FILLER_BYTES}")
+    for k, drawn in zip(telling, filler.tolist(), strict=True):
+        # Fill down to the end of the ordinary window, unless the sum needs the wide one anyway.
+        depth = int(places[k]) + FRACTION_BITS
+        depth = min(depth, 8 * _FILLER_BYTES) if depth >= 32 else 8 * _FILLER_BYTES
+        grain = steps[k] / (1 << depth)
+        offset = int.from_bytes(drawn) % (1 << depth) - (1 << depth - 1)
+        hidden[k] = (round(hidden[k] / grain) + offset) * grain
+    return hidden.reshape(squares.shape)
+
+
+def _centred_sums(
+    X: np.ndarray, weights: np.ndarray | None, has_nan: bool, try_whole: bool = True
+) -> np.ndarray:
     """Rows of Σw, the centre c, Σw(x − c) and Σw(x − c)²."""
     n_rows, width = X.shape
     sums = np.zeros((4, width))
@@ -147,6 +180,8 @@ def _centred_sums(X: np.ndarray, weights: np.ndarray | None, has_nan: bool) -> n
     if weights is not None:
         sample = sample[weights[:: max(1, n_rows // 16)] > 0]
     centre[np.abs(centre) < 2.0**-30 * np.fmax.reduce(np.abs(sample), axis=0, initial=0)] = 0
+    looks_whole = try_whole & ~(sample % 1 > 0).any(axis=0)
+    centre[looks_whole] = np.rint(centre[looks_whole])
     for block, w in blocks:
         deviations = block - centre
         if has_nan:
@@ -154,6 +189,9 @@ def _centred_sums(X: np.ndarray, weights: np.ndarray | None, has_nan: bool) -> n
         first += _column_sums(deviations, w)
         weighted = deviations if w is None else deviations * w[:, None]
         second += np.einsum("ij,ij->j", weighted, deviations)
+    # A whole centre is within one deviation of whole numbers' mean. Further off, it costs digits.
+    if (misjudged := looks_whole & (first / count * first > 0.75 * second)).any():
+        sums[:, misjudged] = _centred_sums(X[:, misjudged], weights, has_nan, try_whole=False)
     return sums
 
 
@@ -173,12 +211,14 @@ def _sparse_power_sums(X: Any, weights: np.ndarray | None) -> np.ndarray:
     with np.errstate(all="ignore"):
         count = np.bincount(column, w, width)
         centre = np.bincount(column, w * values, width) / np.where(count > 0, count, 1)
+        is_whole = np.bincount(column, values != np.rint(values), width) == 0
+        centre[is_whole] = np.rint(centre[is_whole])
         deviations = values - centre[column]
         first = np.bincount(column, w * deviations, width)
         second = np.bincount(column, w * deviations * deviations, width)
     centred = np.array([count, centre, first, second])
     overflowed = ~np.isfinite(centred).all(axis=0)
-    sums = expand_centred(np.where(overflowed, 0, centred))
+    sums = expand_centred(np.where(overflowed, 0, centred), values)
     for j in np.flatnonzero(overflowed):
         entries = slice(X.indptr[j], X.indptr[j + 1])
         sums[:, j] = power_sums(values[entries, None], w[entries])[:, 0]

@@ -28,11 +28,17 @@ class _Window(NamedTuple):
     fraction: int
 
 
-_ORDINARY = _Window(128, 192)
+FRACTION_BITS = 192
+_ORDINARY = _Window(128, FRACTION_BITS)
 # A weight times two values spans three float64 exponent ranges, and rows and clients add to that.
 _WIDE = _Window(3168, 3248)
 
 _HEADROOM = MAX_CLIENTS.bit_length()
+
+_ROUNDING = (
+    "in the last digits of real sums, traces of each client's own rounding, which can confirm a "
+    "guess at how the rows are split, or show the share of a client with much smaller values"
+)
 
 
 class RealQuery(Query, kw_only=True):
@@ -77,6 +83,8 @@ class RealQuery(Query, kw_only=True):
 
 def real_sums(table: "Table", query: RealQuery) -> Steps[np.ndarray]:
     """The exact totals as rationals, in one round, or two if values are extreme."""
+    if table.context.mechanism.hides_inputs:
+        table.disclose("server", _ROUNDING)
     sums = _read((yield from table.ask(query)), _ORDINARY)
     if spoiled := tuple(slot for slot, total in enumerate(sums) if total is None):
         table.disclose("server", "which sums have a very large or very small share from a client")

@@ -17,14 +17,19 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
 from fedps.statistics import names
-from fedps.statistics.moments import moments_from
-from fedps.statistics.reals import RealQuery, rationals, real_sums
+from fedps.statistics.moments import expand_centred, moments_from
+from fedps.statistics.reals import RealQuery, real_sums
 
 if TYPE_CHECKING:
     from fedps.table import Table
 
 # Categories times folds, times classes or 3 for a continuous target.
 MAX_TARGET_SUMS = 2_000_000
+
+_FOLDS_APART = (
+    "those sums for each fold apart; clients deal rows to folds in a public order, so the folds' "
+    "sizes hint at clients' row and class counts, and a fold can show whose a row is"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,12 +200,11 @@ def _power_sums(group: np.ndarray, y: np.ndarray, n_groups: int) -> np.ndarray:
     centre = np.zeros(n_groups)
     centre[group] = y
     deviations = y - centre[group]
-    centred = [np.bincount(group, w, n_groups) for w in (None, deviations, deviations**2)]
-    held = np.flatnonzero(centred[0])
-    count, first, second, centre = rationals(np.array([*centred, centre])[:, held])
-    total = count * centre + first
+    count, *centred = (np.bincount(group, w, n_groups) for w in (None, deviations, deviations**2))
+    held = np.flatnonzero(count)
+    expanded = expand_centred(np.array([count, centre, *centred])[:, held], y)
     sums = np.zeros((n_groups, 3), dtype=object)
-    sums[held] = np.array([count, total * unit, (second + centre * (total + first)) * unit**2]).T
+    sums[held] = expanded.T * np.array([unit**power for power in range(3)], dtype=object)
     return sums
 
 
@@ -222,6 +226,8 @@ def exact_target_moments(
     blocks = [block.reshape(folds, -1, depth) for block in blocks]
     where = "a category of one fold" if folds > 1 else "a category"
     counts = totals.reshape(-1, depth).sum(axis=1) if classes else totals[::depth]
+    if folds > 1:
+        coded.disclose(SERVER, _FOLDS_APART)
     if (counts == 1).any():
         coded.disclose(SERVER, f"the y of each row that is alone in {where}")
     if spread and not classes and (counts == 2).any():
