@@ -60,6 +60,8 @@ class Coordinator:
             finally:
                 self._charge(account, spent_in(account) - earlier)
                 if server.totals:
+                    # The totals are out, even if the fit has failed.
+                    self._note_cohort(server)
                     self._cohort_is_fixed, self.ledger.cohort = True, list(server.cohort)
 
     def _charge(self, account: FitLedger, rho: float) -> None:
@@ -80,7 +82,8 @@ class Coordinator:
         fitted, output = yield from server.run(run_job(context, holdings))
         account = server.ledger
         account.cohort = list(server.cohort)
-        self._note_cohort(server)
+        if not server.totals:
+            self._note_cohort(server)
         is_public = fitted is not None and not isinstance(fitted, LocalFit)
         document = dumps(fitted) if is_public else recipe
         if is_public:
@@ -121,6 +124,8 @@ class Coordinator:
         learned = f"the fit restarted without {quoted(sorted(lost))}"
         if server.totals or self._cohort_is_fixed:
             learned += "; totals from before and after give away the lost clients' share"
+        elif server.has_collected:
+            learned += "; late replies could complete the first total, and give away their share"
         account = server.ledger
         account.disclosures.append(Disclosure(SERVER, learned, round=account.rounds))
         return survivors

@@ -141,7 +141,8 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
 
 _DIFFERENCES = (
     "the sums over the rows that have one of two columns but not the other, by subtracting "
-    "totals; successive totals can differ by one whole row"
+    "totals; successive totals can differ by one whole row, or by all the rows of a client that "
+    "alone lacks a column"
 )
 
 

@@ -122,6 +122,9 @@ class Client(Participant):
         ]
         if self._site.mechanism.noisy and _NO_NOISY_SUMS in state.memory:
             raise Refused("a table of the vertical layout has no bound on one row's effect")
+        if state.hello.quorum == len(state.hello.clients):
+            # The fit may fail once the server has this total, and never announce its cohort.
+            self.records.setdefault(_COHORT, to_bytes(state.hello.clients))
         return self._contributor.contribute(request, Vector.of(request.blocks, integers), message)
 
     def _finish(self, state: State, finish: Finish) -> Done:

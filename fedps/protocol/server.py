@@ -46,6 +46,12 @@ B = TypeVar("B", Welcome, Answer, Done)
 # Yields a round's messages by receiver, and is sent the replies by sender.
 Conversation = Generator[dict[str, bytes], Mapping[str, bytes], T]
 
+_HOLDINGS = "each client's column names, if its table is sparse, and if it has labels or weights"
+_FOLLOW_UPS = (
+    "the later queries, which show parts of earlier totals, such as the ranges that are searched, "
+    "means and table sizes"
+)
+
 
 class Server:
     """Call `open`, then `run` for each program, then `finish`."""
@@ -61,6 +67,7 @@ class Server:
         self.cohort = self.session.clients
         self.lost: set[str] = set()
         self.totals = 0
+        self.has_collected = False
         self._round = 0
         self._views = {OWN_TABLE: 0}
         self._unsent: list[NewView] = []
@@ -82,9 +89,9 @@ class Server:
         introductions = {name: reply.introduction for name, reply in replies.items()}
         self._aggregator = self.mechanism.aggregator(session, introductions)
         self.introductions = introductions
-        self._note(
-            Disclosure(SERVER, "each client's column names, and if it has labels or weights")
-        )
+        self._note(Disclosure(SERVER, _HOLDINGS))
+        for party in ("all clients", *helpers):
+            self._note(Disclosure(party, "the recipe, and who takes part"))
         for party, learned in self.mechanism.disclosures(session):
             self._note(Disclosure(party, learned))
         return holdings
@@ -157,6 +164,8 @@ class Server:
     ) -> Conversation[tuple[Total, dict[str, Answer]]]:
         request = request_for(self.totals, tasks, [ask.query for ask in asks])
         exchange = self._aggregator.sum(request)
+        if self.totals == 1:
+            self._note(Disclosure("all clients", _FOLLOW_UPS))
         payloads: Any = None
         collected: dict[str, Answer] = {}
         while True:
@@ -172,6 +181,7 @@ class Server:
                 for name, message in step.messages.items()
             }
             if step.collect:
+                self.has_collected = True
                 # Clients spend their budget as they answer, even if the total never arrives.
                 first_note, due = len(self.ledger.disclosures), self.ledger.rounds + 1
                 self.ledger.disclosures += [replace(ask.note, round=due) for ask in asks]
@@ -209,6 +219,8 @@ class Server:
             raise ProtocolError(f'cannot read the reply of client "{name}": {error}') from None
         body = envelope.body
         if isinstance(body, Refusal):
+            if body.cause == "data":
+                self._note(Disclosure(SERVER, f'that the data of "{name}" failed a check here'))
             failure = BudgetExceeded if body.cause == "budget" else Refused
             raise failure(f'client "{name}" stopped the fit: {printable(body.text)}')
         if (envelope.session, envelope.round) != (self.session.id, self._round):

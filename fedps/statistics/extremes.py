@@ -1,7 +1,8 @@
 """Exact minima and maxima, without a histogram.
 
 The server asks if any client reaches each of some thresholds. Those answers follow from the
-maximum itself, so they show nothing more. A minimum is the maximum of the negated column.
+maximum itself, so they show nothing more. The probe that ends the search early does: it tells
+whether clients' own maxima differ. A minimum is the maximum of the negated column.
 """
 
 from typing import TYPE_CHECKING
@@ -55,8 +56,8 @@ class PeakReaches(_PeakQuery):
 
 class PeakProbe(_PeakQuery):
     reveals = (
-        "roughly how close the next client's extreme is to the overall one, and in how many "
-        "low bits they agree"
+        "whether every client with a value holds the extreme, such as a 1 in an indicator; if "
+        "not, roughly how close the next client's is, and in how many low bits they agree"
     )
 
     @property

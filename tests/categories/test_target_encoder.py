@@ -137,6 +137,14 @@ def test_the_type_is_that_of_the_pooled_target():
     assert fit([0, 1], [0.5]).target_type_ == "continuous"
 
 
+def test_the_ledger_says_that_folds_can_show_whose_a_row_is():
+    fed = Federation([[["a"]] * 5] * 3, [np.arange(5) + 0.5] * 3)
+    fed.fit(TargetEncoder())
+    fed.fit_transform(TargetEncoder())
+    told = [fit.to_frame().learned.str.contains("whose a row is").any() for fit in fed.ledger.fits]
+    assert told == [False, True]
+
+
 def test_the_ledger_says_when_a_row_is_alone():
     for words, is_alone in (("aab", True), ("aaa", False)):
         fed = Federation([[[word]] for word in words], [[0.5], [1.5], [2.5]])

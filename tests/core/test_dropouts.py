@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -67,6 +68,25 @@ def test_the_ledger_says_what_a_restart_gives_away():
     assert fed.ledger.to_frame().learned.str.contains("client-2.*give away").any()
 
 
+@pytest.mark.parametrize(("number", "exposed"), [(1, False), (2, True)])
+def test_the_ledger_says_that_a_late_reply_would_complete_the_first_total(number, exposed):
+    fed = Federation(PARTS, dropouts={"client-2": number}, restart_on_dropout=True)
+    fed.fit(RECIPE)
+    assert fed.ledger.to_frame().learned.str.contains("client-2.*give away").any() == exposed
+
+
+def test_a_fit_that_fails_after_its_total_still_notes_the_change_of_cohort():
+    parts = dict(list(PARTS.items())[:3])
+    fed = Federation(parts, privacy=Masking(threshold=2), restart_on_dropout=True)
+    fed.fit(RECIPE)
+    fed._dropouts = {"client-2": 1}
+    with pytest.raises(ValueError, match="threshold of"):
+        fed.fit(VarianceThreshold(1e9))
+    learned = " ".join(fed.ledger.fits[-1].to_frame().learned)
+    assert "gives away their share" in learned
+    assert "with two clients" in learned
+
+
 @pytest.mark.parametrize("name", TOLERANT)
 @pytest.mark.parametrize("restart", [False, True])
 def test_below_the_threshold_there_is_no_fit(name, restart):
@@ -96,4 +116,4 @@ def test_the_key_holder_shows_in_the_ledger_and_transcript():
     fed.fit(StandardScaler())
     assert fed.ledger.bytes_up["key-holder"] > 0
     assert "key-holder" in {message.sender for message in fed.transcript}
-    assert "key-holder" in set(fed.ledger.to_frame().party)
+    assert fed.ledger.to_frame().query("party == 'key-holder'").learned.str.contains("recipe").any()

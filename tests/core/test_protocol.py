@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
@@ -92,6 +93,29 @@ def test_a_client_refuses_a_later_fit_without_one_of_its_cohort():
     fit(InProcess(parties.values()))
     with pytest.raises(ValueError, match=r'change of cohort.*"c"'):
         fit(InProcess(parties.values()), names="ab")
+
+
+def test_a_fit_that_fails_after_its_total_fixes_the_cohort_too():
+    parties = clients()
+    with pytest.raises(ValueError, match="threshold of"):
+        fit(InProcess(parties.values()), VarianceThreshold(1e9))
+    with pytest.raises(ValueError, match=r'change of cohort.*"c"'):
+        fit(InProcess(parties.values()), names="ab")
+
+
+def test_the_ledger_names_a_client_whose_data_stopped_the_fit():
+    coordinator, deliver = Coordinator(list("abc"), Masking()), InProcess(clients().values())
+    with pytest.raises(ValueError, match="stopped the fit"):
+        coordinator.fit(Job(TWO_STEPS), lambda sent: deliver(sent) | {"b": refusal(ValueError())})
+    assert coordinator.ledger.to_frame().learned.str.contains('data of "b" failed').any()
+
+
+def test_the_ledger_says_that_clients_read_later_queries():
+    for recipe, follows_up in ((StandardScaler(), False), (TWO_STEPS, True)):
+        fed = Federation(TABLES)
+        fed.fit(recipe)
+        told = fed.ledger.to_frame().query("party == 'all clients'").learned
+        assert told.str.contains("earlier totals").any() == follows_up
 
 
 def test_the_server_finds_out_that_there_are_no_rows():

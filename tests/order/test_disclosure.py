@@ -31,6 +31,7 @@ def test_quantiles_that_list_the_rows_warn_before_they_are_found():
     ("estimator", "shown"),
     [
         (MinMaxScaler(), "minimum and maximum; each is some person's own value"),
+        (MinMaxScaler(), "whether every client with a value holds the extreme"),
         (RobustScaler(), "histogram of each column"),
         (KBinsDiscretizer(strategy="kmeans"), "can show a single row's value"),
     ],
