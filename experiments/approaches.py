@@ -54,11 +54,15 @@ def recipe(data: Dataset, config: Config, seed: int) -> Any:
     return pipeline.set_params(**fixed)
 
 
+def as_parquet(rows: pd.DataFrame) -> bytes:
+    """Raw rows as a client would upload them: compressed, and with little metadata."""
+    return rows.to_parquet(index=False, store_schema=False, write_statistics=False)
+
+
 def centralized(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
     """Clients upload their raw rows, counted as Parquet, and the server fits on the pool."""
     fitted = _fit(recipe(data, config, seed), data, np.concatenate(shards.train))
-    lean = {"index": False, "store_schema": False, "write_statistics": False}
-    upload = sum(len(data.X.iloc[rows].to_parquet(**lean)) for rows in shards.train)
+    upload = sum(len(as_parquet(data.X.iloc[rows])) for rows in shards.train)
     return Prepared(*_apply(fitted.transform, data, shards), rounds=1, bytes=upload)
 
 

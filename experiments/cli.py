@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +11,9 @@ from fedps.cli import COMMANDS
 from privacy import BudgetExceeded, ClientLost
 
 from . import terminal
+
+if TYPE_CHECKING:
+    from .results import ResultFolder
 
 CONFIGS = Path(__file__).parent / "configs"
 
@@ -50,7 +53,7 @@ def run(
     jobs: Jobs = None,
     dask: Dask = None,
 ) -> None:
-    """Compare ways of preprocessing by the accuracy of FedAvg.
+    """Compare ways of preprocessing by the accuracy of FedAvg, or run a study of its costs.
 
     Without a config, runs a small offline comparison on data that scikit-learn bundles.
     """
@@ -132,15 +135,23 @@ def _conduct(
     document: dict[str, Any], out: Path, data: str | None, jobs: int | None, dask: str | None
 ) -> None:
     from .experiment import Experiment
-    from .figures import draw, summary
+    from .figures import draw
+    from .studies import Survey
 
-    experiment = Experiment(document, out, data)
+    experiment = (Survey if "study" in document else Experiment)(document, out, data)
     done, total = len(experiment.finished), len(experiment.runs)
     if done:
         terminal.say(f"{out} already holds {done} of the {total} runs.")
     terminal.follow(experiment.execute(jobs, dask), "Runs", done, total)
+    if isinstance(experiment, Experiment):
+        _show_accuracy(experiment.folder)
+    for path in (out / "results.csv", *draw(experiment.folder)):
+        terminal.say(f"Wrote {path}")
 
-    folder = experiment.folder
+
+def _show_accuracy(folder: "ResultFolder") -> None:
+    from .figures import summary
+
     finals = summary.final_summary(summary.training_results(folder), summary.swept_keys(folder))
     for setting, rows in finals.groupby("setting", sort=False):
         first = rows.iloc[0]
@@ -161,8 +172,6 @@ def _conduct(
             ],
             names=2,
         )
-    for path in (out / "results.csv", *draw(folder)):
-        terminal.say(f"Wrote {path}")
 
 
 def main() -> None:

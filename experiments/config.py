@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -20,6 +20,7 @@ MAX_RUNS = 100_000
 # These decide which runs there are, or nothing about the results.
 _UNSWEPT = ("version", "partitions", "approaches", "repeats", "seed", "figures", "sweep")
 
+S = TypeVar("S", bound=Struct)
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Rate = Annotated[float, Meta(ge=0, lt=1)]
@@ -98,11 +99,7 @@ def read(path: Path) -> dict[str, Any]:
 
 def settings(document: Mapping[str, Any]) -> list[Setting]:
     """One checked setting for each combination of the swept values."""
-    if document.get("version", VERSION) != VERSION:
-        raise ValueError(
-            f"this FedPS reads configs of version {VERSION}, not {document['version']!r}. "
-            f"Upgrade FedPS."
-        )
+    check_version(document)
     sweep = swept_values(document)
     combinations = math.prod(map(len, sweep.values()))
     found = []
@@ -112,11 +109,30 @@ def settings(document: Mapping[str, Any]) -> list[Setting]:
         for key, value in swept.items():
             _assign(variant, key, copy.deepcopy(value))
         config = _checked(variant)
-        runs = combinations * config.repeats * len(config.partitions) * len(config.approaches)
-        if runs > MAX_RUNS:
-            raise ValueError(f"the config asks for {runs:,} runs; the limit is {MAX_RUNS:,}")
+        check_runs(combinations * config.repeats * len(config.partitions) * len(config.approaches))
         found.append(Setting(config, swept))
     return found
+
+
+def check_version(document: Mapping[str, Any]) -> None:
+    if document.get("version", VERSION) != VERSION:
+        raise ValueError(
+            f"this FedPS reads configs of version {VERSION}, not {document['version']!r}. "
+            f"Upgrade FedPS."
+        )
+
+
+def check_runs(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise ValueError(f"the config asks for {runs:,} runs; the limit is {MAX_RUNS:,}")
+
+
+def converted(document: Mapping[str, Any], kind: type[S]) -> S:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$.")
+        raise ValueError(f"wrong value for {key.rstrip('`') or 'the config'}: {problem}") from None
 
 
 def swept_values(document: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -160,25 +176,21 @@ def _assign(document: dict[str, Any], key: str, value: object) -> None:
         ) from None
 
 
-def _check_keys(table: Mapping[str, Any], kind: type[Struct], prefix: str = "") -> None:
+def check_keys(table: Mapping[str, Any], kind: type[Struct], prefix: str = "") -> None:
     """msgspec would name an unknown key, but not the valid ones."""
     types = {each.name: each.type for each in msgspec.structs.fields(kind)}
     for key, value in table.items():
         if key not in types:
             raise ValueError(f'unknown key "{prefix}{key}". Choose from: {", ".join(types)}.')
         if isinstance(value, dict) and types[key] in (Preprocessing, Training, Transfer):
-            _check_keys(value, types[key], f"{key}.")
+            check_keys(value, types[key], f"{key}.")
 
 
 def _checked(document: Mapping[str, Any]) -> Config:
-    _check_keys(document, Config)
+    check_keys(document, Config)
     if "dataset" not in document:
         raise ValueError(f"set dataset to one of {', '.join(datasets.NAMES)}, or a CSV file's path")
-    try:
-        config = msgspec.convert(document, Config)
-    except msgspec.ValidationError as error:
-        problem, _, key = str(error).partition(" - at `$.")
-        raise ValueError(f"wrong value for {key.rstrip('`')}: {problem}") from None
+    config = converted(document, Config)
     if not Path(config.dataset).suffix:
         choose("dataset", config.dataset, datasets.NAMES, ", or a CSV file's path")
     for key, choices in (("partitions", partitions.NAMES), ("approaches", APPROACHES)):

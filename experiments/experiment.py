@@ -3,9 +3,10 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,7 @@ class Experiment:
         kinds = figures.defaults(sweep) if first.figures is None else first.figures
         for kind in kinds:
             config.choose("figures", kind, figures.TRAINING_KINDS)
-        place = data or os.environ.get("FEDPS_DATA")
-        self._data = os.path.abspath(os.path.expanduser(place)) if place else None
+        self._data = data_place(data)
         inputs: dict[str, str] = {}
         for setting in settings:
             self._check(setting.config, inputs)
@@ -53,20 +53,9 @@ class Experiment:
 
     def execute(self, jobs: int | None = None, dask: str | None = None) -> Iterator[str]:
         """Do the runs that remain, and yield the id of each once its results are stored."""
-        pending = [run for run in self.runs if run.id not in self.finished]
-        if not pending:
-            return
         checkpoints = self.folder.path.resolve() / "checkpoints"
-        tasks = (joblib.delayed(runs.execute)(run, self._data, checkpoints) for run in pending)
-        workers = -1 if dask else min(jobs or joblib.cpu_count(), len(pending))
-        with _backend(dask):
-            parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
-            for rows in parallel(tasks):
-                name = rows["run"].iloc[0]
-                self.finished[name] = rows
-                ordered = [self.finished[run.id] for run in self.runs if run.id in self.finished]
-                self.folder.write(pd.concat(ordered))
-                yield name
+        tasks = {run.id: partial(runs.execute, run, self._data, checkpoints) for run in self.runs}
+        return complete(tasks, self.finished, self.folder, jobs, dask)
 
     def _check(self, setting: config.Config, inputs: dict[str, str]) -> None:
         """Raise what can be known before any run, and note the digests of the setting's inputs."""
@@ -82,10 +71,37 @@ class Experiment:
             config.choose("skew_feature", setting.skew_feature, list(data.X.columns))
         key = f"the rows of {setting.dataset}"
         if key not in inputs:
-            inputs[key] = _fingerprint(setting.dataset, data)
+            inputs[key] = fingerprint(setting.dataset, data)
 
 
-def _fingerprint(name: str, data: datasets.Dataset) -> str:
+def complete(
+    tasks: Mapping[str, Callable[[], pd.DataFrame]],
+    finished: dict[str, pd.DataFrame],
+    folder: ResultFolder,
+    jobs: int | None,
+    dask: str | None,
+) -> Iterator[str]:
+    """Do each task that `finished` lacks, store all rows in order, and yield the task's id."""
+    pending = [joblib.delayed(task)() for name, task in tasks.items() if name not in finished]
+    if not pending:
+        return
+    workers = -1 if dask else min(jobs or joblib.cpu_count(), len(pending))
+    with _backend(dask):
+        parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+        for rows in parallel(pending):
+            name = rows["run"].iloc[0]
+            finished[name] = rows
+            folder.write(pd.concat([finished[each] for each in tasks if each in finished]))
+            yield name
+
+
+def data_place(data: str | None) -> str | None:
+    """Where UCI's files are, in a form that holds for workers too."""
+    place = data or os.environ.get("FEDPS_DATA")
+    return os.path.abspath(os.path.expanduser(place)) if place else None
+
+
+def fingerprint(name: str, data: datasets.Dataset) -> str:
     """Of a user's file as it is, and of a named set's numbers, however they were packed."""
     if name not in datasets.NAMES:
         with open(name, "rb") as file:

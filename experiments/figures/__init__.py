@@ -15,7 +15,7 @@ from fedps.files import replacing, write_atomically
 
 from ..config import choose
 from ..results import ResultFolder
-from . import curves, final, style
+from . import curves, final, studies, style
 from .summary import training_results
 
 __all__ = ["KINDS", "TRAINING_KINDS", "defaults", "draw", "training_results"]
@@ -30,7 +30,13 @@ TRAINING_KINDS: dict[str, Kind] = {
     "figure2": curves.figure2,
     "paper": curves.paper,
 }
-KINDS: dict[str, Kind] = {**TRAINING_KINDS}
+KINDS: dict[str, Kind] = {
+    **TRAINING_KINDS,
+    "costs": studies.costs,
+    "epsilon": studies.epsilon,
+    "quantiles": studies.quantiles,
+    "scaling": studies.scaling,
+}
 
 
 def defaults(sweep: Mapping[str, Any]) -> list[str]:

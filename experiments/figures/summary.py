@@ -24,18 +24,25 @@ def swept_keys(folder: ResultFolder) -> list[str]:
     return [key for key in folder.manifest().config.get("sweep", {}) if key != "dataset"]
 
 
-def training_results(folder: ResultFolder, required: bool = True) -> pd.DataFrame:
-    labels = [*_LABELS, *swept_keys(folder)]
+def complete_rows(
+    folder: ResultFolder, labels: Sequence[str], numbers: Sequence[str], required: bool
+) -> pd.DataFrame:
+    """The stored rows, each with these labels and numbers. There may be none, unless `required`."""
     rows = folder.read(labels)
     if rows.empty:
         if required:
             raise ValueError(f"{folder.path} holds no finished run yet")
         return rows
-    for name in (*labels, *_NUMBERS):
+    for name in (*labels, *numbers):
         is_whole = name in rows and rows[name].notna().all()
-        if not is_whole or (name in _NUMBERS and rows[name].dtype.kind not in "if"):
+        if not is_whole or (name in numbers and rows[name].dtype.kind not in "if"):
             raise ValueError(f'{folder.path / RESULTS} has no complete column "{name}"')
-    if unknown := set(rows["approach"]) - set(APPROACHES):
+    return rows
+
+
+def training_results(folder: ResultFolder, required: bool = True) -> pd.DataFrame:
+    rows = complete_rows(folder, [*_LABELS, *swept_keys(folder)], _NUMBERS, required)
+    if unknown := set(rows.get("approach", ())) - set(APPROACHES):
         raise ValueError(f"{folder.path / RESULTS} has the unknown approaches {sorted(unknown)}")
     return rows
 

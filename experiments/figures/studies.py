@@ -1,0 +1,189 @@
+"""The studies' figures. A point is the median of its repeats, with a bar over their range."""
+
+from collections.abc import Iterator
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ..results import RESULTS, ResultFolder
+from . import style
+from .curves import Pages
+from .summary import complete_rows
+
+_COST = ("rounds", "bytes_up", "bytes_down", "cpu_seconds")
+# The columns of text and of numbers that each study's figure reads.
+_COLUMNS = {
+    "costs": (("preprocessor", "mechanism"), _COST),
+    "epsilon": (("method",), ("mean_error", "scale_error", "accuracy", "training_rounds")),
+    "quantiles": (("method",), (*_COST, "jitter", "allowed_error", "rank_error", "raw_bytes")),
+    "scaling": (("varied", "mechanism"), (*_COST, "dropout_rate")),
+}
+_COLOURS = (style.ORANGE, style.BLUE, style.VERMILION, style.GREEN, style.PURPLE, style.SKY)
+_RAW_UPLOAD = {"color": "black", "marker": "|", "markersize": 13, "markeredgewidth": 1.6}
+_BYTES = "Traffic per client, up and down (bytes)"
+_MEASURES = (
+    ("bytes", _BYTES, "B"),
+    ("rounds", "Rounds", ""),
+    ("cpu_seconds", "CPU time of all parties (s)", ""),
+)
+
+
+def study_results(folder: ResultFolder, study: str, required: bool = True) -> pd.DataFrame:
+    own_text, own_numbers = _COLUMNS[study]
+    text, numbers = ("run", "dataset", *own_text), ("seed", "clients", "rows", *own_numbers)
+    return complete_rows(folder, text, numbers, required)
+
+
+def costs(folder: ResultFolder) -> Pages:
+    rows = _with_traffic(study_results(folder, "costs"))
+    names = list(rows["preprocessor"].unique())
+    rows["place"] = rows["preprocessor"].map(names.index)
+    figure, (panels,) = style.grid(1, 3, sharey=True)
+    figure.set_size_inches(12, 1.8 + 0.36 * len(names))
+    series = list(_series(rows, "mechanism"))
+    for axes, (measure, label, unit) in zip(panels, _MEASURES, strict=True):
+        for shift, (name, runs, look) in zip(
+            np.linspace(-0.3, 0.45, len(series)), series, strict=True
+        ):
+            if name == "raw upload":
+                shift, look = 0, _RAW_UPLOAD
+            values = runs.groupby("place")[measure]
+            places = values.median().index + shift
+            axes.plot(values.median(), places, label=name, **look | {"linestyle": ""})
+            axes.hlines(places, values.min(), values.max(), color=look["color"], linewidth=1)
+        for place in range(0, len(names), 2):
+            axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
+        style.log_axis(axes.xaxis, unit)
+        axes.set_xlabel(label)
+        axes.grid(False, axis="y")
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].set_ylim(len(names) - 0.5, -0.5)
+    yield "costs", _captioned(figure, rows, f"The cost of a fit on {_setting(rows)}")
+
+
+def epsilon(folder: ResultFolder) -> Pages:
+    rows = study_results(folder, "epsilon")
+    if "epsilon" not in rows or rows["epsilon"].dtype.kind not in "if":
+        raise ValueError(f'{folder.path / RESULTS} has no column of numbers "epsilon"')
+    rows["scale_error"] *= 100
+    noisy, baselines = rows[rows["epsilon"].notna()], rows[rows["epsilon"].isna()]
+    labels = {
+        "mean_error": "RMS error of the means (standard deviations)",
+        "scale_error": "RMS error of the scales (%)",
+        "accuracy": f"Test accuracy after {rows['training_rounds'].max()} rounds",
+    }
+    figure, (panels,) = style.grid(1, 3, sharex=True)
+    figure.set_figheight(4.6)
+    for axes, (measure, label) in zip(panels, labels.items(), strict=True):
+        for name, runs, look in _series(noisy, "method"):
+            _curve(axes, runs, "epsilon", "epsilon", measure, f"noise over {name}", look)
+        dashes = cycle(("-", "--", ":"))
+        for name, runs in baselines.groupby("method", sort=False):
+            values, dash = runs[measure], next(dashes)
+            # The errors of an exact fit, and of none, lie far off a useful axis.
+            if measure == "accuracy" or name == "bounds alone":
+                axes.axhline(values.median(), color="black", linewidth=1, ls=dash, label=name)
+                axes.axhspan(values.min(), values.max(), color="black", alpha=0.08, linewidth=0)
+        if measure != "accuracy":
+            style.log_axis(axes.yaxis)
+        style.log_axis(axes.xaxis)
+        axes.set(xlabel="Privacy budget ε", ylabel=label)
+    yield "epsilon", _captioned(figure, rows, f"A private StandardScaler on {_setting(rows)}")
+
+
+def quantiles(folder: ResultFolder) -> Pages:
+    rows = _with_traffic(study_results(folder, "quantiles"))
+    rows["rank_error"] *= 100
+    groups = list(rows.groupby("jitter", sort=False))
+    figure, panels = style.grid(2, len(groups), sharex=True, sharey="row", height_ratios=(2, 1))
+    figure.set_figwidth(max(7, 5 * len(groups)))
+    for (errors, rounds), (jitter, group) in zip(panels.T, groups, strict=True):
+        for axes, measure in ((errors, "rank_error"), (rounds, "rounds")):
+            for name, runs, look in _series(group, "method"):
+                if name == "exact descent":
+                    look |= {"markersize": 9, "linestyle": ""}
+                _curve(axes, runs, "allowed_error", "bytes", measure, name, look)
+            raw = (group["raw_bytes"] / group["clients"]).median()
+            axes.axvline(raw, color="black", linewidth=1, label="raw upload")
+        errors.set_title(f"ties broken by a jitter of {jitter:g}" if jitter else "values as given")
+        rounds.set_xlabel(_BYTES)
+    errors, rounds = panels[:, 0]
+    style.log_axis(rounds.xaxis, "B")
+    # Linear below the least error, so that an exact answer has a place.
+    least = 10 ** np.floor(np.log10(min([1, *rows["rank_error"][rows["rank_error"] > 0]])))
+    errors.set_yscale("symlog", linthresh=least, linscale=0.5)
+    errors.yaxis.set_major_formatter("{x:g}")
+    errors.set_ylabel("Worst rank error (% of rows)")
+    errors.set_ylim(-0.4 * least, 2 * max(least, rows["rank_error"].max()))
+    rounds.set(ylabel="Rounds", ylim=(0, rows["rounds"].max() + 1))
+    rounds.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    yield "quantiles", _captioned(figure, rows, f"Quantiles of {_setting(rows)}")
+
+
+def scaling(folder: ResultFolder) -> Pages:
+    rows = _with_traffic(study_results(folder, "scaling"))
+    groups = list(rows.groupby("varied", sort=False))
+    figure, panels = style.grid(len(groups), 3)
+    figure.set_figheight(3.6 * len(groups) + 1)
+    looks = {name: look for name, _, look in _series(rows, "mechanism")}
+    for row, (varied, group) in zip(panels, groups, strict=True):
+        x = "clients" if varied == "clients" else "dropout_rate"
+        for axes, (measure, label, unit) in zip(row, _MEASURES, strict=True):
+            for name, runs in group.groupby("mechanism", sort=False):
+                _curve(axes, runs, x, x, measure, name, looks[name])
+            if measure == "rounds":
+                axes.set_ylim(0, rows["rounds"].max() + 1)
+                axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+            else:
+                style.log_axis(axes.yaxis, unit)
+            if varied == "clients":
+                style.log_axis(axes.xaxis)
+                axes.set(xlabel="Clients, none of which may drop out")
+            else:
+                axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+                axes.set(xlabel=f"Dropout rate among {group['clients'].max():,} clients")
+            axes.set(ylabel=label, xticks=group[x].unique())
+    title = f"The cost of a fit on {rows['dataset'].iloc[0]}: {rows['rows'].max():,} rows"
+    yield "scaling", _captioned(figure, rows, title)
+
+
+def _with_traffic(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(bytes=(rows["bytes_up"] + rows["bytes_down"]) / rows["clients"])
+
+
+def _series(rows: pd.DataFrame, key: str) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
+    """Markers are hollow and lines are dashed differently, so that equal series all show."""
+    looks = zip(cycle(_COLOURS), cycle("os^Dv"), cycle(("-", "--", "-.", ":")))
+    for (name, runs), look in zip(rows.groupby(key, sort=False), looks, strict=False):
+        own = dict(zip(("color", "marker", "linestyle"), look, strict=True))
+        yield name, runs, own | {"markerfacecolor": "none", "markeredgewidth": 1.4}
+
+
+def _curve(
+    axes: Axes, runs: pd.DataFrame, key: str, x: str, y: str, label: str, look: dict[str, Any]
+) -> None:
+    """One point for each value of `key`."""
+    points = runs.groupby(key)
+    across, up = points[x].median(), points[y].median()
+    axes.plot(across, up, label=label, **look)
+    axes.vlines(across, points[y].min(), points[y].max(), color=look["color"], linewidth=1)
+    axes.hlines(up, points[x].min(), points[x].max(), color=look["color"], linewidth=1)
+
+
+def _setting(rows: pd.DataFrame) -> str:
+    first = rows.iloc[0]
+    return f"{first['dataset']}: {first['rows']:,} rows at {first['clients']:,} clients"
+
+
+def _captioned(figure: Figure, rows: pd.DataFrame, title: str) -> Figure:
+    counts = rows.groupby(rows["run"].str.partition(":")[2]).size()
+    number = counts.max() if counts.nunique() == 1 else f"{counts.min()} to {counts.max()}"
+    note = f"Median of {number} repeats; bar: lowest to highest"
+    figure.suptitle(title, fontsize=11)
+    style.legend_below(figure, "One run each" if counts.max() == 1 else note)
+    return figure

@@ -1,0 +1,84 @@
+"""Studies: experiments that measure a fit's cost or error, with one row of results for each run.
+
+To add one, subclass `Study`, list it in `STUDIES`, and give it a figure of the same name.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from .. import config, runs
+from ..experiment import complete, data_place, fingerprint
+from ..figures.studies import study_results
+from ..results import ResultFolder, cell
+from .base import Case, Study
+from .costs import Costs
+from .epsilon import Epsilon
+from .quantiles import Quantiles
+from .scaling import Scaling
+
+STUDIES = {study.name: study for study in (Costs, Epsilon, Quantiles, Scaling)}
+
+
+class Survey:
+    """All the runs of a study. Checks the config and the data, and claims the folder `out`."""
+
+    def __init__(self, document: Mapping[str, Any], out: Path, data: str | None = None) -> None:
+        study, place = parse(document), data_place(data)
+        whole = runs.load(study.experiment(), place)
+        cases = list(study.cases(study.sampled(whole)))
+        config.check_runs(len(cases) * study.repeats)
+        self.runs: dict[str, Callable[[], pd.DataFrame]] = {
+            _name(case, seed): partial(_execute, study, case, seed, place)
+            for seed in range(study.seed, study.seed + study.repeats)
+            for case in cases
+        }
+        self.folder = ResultFolder(out)
+        self.folder.claim(
+            {"study": study.name} | msgspec.to_builtins(study),
+            {f"the rows of {study.dataset}": fingerprint(study.dataset, whole)},
+            [study.name],
+        )
+        stored = study_results(self.folder, study.name, required=False)
+        self.finished = dict(list(stored.groupby("run", sort=False))) if len(stored) else {}
+
+    def execute(self, jobs: int | None = None, dask: str | None = None) -> Iterator[str]:
+        """Do the runs that remain, and yield the name of each once its results are stored."""
+        return complete(self.runs, self.finished, self.folder, jobs, dask)
+
+
+def parse(document: Mapping[str, Any]) -> Study:
+    config.check_version(document)
+    options = dict(document)
+    name = str(options.pop("study"))
+    config.choose("study", name, STUDIES)
+    config.check_keys(options, STUDIES[name])
+    return config.converted(options, STUDIES[name])
+
+
+def _name(case: Case, seed: int) -> str:
+    labels = (str(label) for label in case.values() if label is not None)
+    return f"seed {seed}: {', '.join(labels)}"
+
+
+def _execute(study: Study, case: Case, seed: int, place: str | None) -> pd.DataFrame:
+    import scipy.linalg  # noqa: F401  (numba's BLAS must be loaded for the limit to reach it)
+
+    name, data = _name(case, seed), study.sampled(runs.load(study.experiment(), place))
+    # On one thread, that thread's CPU time is the whole cost, however busy the machine is.
+    # Studies go to settings where fits warn, such as a tiny ε, and measure what comes of it.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=UserWarning):
+        try:
+            figures = study.measure(data, case, seed)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
+    row = {"run": name, "dataset": study.dataset, "seed": seed, **case}
+    row = {key: cell(value) if isinstance(value, str) else value for key, value in row.items()}
+    row |= {key: float(f"{v:.6g}") if isinstance(v, float) else v for key, v in figures.items()}
+    return pd.DataFrame([{key: float("nan") if v is None else v for key, v in row.items()}])
