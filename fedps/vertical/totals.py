@@ -20,8 +20,8 @@ from fedps.vertical.part import Chore, Part, as_part
 from privacy.keys import KEY_BYTES
 from privacy.masks import Stream
 
-# The most slots in one sum: 32 MB from each client.
-MAX_SLOTS = 2**22
+# The most slots in one sum: 8 MB from each client.
+MAX_SLOTS = 2**20
 LIMBS = 3
 EXPONENT_DIGITS, ALL_DIGITS = 3, 16
 FLAGS_PER_DIGIT = 15
@@ -87,7 +87,7 @@ class TakeTotal(Chore):
 
 def add_up(table: Columns, query: RowTotal) -> Steps[None]:
     """The receivers have the total before their next request. `reveals` says what it is."""
-    learned = f"under a client's mask, so nothing but its size: {query.reveals}"
+    learned = "the size of each per-row total, but not its values, which a client has masked"
     if not table.context.mechanism.hides_inputs:
         learned = f"each client's own terms of {query.reveals}"
     receivers = table.clients if query.receiver is None else (query.receiver,)

@@ -257,6 +257,14 @@ def test_chunks_change_nothing(monkeypatch):
     assert everything(Masking(), 20) == whole
 
 
+def test_messages_stay_bounded_as_pairs_of_rows_grow(monkeypatch):
+    monkeypatch.setattr(totals, "MAX_SLOTS", 2**14)
+    fed = federation(correlated(400, 6, 0.1), WIDTHS, record=True)
+    fed.fit_transform(KNNImputer())
+    sizes = [len(message.payload) for message in fed.transcript]
+    assert max(sizes) < 8 * 2**14 + 1000 < sum(sizes) / 100
+
+
 def test_paillier_products_in_chunks_and_several_plaintexts(monkeypatch):
     monkeypatch.setattr(encrypted, "MAX_CIPHERTEXTS", 12)
     X, results = correlated(7, 18), []
