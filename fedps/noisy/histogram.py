@@ -165,11 +165,16 @@ class Histogram:
 
 def _trimmed(noisy: np.ndarray, sigma: float) -> np.ndarray:
     """Counts without the outer bins that hold, together, no more than noise would."""
-    heavy, counts = np.flatnonzero(noisy > threshold(sigma)), noisy.copy()
-    if len(heavy):
-        for outside in (counts[: heavy[0]], counts[heavy[-1] + 1 :]):
-            if outside.sum() < 2 * sigma * np.sqrt(len(outside)):
-                outside[:] = 0
+    # The core is the run of bins that most exceeds a deviation each, with all heavy bins.
+    excess = np.concatenate([[0], np.cumsum(noisy - sigma)])
+    stop = int((excess - np.minimum.accumulate(excess)).argmax())
+    start, counts = int(excess[: stop + 1].argmin()), noisy.copy()
+    if noisy[start:stop].sum() <= threshold(sigma) * np.sqrt(stop - start):
+        return counts
+    heavy = np.flatnonzero(noisy > threshold(sigma)).tolist()
+    for outside in (counts[: min([start, *heavy])], counts[max([stop - 1, *heavy]) + 1 :]):
+        if outside.sum() < 2.5 * sigma * np.sqrt(len(outside)):
+            outside[:] = 0
     return counts
 
 

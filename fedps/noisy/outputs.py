@@ -11,9 +11,8 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn import preprocessing as steps
 from sklearn.cluster import KMeans
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.feature_selection import VarianceThreshold
-from sklearn.impute import IterativeImputer, MissingIndicator, SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 
 from fedps.noisy.cells import LARGEST
 from fedps.noisy.domains import INDICATOR, PRIVATE, Domain, between, listed
@@ -38,7 +37,6 @@ _ROW_WISE = (
     steps.PolynomialFeatures,
     steps.SplineTransformer,
     steps.TargetEncoder,
-    IterativeImputer,
     KMeans,
     MissingIndicator,
     SimpleImputer,
@@ -59,8 +57,6 @@ def why_not_row_wise(step: Any) -> str | None:
                 "Use a NumPy ufunc such as np.log1p, or apply a row-wise function to each table "
                 "beforehand and declare bounds for its output"
             )
-    if isinstance(step, IterativeImputer) and step.sample_posterior:
-        return "with sample_posterior, one row shifts the random draws of all later rows"
     return None
 
 
@@ -99,11 +95,8 @@ def domains_after(step: Any, domains: Sequence[Domain], width: int) -> list[Doma
         return [between(-1, 1)] * width
     if isinstance(step, VarianceThreshold):
         return [domains[j] for j in step.get_support(indices=True)]
-    if isinstance(step, SimpleImputer | IterativeImputer):
-        simple = getattr(step, "initial_imputer_", step)
-        filled = [
-            _filled(simple, *column) for column in zip(domains, simple.statistics_, strict=True)
-        ]
+    if isinstance(step, SimpleImputer):
+        filled = [_filled(step, *column) for column in zip(domains, step.statistics_, strict=True)]
         return (filled + [INDICATOR] * width)[:width]
     if isinstance(step, steps.FunctionTransformer) and step.func is None:
         return list(domains)

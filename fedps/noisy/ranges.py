@@ -57,10 +57,8 @@ def private_bounds(table: "NoisyTable", rho: float) -> Steps[list[Bounds | None]
         if low == high == 0:
             found.append((0.0, 1.0))
             continue
-        # Tails too thin to be seen lie further out, and weigh more in a small table.
-        margin = 2.0 if threshold(sigma) < column[heavy].sum() / 20 else 4.0
-        low, high = (low / margin if low > 0 else low * margin), high
-        found.append((low, high * margin if high > 0 else high / margin))
+        # Tails too thin to be seen lie further out.
+        found.append((min(low / 2, low * 2), max(high / 2, high * 2)))
     return found
 
 
@@ -68,9 +66,13 @@ def occupied(edges: np.ndarray, counts: np.ndarray, sigma: float) -> Bounds:
     """The span of the clearly occupied bins, with room for the rows that noise may hide."""
     if not len(heavy := np.flatnonzero(counts > threshold(sigma))):
         return float(edges[0]), float(edges[-1])
-    span = heavy[-1] + 1 - heavy[0]
-    room = int(np.ceil(span * (0.4 + 10 * threshold(sigma) / counts[heavy].sum())))
-    first, last = max(heavy[0] - room, 0), min(heavy[-1] + 1 + room, len(counts))
+    start, stop, seen = heavy[0], heavy[-1] + 1, counts[heavy].sum()
+
+    def room(tail: np.ndarray) -> int:
+        hidden = threshold(sigma) + max(tail.sum() - 2 * sigma * np.sqrt(len(tail)), 0)
+        return min(int(np.ceil((stop - start) * (0.4 + 10 * hidden / seen))), len(tail))
+
+    first, last = start - room(counts[:start]), stop + room(counts[stop:])
     if not edges[first] < edges[last]:
         return float(edges[0]), float(edges[-1])
     return float(edges[first]), float(edges[last])

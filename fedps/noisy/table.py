@@ -276,7 +276,8 @@ class NoisyTable(Table):
         elif isinstance(derivation, Stacked):
             derivation, domains = self._joined(derivation, sources[1:])
         elif isinstance(derivation, Filled):
-            ends = np.column_stack([[domain.bounds for domain in domains], derivation.values])
+            bounds = np.array([domain.bounds for domain in domains])
+            ends = np.column_stack([bounds, derivation.values])
             domains = tuple(map(between, ends.min(axis=1), ends.max(axis=1)))
         elif isinstance(derivation, Completed):
             marks = (replace(INDICATOR) for _ in derivation.indicated)
