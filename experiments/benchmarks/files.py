@@ -37,7 +37,7 @@ def _prepare(folder: Path, n_rows: int | None = None) -> tuple[Path, Path]:
 
 
 def _peak_megabytes(fitted: Path, rows: Path) -> float:
-    command = ["-m", "fedps_experiments", "transform", fitted, rows, "--out", f"{rows}.out.csv"]
+    command = ["-m", "fedps_experiments", "transform", str(fitted), str(rows), f"--out={rows}.csv"]
     peak = subprocess.check_output([sys.executable, "-c", _LAUNCHER, sys.executable, *command])
     return int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6
 

@@ -58,8 +58,8 @@ class Participant:
             self.state.round = envelope.round
             try:
                 reply = self._answer(self.state, body)
-            except (IndexError, ArithmeticError, MemoryError) as error:
-                # Positions and sizes come from the server, and only their use shows them wrong.
+            except (IndexError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
+                # Positions and shapes come from the server, and only their use shows them wrong.
                 raise ProtocolError(
                     f'"{self.name}" got a request that does not fit its table ({error!r:.200})'
                 ) from error
