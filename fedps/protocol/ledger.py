@@ -47,9 +47,11 @@ class FitLedger:
         lines = [f"{self.estimator}: {_costs(self)}"]
         grouped: dict[tuple[str, str, str], list[Disclosure]] = {}
         for entry in self.disclosures:
-            grouped.setdefault((entry.party, entry.step, entry.learned), []).append(entry)
-        for (party, step, learned), entries in grouped.items():
-            line = f"{party}: {learned}{_details(step, entries)}"
+            # Steps that show the same thing share a line, unless each has its own budget.
+            step = entry.step if entry.rho else ""
+            grouped.setdefault((entry.party, entry.learned, step), []).append(entry)
+        for (party, learned, _), entries in grouped.items():
+            line = f"{party}: {learned}{_details(entries)}"
             lines += textwrap.wrap(line, 100, initial_indent="  - ", subsequent_indent="    ")
         return "\n".join(printable(line) for line in lines)
 
@@ -113,8 +115,9 @@ def _costs(ledger: FitLedger | Ledger) -> str:
     )
 
 
-def _details(step: str, entries: list[Disclosure]) -> str:
-    details = [step] if step else []
+def _details(entries: list[Disclosure]) -> str:
+    steps = list(dict.fromkeys(entry.step for entry in entries if entry.step))
+    details = [", ".join(steps)] if steps else []
     if columns := list(dict.fromkeys(label for entry in entries for label in entry.columns)):
         details.append(f"columns {quoted(columns, most=3)}")
     if rho := sum(entry.rho or 0 for entry in entries):

@@ -62,6 +62,18 @@ class Query(_Registered):
         raise NotImplementedError
 
 
+class FlagQuery(Query):
+    """A query whose `local` gives `flags`: one, unless it overrides `length`."""
+
+    @property
+    def length(self) -> int:
+        return 1
+
+    @property
+    def bits(self) -> int:
+        return FLAG_BITS
+
+
 class Derivation(_Registered):
     """Makes a client's next table from earlier ones. Nothing leaves the client."""
 

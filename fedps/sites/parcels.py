@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from fedps.csvfiles.columns import ColumnType
-from fedps.protocol.requests import FLAG_BITS, Query, flags
+from fedps.protocol.requests import FlagQuery, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.sites.recipes import Recipe
@@ -27,7 +27,7 @@ class Parcel(msgspec.Struct, frozen=True, array_like=True):
     types: dict[str, ColumnType]
 
 
-class ColumnTypes(Query):
+class ColumnTypes(FlagQuery):
     reveals = "which columns some site reads as numbers, and which as text"
 
     width: int
@@ -35,10 +35,6 @@ class ColumnTypes(Query):
     @property
     def length(self) -> int:
         return self.width * len(_CHOICES)
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         own = rows.X.attrs[TYPES]

@@ -24,7 +24,13 @@ from fedps.protocol.peers import (
     relay,
     require_row_disclosure,
 )
-from fedps.protocol.requests import FLAG_BITS, Derivation, Query, flags, from_bytes, to_bytes
+from fedps.protocol.requests import (
+    Derivation,
+    FlagQuery,
+    flags,
+    from_bytes,
+    to_bytes,
+)
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
 from fedps.storage.documents import loads
@@ -131,7 +137,7 @@ def questions(rows: Rows, path: str, means: np.ndarray) -> Questions:
     return rows.cached(("questions", path), find)
 
 
-class Workload(Query):
+class Workload(FlagQuery):
     reveals = "how many cells the busiest client needs donors for, to within a factor of √2"
 
     path: str
@@ -140,10 +146,6 @@ class Workload(Query):
     @property
     def length(self) -> int:
         return len(CAPACITIES) - 1
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         return flags(len(questions(rows, self.path, self.means).cells) > CAPACITIES[:-1])

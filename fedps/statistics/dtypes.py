@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from fedps.protocol.requests import FLAG_BITS, Query, flags
+from fedps.protocol.requests import FlagQuery, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.names import column_values, distinct
@@ -20,7 +20,7 @@ _CODES = "bifMUO"
 _NUMBERS = {"b": (bool, np.bool_), "i": (int, np.integer), "f": (float, np.floating)}
 
 
-class ValueTypeFlags(Query):
+class ValueTypeFlags(FlagQuery):
     reveals = "which types each column has at some client"
 
     width: int
@@ -28,10 +28,6 @@ class ValueTypeFlags(Query):
     @property
     def length(self) -> int:
         return self.width * len(_CODES)
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         present = np.zeros((self.width, len(_CODES)), dtype=bool)

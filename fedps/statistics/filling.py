@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import truncnorm
 
-from fedps.protocol.requests import FLAG_BITS, Derivation, Query, flags
+from fedps.protocol.requests import Derivation, FlagQuery, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
@@ -138,18 +138,10 @@ class RowMagnitudes(Derivation):
         return rows.holding(np.fmax.reduce(np.abs(rows.numbers()), axis=1, keepdims=True))
 
 
-class StillMoving(Query):
+class StillMoving(FlagQuery):
     reveals = "whether some row's imputed values moved by the tolerance in a sweep"
 
     tolerance: float
-
-    @property
-    def length(self) -> int:
-        return 1
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         assert isinstance(rows, Filling)

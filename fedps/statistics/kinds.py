@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fedps.protocol.requests import FLAG_BITS, Query, flags
+from fedps.protocol.requests import FlagQuery, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
@@ -32,7 +32,7 @@ class Kind(StrEnum):
         return self in (Kind.BOOL, Kind.INT, Kind.FLOAT)
 
 
-class KindFlags(Query):
+class KindFlags(FlagQuery):
     reveals = "which types each column has at some client"
 
     width: int
@@ -40,10 +40,6 @@ class KindFlags(Query):
     @property
     def length(self) -> int:
         return self.width * len(Kind)
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         present = np.zeros((self.width, len(Kind)), dtype=bool)

@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils.multiclass import is_multilabel
 
-from fedps.protocol.requests import FLAG_BITS, Derivation, Query, flags
+from fedps.protocol.requests import Derivation, FlagQuery, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics import names
@@ -26,16 +26,8 @@ def _has_fraction(rows: Rows) -> bool:
     return values.dtype.kind == "f" and bool((values != np.floor(values)).any())
 
 
-class FractionFlag(Query):
+class FractionFlag(FlagQuery):
     reveals = "whether y has a number that is not whole"
-
-    @property
-    def length(self) -> int:
-        return 1
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         return flags([_has_fraction(rows)])

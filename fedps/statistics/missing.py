@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from fedps.protocol.requests import FLAG_BITS, Derivation, Query, flags
+from fedps.protocol.requests import Derivation, FlagQuery, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics import names
@@ -21,7 +21,7 @@ def missing_names(marker: Any) -> tuple[bytes, ...]:
     return (names.NAN, names.NONE, names.NA) if marker is pd.NA else (names.name_of(marker),)
 
 
-class MissingFlags(Query):
+class MissingFlags(FlagQuery):
     reveals = "which columns have a missing value at some client"
 
     width: int
@@ -30,10 +30,6 @@ class MissingFlags(Query):
     @property
     def length(self) -> int:
         return self.width
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         return flags(_tally(rows, self.missing)[0])

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import SERVER
-from fedps.protocol.requests import FLAG_BITS, Query, flags
+from fedps.protocol.requests import FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import OWN_TABLE, Ask, Steps
 
@@ -18,16 +18,8 @@ T = TypeVar("T")
 NO_ROWS = "no client has any rows, so there is nothing to fit"
 
 
-class HasRows(Query):
+class HasRows(FlagQuery):
     reveals = "whether there are any rows"
-
-    @property
-    def length(self) -> int:
-        return 1
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         return flags([len(rows) > 0])

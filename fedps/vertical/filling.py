@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.impute import SimpleImputer
 
 from fedps.protocol.peers import require_row_disclosure
-from fedps.protocol.requests import FLAG_BITS, Query, flags, to_bytes
+from fedps.protocol.requests import FlagQuery, flags, to_bytes
 from fedps.protocol.rows import Rows
 from fedps.storage.documents import loads
 from fedps.vertical import totals
@@ -141,7 +141,7 @@ class ShowMovement(Shared):
         return float(part.notes["filling", self.path].most_moved)
 
 
-class WithinTolerance(Query):
+class WithinTolerance(FlagQuery):
     """The largest value is at some client, so the guesses have settled if any client says so."""
 
     reveals = "whether the guesses have settled"
@@ -149,14 +149,6 @@ class WithinTolerance(Query):
     tag: str
     path: str
     tolerance: float
-
-    @property
-    def length(self) -> int:
-        return 1
-
-    @property
-    def bits(self) -> int:
-        return FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         part = as_part(rows)
