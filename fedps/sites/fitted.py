@@ -69,8 +69,11 @@ def read_fitted(path: Path) -> tuple[Any, Columns | None]:
         if not hasattr(fitted, "n_features_in_"):
             raise ValueError(f"its {type(fitted).__name__} does not transform a table")
         names = list(getattr(fitted, "feature_names_in_", ()))
-        if columns is not None and (list(columns.types) != names or columns.target in names):
-            raise ValueError("it is damaged: its column types are not those of its estimator")
+        if columns is not None:
+            if set(columns.types) != set(names) or columns.target in names:
+                raise ValueError("it is damaged: its column types are not those of its estimator")
+            # Tools that rewrite JSON may sort its keys.
+            columns = msgspec.structs.replace(columns, types={n: columns.types[n] for n in names})
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"cannot load {path}: {error}") from None
     return fitted, columns

@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -204,6 +205,14 @@ def test_declared_text_columns_follow_the_steps():
     X = pd.DataFrame({"a+": [*"xyx"], "a": [1.0, 2, 4], "b": [*"uvw"], "bb": [0.0, 5, 1]})
     by_name = build_pipeline(steps, text=["a+", "b"]).fit_transform(X)
     pd.testing.assert_frame_equal(by_name, build_pipeline(steps).fit_transform(X))
+
+
+def test_the_order_of_a_fitted_files_keys_does_not_matter():
+    fit()
+    expected, content = transform(), json.loads(Path("f.json").read_text())
+    content["columns"]["types"] = dict(reversed(content["columns"]["types"].items()))
+    Path("f.json").write_text(json.dumps(content, indent=2))
+    assert transform() == expected
 
 
 def test_a_file_from_fedps_save_transforms_too():
