@@ -8,8 +8,11 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary path to write, which takes the place of `path` if the block succeeds."""
+def replacing(path: str | os.PathLike[str], like: Path | None = None) -> Iterator[Path]:
+    """A temporary path to write, which takes the place of `path` if the block succeeds.
+
+    Its permissions are no wider than those of the file that it replaces, or of `like`.
+    """
     target = Path(path)
     if not target.parent.is_dir():
         raise ValueError(f"cannot write {target}: the folder {target.parent} does not exist")
@@ -17,6 +20,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise ValueError(f"cannot write {target}: it is a folder")
     # The suffix stays last, because writers choose their format by it.
     temporary = target.with_name(f".{target.stem}.{secrets.token_hex(4)}{target.suffix}")
+    mode = 0o666
+    for model in (target, like):
+        if model is not None and model.is_file():
+            mode &= model.stat().st_mode | 0o600
+    temporary.touch(mode, exist_ok=False)
     try:
         yield temporary
         with temporary.open("rb+") as file:

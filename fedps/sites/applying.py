@@ -39,7 +39,7 @@ def transform_file(fitted_path: Path, source: Path, out: Path, options: ReadOpti
         missing=columns.missing if options.missing is None else options.missing,
         drop=(*options.drop, *columns.dropped),
     )
-    with replacing(out) as temporary, naming(source):
+    with replacing(out, like=source) as temporary, naming(source):
         chunks = read_chunks(source, options)
         return write_tables(transformed(fitted, columns, chunks, options), temporary)
 
