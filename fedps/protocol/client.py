@@ -1,6 +1,6 @@
 """A client's side of the protocol."""
 
-from collections.abc import MutableMapping
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,17 +62,17 @@ class Client(Participant):
     def _welcome(self, hello: Hello) -> Welcome:
         if self.recipe is not None and (differs := difference(self.recipe, hello.recipe)):
             raise Refused(f'client "{self.name}" was set up with another recipe: {differs}')
-        self._check_cohort(hello)
+        self._check_cohort(hello.clients, hello.quorum)
         mechanism, weighted = self._site.mechanism, self.weights is not None
         spent = mechanism.spent(self.records) if isinstance(mechanism, DifferentialPrivacy) else 0.0
         holdings = Holdings(Schema.of(self.X), _target_schema(self.y), weighted, spent)
         return Welcome(self._contributor.introduce(), holdings)
 
-    def _check_cohort(self, hello: Hello) -> None:
+    def _check_cohort(self, clients: Sequence[str], quorum: int) -> None:
         if self.policy.allow_cohort_change or _COHORT not in self.records:
             return
-        changed = set(from_bytes(self.records[_COHORT], list[str])) ^ set(hello.clients)
-        if changed or hello.quorum < len(hello.clients):
+        changed = set(from_bytes(self.records[_COHORT], list[str])) ^ set(clients)
+        if changed or quorum < len(clients):
             who = quoted(sorted(changed)) if changed else "a client that drops out"
             raise Refused(
                 f'client "{self.name}" refuses a change of cohort: totals with and without {who} '
@@ -90,7 +90,9 @@ class Client(Participant):
                 self._rows(state, len(state.views))
         if body.absent is not None:
             absent = set(body.absent)
-            self.records[_COHORT] = to_bytes([c for c in state.hello.clients if c not in absent])
+            cohort = [name for name in state.hello.clients if name not in absent]
+            self._check_cohort(cohort, len(cohort))
+            self.records[_COHORT] = to_bytes(cohort)
         if isinstance(body, Finish):
             return self._finish(state, body)
         errands = []
@@ -122,6 +124,9 @@ class Client(Participant):
         ]
         if self._site.mechanism.noisy and _NO_NOISY_SUMS in state.memory:
             raise Refused("a table of the vertical layout has no bound on one row's effect")
+        if not work.number:
+            # Another run may have fixed the cohort since this one began.
+            self._check_cohort(state.hello.clients, state.hello.quorum)
         if state.hello.quorum == len(state.hello.clients):
             # The fit may fail once the server has this total, and never announce its cohort.
             self.records.setdefault(_COHORT, to_bytes(state.hello.clients))
