@@ -9,8 +9,11 @@ import msgspec
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.tables import naming
 from fedps.sites.floor import Floor
-from fedps.sites.recipes import VERSION, read_toml
-from privacy import from_config
+from fedps.sites.recipes import VERSION, Recipe, merged, read_toml
+from privacy import Refused, from_config
+
+# These decide which bytes of a file are its columns' names, and names travel in clear.
+_LAYOUT = ("sep", "encoding", "header", "names", "skip_rows", "skip_footer")
 
 
 class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -32,6 +35,18 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         tables = self.privacy if isinstance(self.privacy, list) else [self.privacy]
         mechanisms = [from_config(table) for table in tables]
         return Floor(mechanisms, allow_cohort_change=self.allow_cohort_change)
+
+    def read_options(self, recipe: Recipe) -> ReadOptions:
+        """The recipe's options under the site's, if they leave its rows and names as they are."""
+        own, options = ReadOptions.of(self.read), ReadOptions.of(merged(recipe.read, self.read))
+        if taken := [key for key in _LAYOUT if getattr(options, key) != getattr(own, key)]:
+            raise Refused(
+                f"it takes {', '.join(taken)} only from [read] in its own site file, since a "
+                f"recipe could otherwise pass a row off as column names. Set that at each site."
+            )
+        if recipe.target in own.drop:
+            raise Refused("the recipe's target is a column that its site file drops")
+        return options
 
 
 def read_config(path: str | os.PathLike[str]) -> SiteConfig:

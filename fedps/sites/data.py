@@ -80,12 +80,19 @@ def refuse_identifiers(
     site: SiteData, X: pd.DataFrame, recipe: Recipe, keep: Collection[str]
 ) -> None:
     """Fitting publishes a text column's values, so one that identifies people must stay home."""
-    for name, kind in site.types.items():
-        if kind in ("text", "code") and name not in keep and may_fit_text(recipe.steps, name):
-            distinct, filled = X[name].nunique(), X[name].count()
-            if distinct >= MIN_IDENTIFIERS and distinct > filled / 2:
-                raise ValueError(
-                    f'{site.path}: column "{name}" has {distinct:,} different values in {filled:,} '
-                    f"cells, like names or patient numbers, and fitting would show them to every "
-                    f'party. Pass --drop "{name}", or --keep "{name}" if they may be public.'
-                )
+    texts = {
+        name: X[name]
+        for name, kind in site.types.items()
+        if kind in ("text", "code") and may_fit_text(recipe.steps, name)
+    }
+    if site.y is not None and site.y.dtype == object:
+        texts[str(recipe.target)] = pd.Series(site.y)
+    for name, column in texts.items():
+        distinct, filled = column.nunique(), column.count()
+        if name not in keep and distinct >= MIN_IDENTIFIERS and distinct > filled / 2:
+            way_out = "Name another --target" if name == recipe.target else f'Pass --drop "{name}"'
+            raise ValueError(
+                f'{site.path}: column "{name}" has {distinct:,} different values in {filled:,} '
+                f"cells, like names or patient numbers, and fitting would show them to every "
+                f'party. {way_out}, or --keep "{name}" if they may be public.'
+            )

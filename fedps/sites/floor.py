@@ -22,6 +22,10 @@ class Floor(Policy):
                 raise
             return mechanism
 
+    def trusts_noise_of(self, run: Mechanism) -> bool:
+        """Whether a budget of the site's own covers the run. Another may add next to no noise."""
+        return any(floor.noisy and is_as_private(run, floor) for floor in self.mechanisms)
+
 
 def is_as_private(run: Mechanism, floor: Mechanism) -> bool:
     """False too where the two rest on different assumptions, as Masking and Paillier do."""

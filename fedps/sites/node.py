@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.tables import naming
 from fedps.files import replacing
 from fedps.protocol.client import Client
@@ -22,7 +21,6 @@ from fedps.sites.data import SiteData, read_site, refuse_identifiers
 from fedps.sites.fitted import Columns, columns_of, fitted_bytes
 from fedps.sites.output import arrow_table, write_tables
 from fedps.sites.parcels import TYPES, Parcel
-from fedps.sites.recipes import merged
 from fedps.sites.records import open_records
 from privacy import Mechanism, ProtocolError, Refused
 
@@ -85,7 +83,7 @@ def _answer(config: SiteConfig, parcel: Parcel, state: bytes) -> tuple[bytes, by
         else:
             X = site.features()
             X.attrs[TYPES] = site.types
-            if before is None and not mechanism.noisy:
+            if before is None and not policy.trusts_noise_of(mechanism):
                 refuse_identifiers(site, X, parcel.recipe, config.keep)
             party = Client(config.name, X, site.y, policy=policy, records=records)
         if before is not None:
@@ -110,7 +108,7 @@ def _read(config: SiteConfig, path: Path, parcel: Parcel, mechanism: Mechanism) 
     for result in (config.fitted, config.transformed, config.records):
         if not Path(result).parent.is_dir():
             raise ValueError(f"cannot write {result}: its folder does not exist")
-    options = ReadOptions.of(merged(parcel.recipe.read, config.read))
+    options = config.read_options(parcel.recipe)
     # Under DP even the fact that a cell is faulty must not reach the server.
     return read_site(path, options, parcel.recipe, mechanism, strict=not mechanism.noisy)
 
@@ -121,7 +119,7 @@ def _save(config: SiteConfig, site: SiteData, parcel: Parcel, client: Client) ->
     with replacing(config.fitted) as fitted_file:
         fitted_file.write_bytes(fitted_bytes(client.fitted, columns))
         try:
-            with replacing(config.transformed) as rows_file, naming(site.path):
+            with replacing(config.transformed, like=site.path) as rows_file, naming(site.path):
                 write_tables(_tables(site, columns, client), rows_file)
         except Exception as error:
             if site.strict:

@@ -87,6 +87,63 @@ def test_an_error_about_data_stays_in_the_sites_log(tmp_path, caplog, table, log
     assert not sites.results()
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        "skip_rows = 1\nheader = true",
+        'encoding = "utf-16-le"',
+        'sep = ";"',
+        'names = ["x", "patient"]',
+        "skip_footer = 1",
+    ],
+)
+def test_a_recipe_cannot_say_where_a_files_names_and_rows_are(tmp_path, read):
+    table = "patient,age\nsecret,1\nother,30\n"
+    sites = Sites(tmp_path, {"a": table, "b": table}, NOISE + '[read]\ndrop = ["patient"]')
+    with pytest.raises(Refused, match="its own site file"):
+        sites.fit(f"{NOISE}bounds = [0, 100]\n[read]\n{read}")
+    assert b"secret" not in b"".join(sites.replies)
+
+
+def test_a_sites_own_layout_prevails(tmp_path):
+    tables = {name: "Title\n" + table.replace(",", ";") for name, table in TABLES.items()}
+    sites = Sites(tmp_path, tables, '[read]\nsep = ";"\nskip_rows = 1')
+    fitted = sites.fit(SCALE + '[read]\nskip_rows = 2\nencoding = "utf-8"').fitted
+    assert fitted[0].named_transformers_["chosen"].mean_ == pytest.approx([410.8])
+
+
+@pytest.mark.parametrize(
+    ("policy", "recipe", "message"),
+    [
+        ("", 'target = "patient"\n[[steps]]\nuse = "TargetEncoder"', "its own log"),
+        ('[read]\ndrop = ["patient"]', 'target = "patient"', "site file drops"),
+        ("", NOISE.replace("1.0", "1e9") + 'categories = { patient = "private" }', "its own log"),
+    ],
+)
+def test_identifiers_stay_home_as_a_target_and_under_token_noise(tmp_path, policy, recipe, message):
+    table = "patient,age\n" + "".join(f"secret{i},1\n" for i in range(9))
+    sites = Sites(tmp_path, {"a": table, "b": table}, policy)
+    with pytest.raises(Refused, match=message):
+        sites.fit(recipe + "\nbounds = [0, 9]" * ("privacy" in recipe))
+    assert len(sites.replies) == 2
+
+
+def test_a_sites_own_budget_needs_no_check_for_identifiers(tmp_path):
+    table = "age,ward,y\n" + "".join(f"1,secret{i},0\n" for i in range(9))
+    sites = Sites(tmp_path, {"a": table, "b": table}, NOISE)
+    sites.fit(NOISY_SCALE + '[[steps]]\nuse = "OneHotEncoder"\ncolumns = "text"\n')
+    assert fedps.load(sites.path("a", "fitted.json"))
+
+
+def test_results_are_no_more_readable_than_the_data_or_the_files_they_replace(tmp_path):
+    sites = Sites(tmp_path, TABLES)
+    sites.path("a", "rows.csv").chmod(0o400)
+    sites.path("b", "fitted.json").touch(0o600)
+    sites.fit(SCALE)
+    for path in (sites.path("a", "transformed.csv"), sites.path("b", "fitted.json")):
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600 and path.read_bytes()
+
+
 def test_types_that_differ_between_sites_name_the_column(tmp_path):
     sites = Sites(tmp_path, TABLES | {"b": "age,ward,y\n1,7,0\n"})
     with pytest.raises(ValueError, match='"ward" is numeric at some sites and text at others'):
@@ -118,6 +175,18 @@ def test_the_cohort_outlasts_a_run(tmp_path):
     sites.fit(SCALE)
     with pytest.raises(Refused, match="change of cohort"):
         sites.fit(SCALE, ["a", "b"])
+
+
+@pytest.mark.parametrize("privacy", ["", '[privacy]\nmechanism = "masking"\nthreshold = 2\n'])
+def test_runs_that_overlap_cannot_have_different_cohorts(tmp_path, privacy):
+    def run_without_c(number, messages):
+        if number == 2:
+            sites.fit(SCALE, ["a", "b"])
+        return messages
+
+    sites = Sites(tmp_path, TABLES, privacy)
+    with pytest.raises(Refused, match="change of cohort"):
+        sites.fit(SCALE + privacy, interfere=run_without_c)
 
 
 @pytest.mark.parametrize(
