@@ -86,7 +86,12 @@ class Federation:
             list(tables), mechanism, restart_on_dropout, [] if record else None, self._is_vertical
         )
         labels = self._per_row(y, "y", list(tables))
-        policy = Policy([mechanism], allow_row_disclosure, allow_cohort_change=restart_on_dropout)
+        policy = Policy(
+            [mechanism],
+            allow_row_disclosure,
+            allow_cohort_change=restart_on_dropout,
+            allow_vertical=self._is_vertical,
+        )
         self._clients = {
             name: Client(name, X, labels.get(name), policy=policy) for name, X in tables.items()
         }

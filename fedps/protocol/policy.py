@@ -9,12 +9,16 @@ from privacy import Mechanism, Refused
 
 @dataclass(frozen=True)
 class Policy:
-    """A client answers only under one of its own `mechanisms`, with exactly those settings."""
+    """A client answers only under one of its own `mechanisms`, with exactly those settings.
+
+    The vertical layout needs `allow_vertical`: some of its answers reach the server unsummed.
+    """
 
     mechanisms: Sequence[Mechanism]
     allow_row_disclosure: bool = False
     allow_cohort_change: bool = False
     max_reply_bytes: int = 2**29
+    allow_vertical: bool = False
 
     def choose(self, client: str, wanted: str) -> Mechanism:
         for mechanism in self.mechanisms:

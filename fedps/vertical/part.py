@@ -71,7 +71,10 @@ class Placed(Derivation):
     starts: dict[str, int]
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
-        places = [self.starts[rows.site.seat.name] + j for j in range(rows.width)]
+        client = rows.site.seat.name
+        if not rows.site.policy.allow_vertical:
+            raise Refused(f'client "{client}" holds rows, and refuses the vertical layout')
+        places = [self.starts[client] + j for j in range(rows.width)]
         labels = [a if isinstance(a, str) else j for a, j in zip(rows.labels, places, strict=True)]
         return Part(rows.site, rows.X, rows.y, rows.weights, labels, [(j,) for j in places])
 

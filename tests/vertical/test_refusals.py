@@ -56,6 +56,15 @@ def test_per_row_values_need_consent_from_the_user_and_each_client(step):
         fed.fit_transform(step)
 
 
+@pytest.mark.parametrize("privacy", [Masking(), DifferentialPrivacy(1)], ids=type)
+def test_a_client_that_holds_rows_refuses_the_layout(privacy):
+    fed = federation(X, WIDTHS, Y, privacy)
+    horizontal = Federation([X, X], privacy=privacy, allow_row_disclosure=True)
+    fed._clients["client-1"].policy = horizontal._clients["client-1"].policy
+    with pytest.raises(Refused, match=r'"client-1" .* refuses the vertical layout'):
+        fed.fit(p.StandardScaler() if privacy.noisy else BayesianRidge())
+
+
 def test_ridge_needs_consent_only_for_predictions_and_weights():
     fed = federation(X, WIDTHS, Y, allow_row_disclosure=False)
     weights = {"client-0": Y}
