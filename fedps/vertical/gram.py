@@ -124,6 +124,7 @@ def pooled_gram(
         "total weight, and each column's largest deviation to within a factor of 2"
     )
     table.disclose(SERVER, learned + ("; and their means" if first.with_means else ""))
+    table.disclose(SERVER, "from a column that marks one row, that whole row less the means")
     is_paillier = isinstance(table.context.mechanism, Paillier)
     across = encrypted_products if is_paillier else dealt_products
     blocks, products = yield from together(

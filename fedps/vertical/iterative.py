@@ -34,7 +34,7 @@ from fedps.vertical.filling import (
     gaps_tag,
 )
 from fedps.vertical.gram import pooled_gram
-from fedps.vertical.linear import KeepShare, Model, window_for
+from fedps.vertical.linear import OWN_COEFFICIENTS, KeepShare, Model, window_for
 from fedps.vertical.sharing import share
 from privacy import ProtocolError
 
@@ -54,17 +54,21 @@ def fit_iterative(imputer: Any, table: Columns) -> Steps[Learned]:
     chain = Chain([], 0)
     if imputer.max_iter and len(kept) > 1:
         table.disclose(SERVER, _DIFFERENCES)
-        table.disclose("all clients", "their own columns' coefficients in each regression")
+        table.disclose("all clients", f"in each regression, {OWN_COEFFICIENTS}")
         counts = np.where(empty, 0, missing)[kept]
         workspace = _Columnwise(table, plan, imputer.estimator or BayesianRidge(), n_rows, counts)
         tolerance = None if imputer.sample_posterior else imputer.tol
         if imputer.sample_posterior:
-            table.disclose("all clients", "their own rows of a root of each posterior covariance")
+            table.disclose("all clients", _POSTERIOR)
         chain = yield from run_chain(imputer, workspace, counts, tolerance)
     output = partial(done, table.derive(FilledColumns(table.path)))
     return Learned({"transform": partial(_replay, plan, chain, itertools.count(1))}, output)
 
 
+_POSTERIOR = (
+    "their own rows of a root of each posterior covariance, and their own columns' residual "
+    "deviations"
+)
 _DIFFERENCES = (
     "each regression; and by subtracting totals, the products over the rows that have one of two "
     "columns but not the other, which can be a single row"
@@ -173,6 +177,8 @@ class _Columnwise:
             models[visit] = model = Model(new_tag(), window_for(chosen))
             owners = [plan.addresses[j][0] for j in visit.neighbours]
             root = None if visit.seed is None else _root(solved["sigma_"])
+            # Only the client that draws the residuals needs their deviation.
+            drawer = None if visit.seed is None else plan.addresses[visit.column][0]
             chores = {
                 name: KeepShare(
                     model.tag,
@@ -182,7 +188,7 @@ class _Columnwise:
                     solved["coef_"][places_of(name, owners)],
                     next(iter(plan.own(name, [visit.column])), None),
                     None if root is None else root[places_of(name, owners)],
-                    float(solved["alpha_"] ** -0.5),
+                    float(solved["alpha_"] ** -0.5) if name == drawer else 0.0,
                 )
                 for name in self.table.clients
             }

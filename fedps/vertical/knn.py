@@ -42,6 +42,7 @@ def _impute(width: int, n_donors: int, table: Columns) -> Steps[Columns]:
     )
     if any(counts.values()):
         # The widest column's range gives the clients a common scale.
+        table.disclose("all clients", "the widest column's range, to within a factor of 2")
         yield from totals.find_peaks(table, f"ranges/{path}", 0, 1, totals.EXPONENT_DIGITS)
     for client, count in counts.items():
         for span in chunks(count, totals.MAX_SLOTS // _SLOTS_PER_PAIR // n_donors):

@@ -14,6 +14,11 @@ from fedps.vertical.totals import LIMBS, RowTotal, from_limbs, to_limbs
 # A client's term may be this many bits above the target's spread. About as many remain below it.
 _HEADROOM = 90
 
+OWN_COEFFICIENTS = (
+    "their own columns' coefficients, each an equation in the target: that of a column which marks "
+    "one row shows about that row's residual"
+)
+
 
 @dataclass(frozen=True)
 class Model:
@@ -81,6 +86,7 @@ class Prediction(RowTotal):
     """The model's predictions, less the `base` that their receiver has."""
 
     slots_per_row = LIMBS
+    shows_all = "the spread of each predicted column, to within a factor of 2"
 
     model: Model
 

@@ -13,7 +13,7 @@ from fedps.storage.documents import dumps, loads
 from fedps.vertical import totals
 from fedps.vertical.columns import Columns, Learned, chunks, new_tag, places_of
 from fedps.vertical.gram import OwnProducts, pooled_gram
-from fedps.vertical.linear import KeepShare, Model, Prediction, window_for
+from fedps.vertical.linear import OWN_COEFFICIENTS, KeepShare, Model, Prediction, window_for
 from fedps.vertical.local_steps import keep_estimator
 from fedps.vertical.part import Chore, Part, PartView
 from fedps.vertical.weights import weights_of
@@ -29,7 +29,8 @@ def fit_ridge(ridge: BayesianRidge, table: Columns) -> Steps[Learned]:
     gram = yield from pooled_gram(table, (*owners, holder), n_rows, errands)
     solved, model = solve_ridge(ridge, gram), Model(new_tag(), window_for(gram))
     table.disclose(SERVER, "the products with centred y too, and the model but for its intercept")
-    table.disclose("all clients", "their own columns' coefficients, and the model's precisions")
+    table.disclose("all clients", OWN_COEFFICIENTS)
+    table.disclose("all clients", "the model's precisions, number of iterations and any scores")
     for name in table.clients:
         coef = solved["coef_"][places_of(name, owners)]
         own, target = list(range(len(coef))), len(coef) if name == holder else None

@@ -31,6 +31,8 @@ class RowTotal(Query):
     """A total over rows `start` to `stop` for `receiver`, or for all clients if that is None."""
 
     slots_per_row: ClassVar[int] = 1
+    # What its own fields tell every client.
+    shows_all: ClassVar[str] = ""
 
     tag: str
     receiver: str | None
@@ -94,7 +96,11 @@ def add_up(table: Columns, query: RowTotal) -> Steps[None]:
     shown = query.reveals
     if len(table.clients) == 2:
         shown += "; with two clients, so the other's own terms"
+    elif not isinstance(query, PeakDigit):
+        shown += "; its exact digits can show the size and sign of single clients' terms"
     table.disclose(query.receiver or "all clients", shown)
+    if query.shows_all:
+        table.disclose("all clients", query.shows_all)
     note = Disclosure(SERVER, learned, table.step, table.names or ())
     (masked,) = yield [Ask(table.view, query, note)]
     yield from table.tell(dict.fromkeys(receivers, TakeTotal(pack(query), masked)))

@@ -13,7 +13,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 
 from fedps.protocol.messages import Answer, Work, decode
 from fedps.protocol.requests import Errand, Query, from_bytes, unpack
-from fedps.vertical import dealt, encrypted, ring, totals
+from fedps.vertical import dealt, encrypted, linear, ring, totals
 from privacy.channels import Channels
 from privacy.homomorphic import PublicKey
 from tests.mechanisms import EXACT
@@ -163,6 +163,15 @@ def test_paillier_products_are_rerandomised_and_blinded(monkeypatch, broken):
         assert (key.public.write_plaintexts(key.decrypt([ciphertext])) in opened) == broken
 
 
+@pytest.mark.parametrize("draws", [False, True])
+def test_a_residual_deviation_goes_only_to_the_client_that_draws_with_it(draws):
+    imputer = IterativeImputer(max_iter=1, sample_posterior=draws)
+    fed = recorded(imputer, correlated(24, 5, missing=0.15))
+    shares = [share for _, share, _ in errands_with_answers(fed, linear.KeepShare)]
+    assert len(shares) == 5 * len(WIDTHS)
+    assert [s.noise > 0 for s in shares] == [draws and s.target is not None for s in shares]
+
+
 def test_the_index_is_compared_under_a_fresh_key():
     table = framed(X).rename(index=lambda number: f"patient {number}")
     first, second = (recorded(StandardScaler(), table) for _ in range(2))
@@ -184,6 +193,10 @@ def test_the_index_is_compared_under_a_fresh_key():
         (IterativeImputer(max_iter=1), "client-1", "the prediction for each of its gaps"),
         (BayesianRidge(), "server", "products of every two centred columns"),
         (BayesianRidge(), "all clients", "colludes with the server"),
+        (BayesianRidge(), "server", "marks one row"),
+        (BayesianRidge(), "all clients", "an equation in the target"),
+        (IterativeImputer(max_iter=1), "all clients", "spread of each predicted column"),
+        (KNNImputer(), "client-0", "single clients' terms"),
     ],
 )
 def test_the_ledger_says_who_learned_what(step, party, learned):
