@@ -49,15 +49,21 @@ def why_not_row_wise(step: Any) -> str | None:
     """Why one row might move other rows of the step's output, if it might."""
     if type(step) not in _ROW_WISE:
         return f"nothing shows that {type(step).__name__} treats each row alone"
-    if isinstance(step, steps.FunctionTransformer) and step.func is not None:
-        func = step.func
-        if not isinstance(func, np.ufunc) or (func.nin, func.nout) != (1, 1) or step.kw_args:
-            return (
-                "a function may mix rows, as x - x.mean() does, and then one row moves them all. "
-                "Use a NumPy ufunc such as np.log1p, or apply a row-wise function to each table "
-                "beforehand and declare bounds for its output"
-            )
+    has_function = isinstance(step, steps.FunctionTransformer) and step.func is not None
+    if has_function and (step.kw_args or not _is_elementwise(step.func)):
+        return (
+            "a function may mix rows, as x - x.mean() does, and then one row moves them all. "
+            "Use one of NumPy's own ufuncs, such as np.log1p, or apply a row-wise function to "
+            "each table beforehand and declare bounds for its output"
+        )
     return None
+
+
+def _is_elementwise(func: Any) -> bool:
+    """A ufunc may also wrap Python code, which can raise on a value, or work on whole matrices."""
+    if not isinstance(func, np.ufunc) or func.signature is not None or func.nout != 1:
+        return False
+    return any(loop.startswith("d->") for loop in func.types)
 
 
 def accepted_range(step: Any, domains: Sequence[Domain]) -> tuple[np.ndarray, np.ndarray]:

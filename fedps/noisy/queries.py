@@ -1,5 +1,6 @@
 """Queries over numbers. Whatever its fields hold, a row moves each by at most its sensitivity."""
 
+import decimal
 import math
 from collections.abc import Iterator
 
@@ -147,5 +148,8 @@ class TypeVotes(Query):
         for j in range(self.width):
             column = rows.column(j)
             numeric = ~np.isnan(lenient_floats(column))
-            votes[j] = numeric.sum() - (~numeric & ~np.asarray(pd.isna(column))).sum()
+            # pandas compares a Decimal with itself, which a signalling NaN would trap.
+            with decimal.localcontext(decimal.Context(traps=[])):
+                missing = np.asarray(pd.isna(column))
+            votes[j] = numeric.sum() - (~numeric & ~missing).sum()
         return votes

@@ -5,11 +5,14 @@ scikit-learn checks a whole table at once, so one bad row would stop a client, a
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
 from sklearn.utils import get_tags
@@ -71,8 +74,12 @@ class Guarded(Derivation):
         _tolerate(step)
         # pandas would infer dtypes from all rows, and with them what None means.
         step.set_output(transform="default")
+        transform = step.transform
+        if isinstance(step, KMeans) and not sp.issparse(X):
+            # A matrix product rounds a row differently as the number of rows changes.
+            transform = partial(cdist, XB=step.cluster_centers_)
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return shaped(rows, _by_halves(step.transform, X, self.schema.width), self.schema)
+            return shaped(rows, _by_halves(transform, X, self.schema.width), self.schema)
 
     def _input(self, step: Any, rows: Rows) -> Any:
         if hasattr(step, "categories_"):
@@ -85,7 +92,10 @@ class Guarded(Derivation):
         takes_nan = get_tags(step).input_tags.allow_nan
         if sp.issparse(X):
             data = X.data if takes_nan else np.nan_to_num(X.data)
-            return sp.csc_array((data, X.indices, X.indptr), X.shape).tocsr()
+            X = sp.csc_array((data, X.indices, X.indptr), X.shape).tocsr()
+            # A step may treat stored zeros apart, and one refused row loses them in all rows.
+            X.eliminate_zeros()
+            return X
         return np.clip(X if takes_nan else np.nan_to_num(X), self.low, self.high)
 
 
@@ -126,7 +136,7 @@ def _by_halves(transform: Callable[[Any], Any], X: Any, width: int) -> Any:
     try:
         # A copy, since a step may work in place before it fails.
         return transform(X.copy())
-    except (ArithmeticError, TypeError, ValueError):
+    except Exception:
         if n_rows == 1:
             return np.full((1, width), np.nan)
     halves = X[: n_rows // 2], X[n_rows // 2 :]
@@ -140,7 +150,9 @@ def _dense(X: Any) -> np.ndarray:
 def shaped(rows: Rows, output: Any, schema: Schema) -> Rows:
     """The same rows holding `output`, in the container that `schema` describes."""
     if schema.sparse:
-        output = output if sp.issparse(output) else sp.csr_matrix(output, dtype=np.float64)
+        if not sp.issparse(output):
+            cells = np.asarray(output).ravel()
+            output = sp.csr_matrix(lenient_floats(cells).reshape(len(rows), schema.width))
     elif schema.names is None:
         output = _dense(output).reshape(len(rows), schema.width)
     else:

@@ -150,8 +150,8 @@ def as_table(client: str, part: Any) -> Any:
             array = np.asarray(part)
         except ValueError:
             raise ValueError(f'client "{client}" has rows of different lengths') from None
-        # NumPy would turn the numbers of a mixed list into text.
-        mixed = array.dtype.kind == "U" and not isinstance(part, np.ndarray)
+        # NumPy would turn the numbers of a mixed list into text, bytes or durations.
+        mixed = array.dtype.kind in "USm" and not isinstance(part, np.ndarray)
         part = np.asarray(part, dtype=object) if mixed else array
     if part.ndim != 2:
         raise ValueError(

@@ -85,7 +85,9 @@ class Refilled(Derivation):
             values = np.einsum("ij,j->i", features, self.coef) + self.intercept
             if (posterior := self.posterior) is not None:
                 features -= posterior.offset
-                variance = np.einsum("ij,ij->i", features @ posterior.covariance, features)
+                # Row by row: one large product would round a row by its place among the others.
+                weighted = (features[:, None] @ posterior.covariance)[:, 0]
+                variance = np.einsum("ij,ij->i", weighted, features)
                 spread = np.sqrt(variance + posterior.noise_variance)
                 uniform = np.random.default_rng([posterior.seed, rows.entropy]).random(len(rows))
                 values = draw_within(values, spread, *self.limits, uniform[gaps])

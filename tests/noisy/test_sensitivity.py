@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sklearn import preprocessing as steps
+from sklearn.cluster import KMeans
 from sklearn.impute import SimpleImputer
 
 from fedps import DifferentialPrivacy, Query
@@ -21,9 +22,10 @@ from fedps.noisy.gram import ClippedProducts
 from fedps.noisy.outputs import accepted_range
 from fedps.noisy.views import Guarded, GuardedTarget
 from fedps.protocol.policy import Policy
-from fedps.protocol.rows import Rows, Site
+from fedps.protocol.rows import Rows, Site, as_table
 from fedps.protocol.schema import Schema
 from fedps.statistics.dtypes import objects
+from fedps.statistics.filling import Filled, Posterior, Refilled
 from fedps.statistics.gram import Excerpt
 from fedps.statistics.names import name_of
 from fedps.statistics.targets import Coded, Folded, Folds
@@ -35,7 +37,7 @@ LOW, HIGH = np.array([-1.0, 0.0]), np.array([1.0, 5.0])
 NAMES = tuple(map(name_of, [5, "a", np.nan, "a longer name"]))
 SLOTS = tuple(discovery._slot(j, name, b"salt") for j in range(WIDTH) for name in NAMES)
 ODD = [None, pd.NA, "a", "a longer name", "", "x" * 99, "\ud800", "3", True, 10**400, 1j, [1]]
-ODD += [Decimal(5), np.float32(5), np.datetime64("2020-01-01"), b"a", {}]
+ODD += [Decimal(5), np.float32(5), np.datetime64("2020-01-01"), b"a", {}, Decimal("sNaN")]
 
 cells = st.sampled_from([5, 5.0, 0, -1.0, 0.3]) | st.floats() | st.sampled_from(ODD)
 # A row's last cell is its y.
@@ -100,6 +102,7 @@ def change(query, view, table, row, sparse=False):
 @given(table=st.lists(one_row, max_size=4), row=one_row)
 @example(table=[], row=[math.inf, -math.inf, math.inf])
 @example(table=[[5.0, 5.0, 5.0]] * 3, row=["a", Decimal(5), None])
+@example(table=[], row=[Decimal("sNaN")] * 3)
 def test_one_row_stays_within_the_sensitivity(query, view, table, row):
     assert change(query, view, table, row) <= query.sensitivity**2
 
@@ -173,7 +176,64 @@ def test_a_large_integer_is_one_category_in_any_dtype():
     assert query.local(rows_of(table)).tolist() == query.local(rows_of(as_floats)).tolist()
 
 
-def test_a_client_refuses_a_function_that_may_mix_rows():
-    step = steps.FunctionTransformer(np.cumsum, feature_names_out="one-to-one").fit(NUMBERS)
+@pytest.mark.parametrize(
+    "func",
+    [np.cumsum, np.frompyfunc(math.log, 1, 1), np.linalg._umath_linalg.inv, np.modf, np.add],
+    ids=["a function", "Python code in a ufunc", "a ufunc on matrices", "2 outputs", "2 inputs"],
+)
+def test_a_client_refuses_a_function_that_may_mix_rows_or_raise(func):
+    step = steps.FunctionTransformer(func, feature_names_out="one-to-one").fit(NUMBERS)
     with pytest.raises(Refused, match="may mix rows"):
         output_of(step, [[1.0, 2.0, 3.0]])
+
+
+def holding(X):
+    rows = rows_of([]).holding(X)
+    rows.site.seat.memory["fedps/imputation-draws"] = b"fixed"
+    return rows
+
+
+def through(step, rows):
+    schema = Schema(len(step.get_feature_names_out()), sparse=sp.issparse(rows.X))
+    ends = accepted_range(step, [between(0, 1)] * rows.width)
+    return Guarded(dumps(step), schema, *ends).apply(rows)
+
+
+@pytest.mark.parametrize("cell", ["a", b"a", np.timedelta64(1), None, 1j, 0.5], ids=repr)
+def test_one_cell_of_a_list_does_not_retype_the_others(cell):
+    query = KnownCounts(((name_of(7),),))
+    assert query.local(holding(as_table("a", [[7], [7], [cell]]))).tolist() == [2, 1]
+
+
+def test_a_row_that_a_step_refuses_does_not_change_how_other_rows_zeros_are_read():
+    first = steps.QuantileTransformer(n_quantiles=4).fit(NUMBERS)
+    second = steps.QuantileTransformer(n_quantiles=4, output_distribution="normal").fit(NUMBERS)
+    # The first step turns the least values into stored zeros, and refuses negative ones.
+    before, after = (
+        through(second, through(first, holding(sp.csr_matrix(table)))).X.toarray()
+        for table in (NUMBERS, np.vstack([NUMBERS, [-1, 1]]))
+    )
+    np.testing.assert_array_equal(after[:-1], before)
+
+
+def test_text_that_fills_a_gap_in_a_sparse_table_does_not_raise():
+    step = SimpleImputer(strategy="constant", fill_value="?").fit(WORDS)
+    output = through(step, holding(sp.csr_matrix([[1.0, 2.0], [np.nan, 3.0]])))
+    np.testing.assert_array_equal(output.X.toarray(), [[1, 2], [np.nan, 3]])
+
+
+@pytest.mark.parametrize("model", ["distances", "draws"])
+def test_a_rows_rounding_does_not_depend_on_the_number_of_rows(model):
+    X = np.random.default_rng(0).normal(size=(40, 20))
+    kmeans, posterior = KMeans(5, random_state=0).fit(X), Posterior(X[0, 1:], np.cov(X.T[1:]), 1, 0)
+    refill = Refilled(0, tuple(range(1, 20)), X[1, 1:], 0, (-np.inf, np.inf), True, posterior)
+
+    def output(X):
+        if model == "distances":
+            return through(kmeans, holding(X)).X
+        gaps = np.column_stack([np.full(len(X), np.nan), X[:, 1:]])
+        return refill.apply(Filled(np.zeros(20), draws=True).apply(holding(gaps))).X
+
+    whole = output(X)
+    for n_rows in range(1, len(X)):
+        np.testing.assert_array_equal(output(X[:n_rows]), whole[:n_rows])
