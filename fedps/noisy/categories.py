@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Spelling a name takes far more budget than counting it.
 _DISCOVERY_WEIGHT = 16
+# The rehearsal plans for the widest output, in which no category is rare.
+_PLENTY = 2.0**32
 
 
 class KnownCounts(Query):
@@ -72,7 +74,7 @@ def _discovered(table: "NoisyTable") -> Steps[list[Categories]]:
         if table.study.is_rehearsal:
             table.study.guessed_names = True
             made_up = "abcd" if table.domains[j].kind == Kind.OBJECT else range(4)
-            counts = dict.fromkeys(names_of([made_up])[0], n_rows)
+            counts = dict.fromkeys(names_of([made_up])[0], _PLENTY)
         elif not counts:
             table.warn(j, "noise hides all its categories, so every value is unknown")
             counts = {NAN: 0.0}
@@ -90,6 +92,8 @@ def known_categories(
         return [Categories(values, np.zeros(len(values), dtype=np.int64)) for values in columns]
     query = KnownCounts(names_of(columns))
     totals, _ = yield from table.measure(query, table.allowance("counts", table.width))
+    if table.study.is_rehearsal:
+        totals = np.concatenate([[_PLENTY] * len(values) + [0] for values in columns])
     slots = np.split(whole(totals), np.cumsum([len(values) + 1 for values in columns])[:-1])
     return [Categories(v, s[:-1], int(s[-1])) for v, s in zip(columns, slots, strict=True)]
 

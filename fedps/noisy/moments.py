@@ -60,6 +60,9 @@ def noisy_moments(table: "NoisyTable") -> Steps[Moments]:
     )
     # Dividing by a variance that is only noise would blow the column up.
     deviation = half * np.sqrt(np.minimum(np.maximum(chosen.variance, chosen.variance_error), 1))
+    if table.study.is_rehearsal:
+        # It plans for the widest output, in which a selector keeps every column that it may.
+        deviation = half
     with np.errstate(over="ignore"):
         variance = deviation**2
     return Moments(count, np.clip(low + half * (chosen.mean + 1), low, high), variance, deviation)

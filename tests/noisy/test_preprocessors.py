@@ -178,6 +178,18 @@ def test_sparse_tables(estimator):
     assert_near_pooled(federation(X, bounds=(0, 1)).fit(estimator), estimator, X)
 
 
+def test_a_selector_is_not_refused_for_what_it_would_do_on_made_up_totals():
+    X = np.array([[0.0, 0.0], [1.0, 0.0]] * 50)
+    fed = federation(X, n_clients=5, over=Masking(), bounds=(0, 1))
+    assert fed.fit(VarianceThreshold(0.24)).get_support().tolist() == [True, False]
+
+
+def test_an_encoder_is_not_refused_for_categories_that_made_up_totals_leave_rare():
+    X, encoder = people(300)[["job"]], steps.OneHotEncoder(min_frequency=10, drop=["nurse"])
+    fitted = federation(X, **declared_for(X)).fit(encoder)
+    assert fitted.get_feature_names_out().tolist() == ["job_cook"]
+
+
 def test_a_marker_is_left_out_before_clipping():
     X = np.array([[-1.0]] * 60 + [[10.0], [20.0], [60.0]] * 10)
     fitted = federation(X, bounds=(0, 100)).fit(SimpleImputer(missing_values=-1))
