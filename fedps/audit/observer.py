@@ -76,7 +76,9 @@ class Observer:
         self, steps: Steps[Any], session: Session, replies: list[bytes], sighting: Sighting
     ) -> Steps[None]:
         """Run the fit. Its queries depend on earlier noise, so each is answered anew for both."""
-        rivals = [_Rival(self.subject, session, with_row) for with_row in (False, True)]
+        # One seat, so that both draw the same folds for the rows that they share.
+        seat = Seat(session, HOLDER)
+        rivals = [_Rival(self.subject, seat, with_row) for with_row in (False, True)]
         totals: Any = None
         while True:
             try:
@@ -118,9 +120,9 @@ class Observer:
 class _Rival:
     """The auditor's own copy of one of the two tables, which answers queries without noise."""
 
-    def __init__(self, subject: Subject, session: Session, with_row: bool) -> None:
+    def __init__(self, subject: Subject, seat: Seat, with_row: bool) -> None:
         dp, (X, y) = subject.mechanism, subject.table(with_row)
-        site = Site(Seat(session, HOLDER), dp, Policy([dp]), code_in(subject.job.recipe))
+        site = Site(seat, dp, Policy([dp]), code_in(subject.job.recipe))
         self._views = {OWN_TABLE: Rows(site, X, y, None, Schema.of(X).labels)}
 
     def answer(self, ask: Ask) -> np.ndarray:

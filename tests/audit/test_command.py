@@ -1,8 +1,11 @@
 """`fedps audit` on real fits. At this confidence a sound mechanism fails once in 10**7 runs."""
 
 import re
+from dataclasses import replace
 
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
 from fedps.audit.observer import Observer
@@ -76,6 +79,13 @@ def test_the_extra_row_uses_much_of_the_sensitivity_and_no_more(name):
     pairs = of_preprocessor(name, {"over": "plain", "epsilon": 10})
     sightings = [Observer(pair, 1).watch(with_row=True) for pair in pairs]
     assert 0.5 < max(sighting.used / sighting.charged for sighting in sightings) <= 1
+
+
+def test_random_folds_are_not_taken_for_the_extra_rows_effect():
+    pair, _ = of_preprocessor("TargetEncoder", {"over": "plain", "epsilon": 10})
+    job = replace(pair.job, recipe=make_pipeline(pair.job.recipe, StandardScaler()))
+    sighting = Observer(replace(pair, job=job), 1).watch(with_row=True)
+    assert 0 < sighting.used <= sighting.charged
 
 
 def test_a_recipe_is_held_to_its_share_and_few_runs_are_called_inconclusive(tmp_path):
