@@ -98,8 +98,11 @@ def _pack(block: Block, values: np.ndarray) -> bytes:
     if len(values) and values.dtype.kind not in "biuO":
         raise ValueError(f"only integers can be summed, not {values.dtype}")
     if values.dtype == object:
-        modulus = 1 << block.bits
-        return b"".join((int(v) % modulus).to_bytes(width, "little") for v in values.tolist())
+        low_bits, zero = (1 << block.bits) - 1, bytes(width)
+        slots = values.tolist()
+        return b"".join(
+            [(int(v) & low_bits).to_bytes(width, "little") if v else zero for v in slots]
+        )
     words = values.astype("<u8")[:, None]
     if width > 8:
         signs = -(values < 0).astype("<u8")[:, None]

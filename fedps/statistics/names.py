@@ -40,6 +40,8 @@ class Tallied(Rows):
 
 def name_of(value: Any) -> bytes:
     """Raises TypeError for a value that is not text, a number, a time or missing."""
+    if type(value) is int:
+        return b"i" + value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
     if isinstance(value, str):
         return b"s" + value.encode()
     if isinstance(value, _FLOATS) and not float(value).is_integer():
@@ -47,8 +49,7 @@ def name_of(value: Any) -> bytes:
     if isinstance(value, np.datetime64):
         return NAN if np.isnat(value) else b"t" + pd.Timestamp(value).isoformat().encode()
     if isinstance(value, _NUMBERS):
-        whole = int(value)
-        return b"i" + whole.to_bytes(whole.bit_length() // 8 + 1, "little", signed=True)
+        return name_of(int(value))
     if value is None or value is pd.NA:
         return NONE if value is None else NA
     raise TypeError(f"{type(value).__name__} values cannot be categories")
@@ -119,6 +120,8 @@ def distinct(rows: Rows, position: int) -> tuple[list[Any], list[int]]:
                 ) from None
             return list(counter), list(counter.values())
         values, counts = np.unique(column, return_counts=True)
+        if column.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any():
+            values = values.astype(np.int64)  # The same names, and quicker to make.
         listed = list(values) if column.dtype.kind in "Mm" else values.tolist()
         return listed, counts.tolist()
 
