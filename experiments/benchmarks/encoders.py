@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+from sklearn.preprocessing import (
+    LabelBinarizer,
+    LabelEncoder,
+    OneHotEncoder,
+    OrdinalEncoder,
+    TargetEncoder,
+)
 
 from fedps import DisclosureWarning, Federation
 
@@ -45,6 +51,15 @@ def against_pooled() -> Iterator[Measurement]:
         yield Measurement(f"{name} on Cover", ours, pooled, "CPU s", "pooled", at_most=3)
 
 
+def labels() -> Iterator[Measurement]:
+    y = np.asarray(cover().y)
+    for encoder in (LabelEncoder(), LabelBinarizer()):
+        ours = cpu_seconds(_federated(encoder, cover_features(), y))
+        pooled = cpu_seconds(partial(clone(encoder).fit, y))
+        name = f"{type(encoder).__name__} on Cover"
+        yield Measurement(name, ours, pooled, "CPU s", "pooled", at_most=3)
+
+
 def _peak_megabytes(work: Callable[[], Any]) -> float:
     tracemalloc.start()
     try:
@@ -77,4 +92,4 @@ def many_names() -> Iterator[Measurement]:
     )
 
 
-BENCHMARKS = [against_pooled, growth, many_names]
+BENCHMARKS = [against_pooled, labels, growth, many_names]

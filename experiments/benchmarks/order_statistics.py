@@ -1,4 +1,4 @@
-"""Fits that rest on order statistics, beside scikit-learn on the pooled rows of Cover."""
+"""Fits that rest on order statistics, beside scikit-learn on the pooled rows."""
 
 import warnings
 from collections.abc import Iterator
@@ -23,32 +23,49 @@ from .measure import Measurement, cpu_seconds
 CLIENTS = 30
 
 
-def _beside_pooled(name: str, estimator: Any, at_most: float, repeats: int = 3) -> Measurement:
-    X = cover_features()
+def _beside_pooled(
+    name: str, estimator: Any, X: np.ndarray, at_most: float, repeats: int = 3
+) -> Measurement:
     federation = Federation(np.array_split(X, CLIENTS))
     # Cover's indicator columns fill too few bins, and both sides warn of that.
     with warnings.catch_warnings(action="ignore"):
         ours = cpu_seconds(partial(federation.fit, estimator), repeats)
         pooled = cpu_seconds(partial(estimator.fit, X), repeats)
-    label = f"{name} on Cover, {CLIENTS} clients"
+    label = f"{name}, {CLIENTS} clients"
     return Measurement(label, ours, pooled, "CPU s", "pooled scikit-learn", at_most=at_most)
+
+
+def _on_cover(name: str, estimator: Any, at_most: float, repeats: int = 3) -> Measurement:
+    return _beside_pooled(f"{name} on Cover", estimator, cover_features(), at_most, repeats)
 
 
 def scalers() -> Iterator[Measurement]:
     for scaler, at_most in ((MinMaxScaler(), 8), (MaxAbsScaler(), 8), (RobustScaler(), 1.5)):
-        yield _beside_pooled(type(scaler).__name__, scaler, at_most)
+        yield _on_cover(type(scaler).__name__, scaler, at_most)
 
 
 def transformers() -> Iterator[Measurement]:
-    yield _beside_pooled("QuantileTransformer", QuantileTransformer(subsample=None), 3)
+    yield _on_cover("QuantileTransformer", QuantileTransformer(subsample=None), 3)
     for knots in ("uniform", "quantile"):
-        yield _beside_pooled(f"SplineTransformer ({knots})", SplineTransformer(knots=knots), 3)
+        yield _on_cover(f"SplineTransformer ({knots})", SplineTransformer(knots=knots), 3)
 
 
 def discretizers() -> Iterator[Measurement]:
     for strategy, repeats in (("uniform", 3), ("quantile", 3), ("kmeans", 1)):
         binner = KBinsDiscretizer(strategy=strategy, subsample=None)
-        yield _beside_pooled(f"KBinsDiscretizer ({strategy})", binner, 3, repeats)
+        yield _on_cover(f"KBinsDiscretizer ({strategy})", binner, 3, repeats)
 
 
-BENCHMARKS = [scalers, transformers, discretizers]
+def distinct_values() -> Iterator[Measurement]:
+    """Cover's ties end a descent early. Here none do, and fewer rows make pooling cheaper."""
+    X = np.random.default_rng(0).normal(size=(100_000, 54))
+    for estimator, at_most in (
+        (MinMaxScaler(), 8),
+        (RobustScaler(), 1.5),
+        (QuantileTransformer(subsample=None), 3),
+    ):
+        name = f"{type(estimator).__name__} on 100,000 × 54 normal values"
+        yield _beside_pooled(name, estimator, X, at_most)
+
+
+BENCHMARKS = [scalers, transformers, discretizers, distinct_values]
