@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from fedps.preprocessors import _sklearn
+from fedps.preprocessors.known_outputs import trial_output, with_outputs
 from fedps.preprocessors.registry import (
     Fitted,
     Outcome,
@@ -213,9 +214,7 @@ def _named_output(fitted: ColumnTransformer, schema: Schema, outputs: dict[str, 
         return output_schema(fitted, schema)
     except AttributeError:
         # A function need not name its output, and then only a transform shows the names.
-        blanks = {n: t.schema.wrap(np.zeros((1, t.width))) for n, t in outputs.items()}
-        example = schema.wrap(np.zeros((1, schema.width)))
-        return Schema.of(_with_outputs(fitted, blanks).transform(example))
+        return trial_output(fitted, schema, {name: t.schema for name, t in outputs.items()})
 
 
 class Stacked(Transformed):
@@ -225,28 +224,4 @@ class Stacked(Transformed):
 
     def estimator(self, rows: Rows, *others: Rows) -> Any:
         outputs = {name: other.X for name, other in zip(self.branches, others, strict=True)}
-        return _with_outputs(super().estimator(rows), outputs)
-
-
-def _with_outputs(fitted: ColumnTransformer, outputs: dict[str, Any]) -> ColumnTransformer:
-    twin = ColumnTransformer([])
-    vars(twin).update(vars(fitted), n_jobs=None)
-    twin.transformers_ = [
-        (name, _Replay(branch, outputs[name]) if name in outputs else branch, selection)
-        for name, branch, selection in fitted.transformers_
-    ]
-    return twin
-
-
-class _Replay:
-    """A branch whose output is already known."""
-
-    def __init__(self, branch: Any, output: Any) -> None:
-        self._branch, self._output = branch, output
-
-    def transform(self, X: Any) -> Any:
-        is_passthrough = isinstance(self._branch, FunctionTransformer) and not self._branch.func
-        return self._branch.transform(X) if is_passthrough else self._output
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._branch, name)
+        return with_outputs(super().estimator(rows), outputs)

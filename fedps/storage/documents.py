@@ -14,11 +14,13 @@ from typing import Any
 import msgspec
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_selector
+from sklearn.pipeline import Pipeline
 
 from fedps.files import write_atomically
 from fedps.preprocessors._sklearn import own_output, set_own_output
 from fedps.preprocessors.registry import is_fitted, preprocessor_for, preprocessor_named
 from fedps.storage import values
+from fedps.storage.kept_names import keep_names_between_steps
 
 FORMAT = "fedps-fitted"
 VERSION = 1
@@ -209,6 +211,8 @@ class _Reader:
         if "fitted" in node:
             learned = {name: self.value(value) for name, value in node["fitted"].items()}
             preprocessor.build(estimator, learned)
+        if isinstance(estimator, Pipeline):
+            keep_names_between_steps(estimator)
         return estimator
 
     def _own_copy(self, place: str, name: str) -> Any:

@@ -20,7 +20,7 @@ def lengths(column):
 
 
 def weekday(frame):
-    return frame.apply(lambda column: column.dt.weekday)
+    return frame.apply(lambda column: column.dt.day_of_week)
 
 
 def last_two(table):
@@ -79,6 +79,14 @@ CASES = [
     Case(
         "columns-functions-pandas",
         make_pipeline(functions(), StandardScaler(with_mean=False)).set_output(transform="pandas"),
+        FRAME,
+    ),
+    Case(
+        "columns-functions-nested",
+        make_pipeline(
+            make_pipeline(functions(), "passthrough"),
+            make_pipeline("passthrough", StandardScaler()),
+        ).set_output(transform="pandas"),
         FRAME,
     ),
     Case("columns-stay-sparse", sparse_branches(0.5), SPARSE),
