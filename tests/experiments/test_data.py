@@ -39,7 +39,9 @@ def test_cover_is_read_packed_or_not_from_its_file_or_folder(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"a,b\n1,2\n", b"1,2\n", gzip.compress(b"1,2\n" * 99)[:-9]]
+    "content",
+    [b"", b"a,b\n1,2\n", b"1,2\n", gzip.compress(b"1,2\n" * 99, mtime=0)[:-9]],
+    ids=["empty", "header", "narrow", "cut-gzip"],
 )
 @pytest.mark.parametrize("name", ["covtype.data", "covtype.data.gz", "covertype.zip"])
 def test_a_file_that_is_not_cover_is_refused(tmp_path, name, content):
