@@ -57,7 +57,19 @@ def fit_pooled(case):
     weights = {} if case.weights is None else {"sample_weight": case.weights}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return estimator.fit(case.X.copy(), case.y, **weights)
+        return estimator.fit(_copy_with_unsigned_zeros(case.X), case.y, **weights)
+
+
+def _copy_with_unsigned_zeros(X):
+    """Which of 0.0 and -0.0 names the category in scikit-learn depends on the CPU's sort."""
+    X = X.copy()
+    if isinstance(X, pd.DataFrame):
+        for position, dtype in enumerate(X.dtypes):
+            if dtype.kind == "f":
+                X.isetitem(position, X.iloc[:, position] + 0.0)
+    elif isinstance(X, np.ndarray) and X.dtype.kind == "f":
+        X += 0.0
+    return X
 
 
 def assert_equal_to_pooled(ours, case):

@@ -94,8 +94,9 @@ def test_text_that_one_client_lacks_passes_through_a_pipeline():
     assert_close(np.vstack(ours), recipe.fit_transform(pd.concat(parts)))
 
 
-def test_signed_zeros_are_one_category():
-    parts = [column(0.0, 1, dtype=float), column(-0.0, dtype=float)]
+@pytest.mark.parametrize(("first", "second"), [(0.0, -0.0), (-0.0, 0.0), (-0.0, -0.0)])
+def test_signed_zeros_are_one_category_without_a_sign(first, second):
+    parts = [column(first, 1, dtype=float), column(second, dtype=float)]
     fitted = Federation(parts).fit(OneHotEncoder(min_frequency=2))
     assert fitted.get_feature_names_out().tolist() == ["x0_0.0", "x0_infrequent_sklearn"]
 
