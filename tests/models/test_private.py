@@ -83,7 +83,8 @@ def test_any_noisy_gram_matrix_is_made_positive_definite(sums, noise):
 
 
 def test_with_next_to_no_noise_each_is_the_pooled_fit():
-    ridge = federation(X, Y, bounds=WIDE, target_bounds=WIDE).fit(BayesianRidge())
+    # The ridge's error is about 25 / √ε, which at HUGE is too near the tolerance.
+    ridge = federation(X, Y, 1000 * HUGE, bounds=WIDE, target_bounds=WIDE).fit(BayesianRidge())
     assert_columns_close(ridge.predict(X), BayesianRidge().fit(X, Y).predict(X), 0.02)
 
     imputer = IterativeImputer(max_iter=2, tol=1e9, imputation_order="roman")
