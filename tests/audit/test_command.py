@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from statistics import median
 
 import pytest
 from sklearn.pipeline import make_pipeline
@@ -78,11 +77,12 @@ def test_a_query_that_forgets_to_clip_is_caught(monkeypatch):
 )
 def test_the_extra_row_uses_much_of_the_sensitivity_and_no_more(name):
     pairs = of_preprocessor(name, {"over": "plain", "epsilon": 10})
-    # KMeans starts from noisy moments, so its share varies from fit to fit.
-    runs = [[Observer(pair, 1).watch(with_row=True) for pair in pairs] for _ in range(5)]
-    shares = [max(sighting.used / sighting.charged for sighting in run) for run in runs]
-    assert median(shares) > 0.5
-    assert max(shares) <= 1
+    if name == "KMeans":
+        # The row's effect depends on where the centres start.
+        for pair in pairs:
+            pair.job.recipe.set_params(random_state=0)
+    sightings = [Observer(pair, 1).watch(with_row=True) for pair in pairs]
+    assert 0.5 < max(sighting.used / sighting.charged for sighting in sightings) <= 1
 
 
 def test_random_folds_are_not_taken_for_the_extra_rows_effect():
