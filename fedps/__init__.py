@@ -13,6 +13,7 @@ from fedps.dp.domains import Domain
 from fedps.federation import Federation
 from fedps.protocol.ledger import DisclosureWarning
 from fedps.protocol.requests import Query
+from fedps.protocol.rules import Rules
 from fedps.protocol.steps import together
 from privacy import (
     BFV,
@@ -41,6 +42,7 @@ __all__ = [
     "Paillier",
     "Plain",
     "Query",
+    "Rules",
     "Sketch",
     "Table",
     "Training",

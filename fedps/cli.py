@@ -14,17 +14,20 @@ import typer
 
 from fedps.audit.report import run_audit
 from fedps.audit.subject import of_estimators, of_recipe
-from fedps.core.files import replacing
+from fedps.core.files import require_place
 from fedps.core.predictions import model_in
 from fedps.csvfiles import ReadOptions
+from fedps.deploy import simulation
 from fedps.deploy.applying import predict_file, refuse_overwriting, transform_file
-from fedps.deploy.fitted import fitted_bytes
+from fedps.deploy.fitted import ledger_path, load_fitted
 from fedps.deploy.recipes import Recipe, merged, read_recipe
-from fedps.deploy.simulation import fit_files, sources_of
+from fedps.deploy.simulation import Source, fit_files, sources_of
+from fedps.deploy.site_log import is_log, log_lines
 from fedps.deploy.steps import declaration_for, imported
 from fedps.deploy.summary import describe
 from fedps.protocol.ledger import printable
-from privacy import from_config
+from fedps.protocol.schema import quoted
+from privacy import Mechanism, from_config
 
 _COLUMN_LISTS = ("names", "text", "numeric", "drop")
 
@@ -78,7 +81,9 @@ Imports = Annotated[
 
 def fit(
     context: typer.Context,
-    out: Annotated[Path, _option("FITTED.json", "The fitted file to write.")],
+    out: Annotated[
+        Path | None, _option("FITTED.json", "The fitted file to write. Its ledger goes beside it.")
+    ] = None,
     files: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[FILE]...", help="One CSV or Parquet file per client."),
@@ -95,6 +100,10 @@ def fit(
     target: Annotated[
         str | None, _option("COLUMN", "What a model predicts. Other steps leave it untouched.")
     ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Only say what it would disclose, and in how many rounds."),
+    ] = False,
     drop: Drop = None,
     keep: Annotated[
         list[str] | None, _option("A,B,...", "Text columns to fit although most values are unique.")
@@ -120,6 +129,8 @@ def fit(
     Without a recipe, numbers get median imputation and scaling, and text gets most-frequent
     imputation and one-hot encoding.
     """
+    if out is None and not dry_run:
+        raise typer.BadParameter("name the fitted file to write", param_hint="'--out'")
     plan = Recipe() if recipe is None else _recipe(recipe)
     plan = msgspec.structs.replace(
         plan,
@@ -129,10 +140,15 @@ def fit(
     )
     mechanism = _mechanism(plan.privacy, privacy)
     sources = sources_of(files or (), plan, (recipe or Path()).parent, mechanism.helpers)
-    refuse_overwriting(out, [recipe or Path(), *(path for path, _ in sources.values())])
-    with _notes(), replacing(out) as temporary:
+    if dry_run or out is None:
+        _dry_run(sources, plan, mechanism)
+        return
+    for written in (out, ledger_path(out)):
+        refuse_overwriting(written, [recipe or Path(), *(each.path for each in sources.values())])
+    require_place(out)
+    with _notes(), _ledger_on_failure():
         result = fit_files(sources, plan, mechanism)
-        temporary.write_bytes(fitted_bytes(result.fitted, result.columns))
+    result.save(out)
 
     n_numeric = sum(kind == "number" for kind in result.columns.types.values())
     typer.echo(
@@ -148,6 +164,37 @@ def fit(
         )
     use = "" if model_in(result.fitted) is None else ", which `fedps predict` applies"
     typer.echo(printable(f"Wrote {out}{use}"))
+
+
+def _dry_run(sources: Mapping[str, Source], plan: Recipe, mechanism: Mechanism) -> None:
+    with _notes():
+        ledger = simulation.dry_run(sources, plan, mechanism)
+    typer.echo(
+        f"Dry run: nothing was sent or written, and no budget was spent. On made-up rows with "
+        f"these columns, the fit takes about {ledger.rounds} rounds, and would disclose this."
+        f"\n\n{ledger}"
+    )
+
+
+def show(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A fitted file, or a site's log.")],
+    imports: Imports = None,
+) -> None:
+    """Print a fitted file, with its ledger if that is beside it, or a site's log."""
+    for module in imports or ():
+        imported(module)
+    if is_log(file):
+        typer.echo("\n".join(log_lines(file)))
+        return
+    fitted, columns = load_fitted(file)
+    typer.echo(printable(f"{file} holds a fitted {type(fitted).__name__}."))
+    for kind in ("number", "text", "code") if columns is not None else ():
+        if names := [name for name, own in columns.types.items() if own == kind]:  # type: ignore[union-attr]
+            typer.echo(printable(f"Read as {kind}: {quoted(names, most=20)}"))
+    typer.echo("\n".join(describe(fitted)))
+    if (beside := ledger_path(file)).is_file():
+        lines = beside.read_text("utf-8-sig", errors="replace").splitlines()
+        typer.echo("\n".join(["", "What it cost, and who learned what", *map(printable, lines)]))
 
 
 def transform(
@@ -304,12 +351,28 @@ def _mechanism(in_recipe: Any, chosen: str | None) -> Any:
 
 @contextmanager
 def _notes() -> Iterator[None]:
-    """Print each warning once, as a line without Python's trimmings."""
-    with warnings.catch_warnings(record=True) as caught:
+    """Print each warning as it comes, once, as a line without Python's trimmings."""
+    said = set()
+
+    def say(message: Any, *_: Any) -> None:
+        if (line := " ".join(str(message).split())) not in said:
+            said.add(line)
+            typer.echo(printable(f"note: {line}"), err=True)
+
+    with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = say  # type: ignore[assignment]
         yield
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        typer.echo(printable(f"note: {' '.join(message.split())}"), err=True)
 
 
-COMMANDS: list[Callable[..., None]] = [fit, transform, predict, audit]
+@contextmanager
+def _ledger_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if hasattr(error, "ledger"):
+            typer.echo(f"What it cost, and who learned what\n{error.ledger}\n")
+        raise
+
+
+COMMANDS: list[Callable[..., None]] = [fit, transform, predict, show, audit]

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import fedps.preprocessors.catalogue  # noqa: F401
 from fedps.core.job import Job, LocalFit, program_of, require_disclosure
-from fedps.core.registry import declaration_of, is_fitted
+from fedps.core.registry import check_recipe, declaration_of, is_fitted
 from fedps.core.sketch import Sketch
 from fedps.core.training import Training
 from fedps.protocol.frames import names_of, ordered_like
@@ -19,11 +19,14 @@ from fedps.protocol.ledger import Ledger
 from fedps.protocol.party import Helper, Participant
 from fedps.protocol.policy import Policy
 from fedps.protocol.rows import as_table, as_target
+from fedps.protocol.rules import Rules
 from fedps.protocol.schema import quoted
+from fedps.protocol.sums import Transcript
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator, Transport
 from fedps.session.fitting import score_program
 from fedps.session.in_process import InProcess
+from fedps.session.rules import check_rules, permitted
 from fedps.session.transforming import in_library, transform_parts
 from fedps.statistics.presence import NO_ROWS
 from fedps.vertical.checks import check_vertical
@@ -59,6 +62,11 @@ class Federation:
         In each fit, the named client answers nothing from that round on. The first round is 1.
     restart_on_dropout : bool
         Refit without a lost client, although earlier totals then give away its share.
+    rules : Rules or dict, optional
+        What every client allows exact totals to show, or a dict of that for some clients by name.
+    search_width : int, optional
+        Into how many parts a quantile search splits a range in each round. Fewer parts show fewer
+        cells and take more rounds. By default 64, or 16 where there are very many ranges.
 
     Raises
     ------
@@ -91,6 +99,8 @@ class Federation:
         allow_row_disclosure: bool = False,
         dropouts: Mapping[str, int] | None = None,
         restart_on_dropout: bool = False,
+        rules: Rules | Mapping[str, Rules] | None = None,
+        search_width: int | None = None,
     ) -> None:
         mechanism = Masking() if privacy is None else privacy
         if not isinstance(mechanism, Mechanism):
@@ -104,7 +114,11 @@ class Federation:
             raise ValueError(f"sketch must be None or a Sketch(rank_error=...), not {sketch!r}")
         tables = _by_name(parts, "parts")
         self._coordinator = Coordinator(
-            list(tables), mechanism, restart_on_dropout, [] if record else None, self._is_vertical
+            list(tables),
+            mechanism,
+            restart_on_dropout,
+            Transcript() if record else None,
+            self._is_vertical,
         )
         labels = self._per_row(y, "y", list(tables))
         policy = Policy(
@@ -113,9 +127,20 @@ class Federation:
             allow_cohort_change=restart_on_dropout,
             allow_vertical=self._is_vertical,
         )
+        self._rules = _checked_rules(rules, list(tables))
+        if self._is_vertical and any(own != Rules() for own in self._rules.values()):
+            raise ValueError("rules cover clients that hold rows. Leave them out in this layout.")
+        policies = {own: replace(policy, rules=own) for own in set(self._rules.values())}
         self._clients = {
-            name: Client(name, X, labels.get(name), policy=policy) for name, X in tables.items()
+            name: Client(
+                name,
+                permitted(name, as_table(name, tables[name]), own),
+                labels.get(name),
+                policy=policies[own],
+            )
+            for name, own in self._rules.items()
         }
+        self._search_width = search_width
         self._given = list(tables.values())
         self._test_records: dict[str, dict[str, bytes]] = {name: {} for name in tables}
         self._helpers = [Helper(name, policy) for name in mechanism.helpers]
@@ -214,9 +239,13 @@ class Federation:
             return transform_parts(fitted, {name: as_target(y) for name, y in tables.items()})
         # A fitted estimator remembers only names that are text.
         first = names_of(next(iter(self._clients.values())).X)
-        return transform_parts(
-            fitted, {name: ordered_like(as_table(name, X), first) for name, X in tables.items()}
-        )
+        if parts is not None:
+            usual = next(iter(self._rules.values()))
+            tables = {
+                name: permitted(name, as_table(name, X), self._rules.get(name, usual))
+                for name, X in tables.items()
+            }
+        return transform_parts(fitted, {name: ordered_like(X, first) for name, X in tables.items()})
 
     def fit_transform(
         self,
@@ -419,6 +448,9 @@ class Federation:
         job = Job(
             recipe, transform, weighted, allowed, self._sketch, budget_share, training=training
         )
+        job = replace(job, search_width=self._search_width)
+        check_recipe(recipe, weighted)
+        check_rules(recipe, self._rules, self._coordinator.mechanism.noisy)
         if self._is_vertical:
             job = replace(job, program=fit_session)
             holders = [name for name, client in clients.items() if client.X.shape[1]]
@@ -443,8 +475,10 @@ class Federation:
         return [in_library(fitted.recipe, client.output) for client in clients.values()]
 
     def _tables(self, parts: PerClient | None) -> dict[str, Any]:
-        given = {} if parts is None else _by_name(parts, "parts", [*self._clients])
-        return {name: as_table(name, given.get(name, c.X)) for name, c in self._clients.items()}
+        if parts is None:
+            return {name: client.X for name, client in self._clients.items()}
+        given = _by_name(parts, "parts", [*self._clients])
+        return {n: permitted(n, as_table(n, given[n]), rules) for n, rules in self._rules.items()}
 
     def _clients_for(
         self, fitted: Any, tables: dict[str, Any], y: dict[str, Any], are_new: bool = False
@@ -492,6 +526,20 @@ def _by_name(values: PerClient, what: str, names: list[str] | None = None) -> di
     if len(values) != len(names):
         raise ValueError(f"{what} has {len(values)} entries, for {len(names)} clients")
     return dict(zip(names, values, strict=True))
+
+
+def _checked_rules(rules: Any, names: list[str]) -> dict[str, Rules]:
+    none = Rules()
+    by_name = (
+        rules
+        if isinstance(rules, Mapping)
+        else dict.fromkeys(names, none if rules is None else rules)
+    )
+    if not all(isinstance(own, Rules) for own in by_name.values()):
+        raise ValueError(f"rules must be fedps.Rules(...), or a dict of them, not {rules!r:.60}")
+    if unknown := sorted(set(by_name) - set(names), key=str):
+        raise ValueError(f"rules names {quoted(unknown)}, but the clients are {quoted(names)}")
+    return {name: by_name.get(name, none) for name in names}
 
 
 def _checked_dropouts(dropouts: Mapping[str, int], names: list[str]) -> dict[str, int]:

@@ -70,7 +70,9 @@ def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
     assert {"fitted.json", "pipeline.json"} <= {path.name for path in tmp_path.iterdir()}
 
 
-@pytest.mark.parametrize("module", ["fedps", "privacy", "privacy.testing", "fedps.csvfiles"])
+@pytest.mark.parametrize(
+    "module", ["fedps", "privacy", "privacy.testing", "fedps.csvfiles", "fedps.transcripts"]
+)
 def test_the_reference_lists_every_export(module):
     listed = re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text("utf-8"))
     assert set(importlib.import_module(module).__all__) <= set(listed)

@@ -9,7 +9,14 @@ import pytest
 import fedps
 import privacy
 
-MODULES = ["fedps", "privacy", "privacy.testing", "privacy.channels", "fedps.csvfiles"]
+MODULES = [
+    "fedps",
+    "privacy",
+    "privacy.testing",
+    "privacy.channels",
+    "fedps.csvfiles",
+    "fedps.transcripts",
+]
 
 
 def public_callables():

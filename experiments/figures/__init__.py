@@ -38,6 +38,7 @@ KINDS: dict[str, Kind] = {
     "aggregation": studies.aggregation,
     "costs": studies.costs,
     "epsilon": studies.epsilon,
+    "exposure": studies.exposure,
     "quantiles": studies.quantiles,
     "scaling": studies.scaling,
 }

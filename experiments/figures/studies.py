@@ -23,6 +23,10 @@ _COLUMNS = {
     "aggregation": (("varied", "mechanism"), ("length", "bits", "dropout_rate", *BY_ROLE)),
     "costs": (("preprocessor", "mechanism"), _COST),
     "epsilon": (("method",), ("mean_error", "scale_error", "accuracy", "training_rounds")),
+    "exposure": (
+        ("preprocessor", "mechanism"),
+        ("search_width", "cells", "refused", "rounds", "read", "owned", "recovered"),
+    ),
     "quantiles": (("method",), (*_COST, "jitter", "allowed_error", "rank_error", "raw_bytes")),
     "scaling": (("varied", "mechanism"), (*_COST, "dropout_rate")),
 }
@@ -68,6 +72,57 @@ def costs(folder: ResultFolder) -> Pages:
     panels[0].set_yticks(range(len(names)), names)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
     yield "costs", _captioned(figure, rows, f"The cost of a fit on {_setting(rows)}")
+
+
+def exposure(folder: ResultFolder) -> Pages:
+    rows = study_results(folder, "exposure")
+    rows[["read", "owned"]] = rows[["read", "owned"]].div(rows["cells"], axis=0)
+    searches, rows = rows[rows["search_width"] > 0], rows[rows["search_width"] == 0]
+    names = list(rows["preprocessor"].unique())
+    labels = {
+        "read": "Cells whose value it reads",
+        "owned": "Cells that it reads and traces to a client",
+        "recovered": "Cells of one added row, by subtracting two fits",
+    }
+    figure, (panels,) = style.grid(1, 3, sharey=True, sharex=True)
+    figure.set_size_inches(12, 1.8 + 0.62 * len(names))
+    series = list(_series(rows, "mechanism"))
+    height = 0.84 / len(series)
+    for axes, (measure, label) in zip(panels, labels.items(), strict=True):
+        for k, (name, runs, look) in enumerate(series):
+            values = runs.groupby("preprocessor")[measure]
+            places = values.median().index.map(names.index) + (k + 0.5) * height - 0.42
+            bars = axes.barh(places, values.median(), height, color=look["color"], label=name)
+            axes.hlines(places, values.min(), values.max(), color="black", linewidth=0.7)
+            refused = runs.groupby("preprocessor")["refused"].min()
+            for bar, share, end, no in zip(
+                bars, values.median(), values.max(), refused, strict=True
+            ):
+                text = "refused" if no else "0" if not share else f"{max(share, 1e-3):.1%}"
+                text = "<0.1%" if 0 < share < 1e-3 else text
+                axes.text(end + 0.01, bar.get_center()[1], text, va="center", fontsize="x-small")
+        for place in range(0, len(names), 2):
+            axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.set(xlabel=label, xlim=(0, 1.14), xticks=np.linspace(0, 1, 5))
+        axes.grid(False, axis="y")
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].set_ylim(len(names) - 0.5, -0.5)
+    yield "exposure", _captioned(figure, rows, f"A curious server on {_setting(rows)}")
+    if len(searches):
+        figure, (panels,) = style.grid(1, 2, sharex=True)
+        for axes, measure in zip(panels, ("read", "rounds"), strict=True):
+            for name, runs, look in _series(searches, "preprocessor"):
+                _curve(axes, runs, "search_width", "search_width", measure, name, look)
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.set(xlabel="search_width", xticks=searches["search_width"].unique())
+            axes.set_ylim(bottom=0)
+        panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        panels[0].set_ylabel(labels["read"])
+        panels[1].set_ylabel("Rounds")
+        title = f"A narrower search under Masking, on {_setting(searches)}"
+        yield "exposure-search", _captioned(figure, searches, title)
 
 
 def epsilon(folder: ResultFolder) -> Pages:

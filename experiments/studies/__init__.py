@@ -23,11 +23,12 @@ from .aggregation import Aggregation
 from .base import Case, Study
 from .costs import Costs
 from .epsilon import Epsilon
+from .exposure import Exposure
 from .quantiles import Quantiles
 from .scaling import Scaling
 
 STUDIES: dict[str, Any] = {
-    study.name: study for study in (Costs, Epsilon, Quantiles, Scaling, Aggregation)
+    study.name: study for study in (Costs, Epsilon, Exposure, Quantiles, Scaling, Aggregation)
 }
 
 

@@ -55,10 +55,10 @@ class Costs(Study, frozen=True, kw_only=True):
             from_config(table).quorum(self.clients)
         for name, table in self.preprocessors.items():
             try:
-                inputs, estimator = _read(table)
+                inputs, estimator = read_entry(table)
                 if inputs.target is None and declaration_of(estimator).reads_labels:
                     raise ValueError("it encodes labels. Name their column as its target.")
-                _tables(data, inputs, self.seed)
+                inputs_of(data, inputs, self.seed)
                 for mechanism in inputs.without:
                     choose("without", mechanism, self.mechanisms)
             except ValueError as error:
@@ -68,27 +68,27 @@ class Costs(Study, frozen=True, kw_only=True):
                     yield {"preprocessor": name, "mechanism": mechanism}
 
     def measure(self, data: Dataset, case: Case, seed: int) -> Figures:
-        inputs, estimator = _read(self.preprocessors[case["preprocessor"]])
+        inputs, estimator = read_entry(self.preprocessors[case["preprocessor"]])
         fixed = {"random_state": seed, "subsample": None}
         estimator.set_params(**{key: fixed[key] for key in estimator.get_params() if key in fixed})
-        shards, (X, y) = self.shards(data, seed), _tables(data, inputs, seed)
+        shards, (X, y) = self.shards(data, seed), inputs_of(data, inputs, seed)
         if case["mechanism"] == RAW_UPLOAD:
             read = [y] if declaration_of(estimator).reads_labels else [X, y]
             return _upload(split(pd.concat(read, axis=1), shards), estimator, y)
-        mechanism = _declared_for(X, self.mechanisms[case["mechanism"]])
+        mechanism = declared_for(X, self.mechanisms[case["mechanism"]])
         labels = None if y is None else split(y, shards)
         options = {"privacy": mechanism, "allow_row_disclosure": not mechanism.noisy}
         return timed_fit(split(X, shards), estimator, labels, **options)[1]
 
 
-def _read(table: Mapping[str, Any]) -> tuple[Inputs, Any]:
+def read_entry(table: Mapping[str, Any]) -> tuple[Inputs, Any]:
     options = {key: value for key, value in table.items() if key not in Inputs.__struct_fields__}
     return as_struct(
         {key: table[key] for key in table if key not in options}, Inputs
     ), estimator_of(options)
 
 
-def _tables(data: Dataset, inputs: Inputs, seed: int) -> tuple[pd.DataFrame, pd.Series | None]:
+def inputs_of(data: Dataset, inputs: Inputs, seed: int) -> tuple[pd.DataFrame, pd.Series | None]:
     X, target = select(data, inputs.columns), inputs.target
     if inputs.gaps:
         X = X.mask(np.random.default_rng(seed).random(X.shape) < inputs.gaps)
@@ -100,7 +100,7 @@ def _tables(data: Dataset, inputs: Inputs, seed: int) -> tuple[pd.DataFrame, pd.
     return X, pd.Series(label_sets, name=" and ".join(target))
 
 
-def _declared_for(X: pd.DataFrame, table: Mapping[str, Any]) -> Mechanism:
+def declared_for(X: pd.DataFrame, table: Mapping[str, Any]) -> Mechanism:
     """The mechanism, without its declarations for columns that this fit does not have."""
     own = {
         key: {name: value for name, value in table[key].items() if name in X} or None

@@ -61,6 +61,14 @@ def _check_keys(table: Mapping[str, Any], kind: Any, unknown: str, prefix: str =
             _check_keys(value, types[key], unknown, f"{key}.")
 
 
+def require_place(target: Path) -> None:
+    """Raise unless a file can go there, so that long work need not fail at its end."""
+    if not target.parent.is_dir():
+        raise ValueError(f"cannot write {target}: the folder {target.parent} does not exist")
+    if target.is_dir():
+        raise ValueError(f"cannot write {target}: it is a folder")
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str], like: Path | None = None) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` if the block succeeds.
@@ -68,10 +76,7 @@ def replacing(path: str | os.PathLike[str], like: Path | None = None) -> Iterato
     Its permissions are no wider than those of the file that it replaces, or of `like`.
     """
     target = Path(path)
-    if not target.parent.is_dir():
-        raise ValueError(f"cannot write {target}: the folder {target.parent} does not exist")
-    if target.is_dir():
-        raise ValueError(f"cannot write {target}: it is a folder")
+    require_place(target)
     # The suffixes stay last, because writers choose their format by them.
     temporary = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
     mode = 0o666

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from fedps.core.sketch import Sketch
 from fedps.core.training import Training
 from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import Holdings
+from fedps.protocol.rules import Breach
 from fedps.protocol.server import Server
 from fedps.protocol.steps import Steps, View
-from privacy import Mechanism
+from privacy import Mechanism, Refused
 
 # A whole session. It gives its result, and the view that each client keeps as its output.
 Program = Callable[["Context", Mapping[str, Holdings]], Steps[tuple[Any, View | None]]]
@@ -37,14 +39,32 @@ class Job:
     new_rows: bool = False
     beside: tuple[Callable[[Any], Steps[None]], ...] = ()
     training: Training | None = None
+    search_width: int | None = None
 
 
 @dataclass(frozen=True)
 class Context:
-    """What all the tables of one fit share."""
+    """What all the tables of one fit share. `holdings` are the clients' public facts.
+
+    `small_groups` has, by input column, the sizes of the smallest sets of rows that an indicator
+    made from it singles out. `checked` has the steps whose repeated sums are accounted for.
+    """
 
     server: Server
     job: Job
+    holdings: Mapping[str, Holdings] = field(default_factory=dict)
+    small_groups: dict[int, list[int]] = field(default_factory=dict)
+    checked: set[str] = field(default_factory=set)
+
+    @cached_property
+    def min_count(self) -> int:
+        """The strictest among the clients' rules, or 0."""
+        return max((held.min_count for held in self.holdings.values()), default=0)
+
+    def refusal(self, step: str, problem: str, way_out: str) -> Refused:
+        """For a step that the strictest `min_count` does not allow."""
+        client = next(n for n, held in self.holdings.items() if held.min_count == self.min_count)
+        return Breach(f"min_count={self.min_count}, and {problem}", way_out).by(client, step)
 
     @property
     def mechanism(self) -> Mechanism:

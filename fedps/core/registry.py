@@ -59,6 +59,12 @@ class Declaration:
     shows_rows: str = ""
     # Options that may have an entry for each column, and the axis along which they do.
     column_options: Mapping[str, int] = field(default_factory=dict)
+    # Its output does not tell its input's cells, as a bin's number does not.
+    blurs: bool = False
+    # What a client's rules can refuse before any total: an exact fit that shows a column's minimum
+    # or maximum, and one that fails on a category that it was not told of.
+    shows_extremes: bool | Callable[[Any], bool] = False
+    needs_every_category: bool | Callable[[Any], bool] = False
     # Its output stores one cell for each cell of its input.
     one_hot: bool = False
     # What to tell a user whose step is not `row_wise`, or not `by_column`.
@@ -179,7 +185,7 @@ def is_passive(step: Any) -> bool:
 
 
 def has_trait(step: Any, trait: str) -> bool:
-    """Whether a step is declared "row_wise" or "by_column", which may depend on its options."""
+    """Whether a step has a declared trait such as "row_wise", which may depend on its options."""
     declared = getattr(declaration_of(step), trait)
     return bool(declared(step) if callable(declared) else declared)
 

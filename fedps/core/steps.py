@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import msgspec
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from fedps.core.lineage import State
 from fedps.core.registry import Parameters, declaration_of, output_schema
 from fedps.core.table import Table
 from fedps.core.walk import Fitted, named
@@ -44,8 +45,9 @@ def fit_step(unfitted: Any, table: Table) -> Steps[Fitted]:
     declaration.build(fitted, parameters)
 
     def output() -> Steps[Table]:
-        own = result.output(fitted) if isinstance(result, Outcome) else output_of(fitted, table)
-        return (yield from own).weighted_like(table)
+        if not isinstance(result, Outcome):
+            return (yield from output_of(fitted, table)).weighted_like(table)
+        return _traced(fitted, table, (yield from result.output(fitted))).weighted_like(table)
 
     return Fitted(fitted, output)
 
@@ -57,8 +59,16 @@ def apply_step(fitted: Any, table: Table) -> Steps[Fitted]:
 
 def output_of(fitted: Any, table: Table) -> Steps[Table]:
     if (output := declaration_of(fitted).output) is not None:
-        return output(fitted, table)
-    return done(table.transformed(fitted, output_schema(fitted, table.schema)))
+        return _traced(fitted, table, (yield from output(fitted, table)))
+    return _traced(fitted, table, table.transformed(fitted, output_schema(fitted, table.schema)))
+
+
+def _traced(fitted: Any, source: Table, output: Table) -> Table:
+    """A step's output with its lineage. A composite's has that of its steps already."""
+    if (declaration := declaration_of(fitted)).parts:
+        return output
+    state = State.BLURRED if declaration.blurs else State.RECODED
+    return replace(output, _lineage=source.lineage.after(fitted, output.width, state))
 
 
 def dense_output(fitted: Any, table: Table) -> Steps[Table]:

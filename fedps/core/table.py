@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from fedps.core.column_types import ColumnType, Kind
 from fedps.core.documents import dumps
 from fedps.core.job import Context
+from fedps.core.lineage import NONE, Lineage, labels_after
 from fedps.core.results import (
     Categories,
     Clusters,
@@ -77,6 +79,19 @@ class Table(ABC):
     weighted: bool = False
     path: str = ""
     step: str = ""
+    _lineage: Lineage | None = None
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        """Internal. The input columns behind these."""
+        return self._lineage or Lineage.of([NONE] * self.width)
+
+    @cached_property
+    def _sources(self) -> tuple[Label, ...]:
+        """What the ledger calls these columns: by their inputs' names, where they have one."""
+        inputs, origins = self.context.server.ledger.columns, self.lineage.origins.tolist()
+        pairs = zip(origins, self.labels, strict=False)
+        return tuple(dict.fromkeys(label if j < 0 else inputs[j] for j, label in pairs))
 
     @property
     def width(self) -> int:
@@ -685,7 +700,7 @@ class Table(ABC):
         learned : str
             What they learn.
         """
-        self.context.note(Disclosure(party, learned, self.step, self.labels))
+        self.context.note(Disclosure(party, learned, self.step, self._sources))
 
     # Derived tables, which cost no round
 
@@ -716,7 +731,7 @@ class Table(ABC):
         if schema is None:
             return replace(self, view=view)
         labels = schema.labels if labels is None else labels
-        return replace(self, view=view, schema=schema, labels=labels)
+        return replace(self, view=view, schema=schema, labels=labels, _lineage=None)
 
     def select(self, columns: Sequence[int], flat: bool = False) -> Self:
         """A table of some columns. It costs no round.
@@ -737,7 +752,8 @@ class Table(ABC):
         if positions == tuple(range(self.width)) and not flat:
             return self
         labels = tuple(self.labels[j] for j in positions)
-        return self.derive(Selected(positions, flat), self.schema.select(positions, flat), labels)
+        chosen = self.derive(Selected(positions, flat), self.schema.select(positions, flat), labels)
+        return replace(chosen, _lineage=self.lineage.select(positions))
 
     def target(self) -> Self:
         """y, as a table.
@@ -752,7 +768,9 @@ class Table(ABC):
         # A 1-D y becomes a column.
         width = self.target_schema.width
         schema = Schema(width, sparse=self.target_schema.sparse)
-        return self.derive(Target(width), schema, target_labels(width))
+        n_inputs = len(self.context.server.ledger.columns)
+        target = self.derive(Target(width), schema, target_labels(width))
+        return replace(target, _lineage=Lineage.of(range(n_inputs - width, n_inputs)))
 
     def unweighted(self) -> Self:
         """This table without its sample weights.
@@ -798,7 +816,12 @@ class Table(ABC):
         Table
             The derived table. It costs no round.
         """
-        return self.derive(Stacked(schema, tuple(weights)), schema, others=parts)
+        return self._side_by_side(Stacked(schema, tuple(weights)), schema, parts)
+
+    def _side_by_side(self, stacking: Derivation, schema: Schema, parts: Sequence["Table"]) -> Self:
+        labels = schema.names or tuple(label for part in parts for label in part.labels)
+        lineage = Lineage.joined([part.lineage for part in parts])
+        return replace(self.derive(stacking, schema, labels, parts), _lineage=lineage)
 
     def transformed(self, fitted: Any, schema: Schema) -> Self:
         """The output of a fitted step, which has this `schema`.
@@ -815,4 +838,8 @@ class Table(ABC):
         Table
             The derived table. It costs no round.
         """
-        return self.derive(Transformed(dumps(fitted, self.path), schema), schema)
+        return self._output(Transformed(dumps(fitted, self.path), schema), fitted, schema)
+
+    def _output(self, transforming: Derivation, fitted: Any, schema: Schema) -> Self:
+        labels = schema.names or labels_after(fitted, self.labels, schema.width)
+        return self.derive(transforming, schema, labels)

@@ -19,6 +19,7 @@ from fedps.protocol.frames import (
 )
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
+from fedps.protocol.rules import unlisted
 from fedps.protocol.schema import Label, Schema
 
 
@@ -30,6 +31,9 @@ class Arranged(Derivation, tag="fedps/arranged"):
     names: tuple[Label, ...]
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
+        listed = rows.site.policy.rules.columns
+        if unknown := [name for name in self.names if listed is not None and name not in listed]:
+            raise unlisted(unknown)
         return rows.holding(ordered_like(rows.as_given, self.names))
 
 
@@ -40,6 +44,9 @@ class Selected(Derivation, tag="fedps/selected"):
     flat: bool = False
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
+        beyond: list[Label] = [j for j in self.columns if j >= rows.width]
+        if beyond and rows.site.policy.rules.columns is not None:
+            raise unlisted(beyond)
         if not self.flat:
             return rows.select(self.columns)
         (j,) = self.columns
@@ -79,6 +86,12 @@ class Target(Derivation, tag="fedps/target"):
 
 def target_labels(width: int) -> tuple[Label, ...]:
     return ("y",) if width == 1 else tuple(f"y[{j}]" for j in range(width))
+
+
+def input_columns(features: Sequence[Label], target_width: int) -> tuple[Label, ...]:
+    """What the ledger calls a fit's columns, y last."""
+    targets = target_labels(target_width)
+    return (*features, *(f"{name} (target)" if name in features else name for name in targets))
 
 
 class Transformed(Derivation, tag="fedps/transformed"):

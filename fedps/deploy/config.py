@@ -12,6 +12,7 @@ from fedps.csvfiles.tables import naming
 from fedps.deploy.minimum_policy import MinimumPolicy
 from fedps.deploy.recipes import UNKNOWN_KEY, Recipe, merged
 from fedps.deploy.steps import imported
+from fedps.protocol.rules import Rules, rules_from
 from privacy import Refused, from_config
 
 # These decide which bytes of a file are its columns' names, and names travel in clear.
@@ -27,17 +28,28 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     fitted: str = "fitted.json"
     transformed: str = "transformed.csv"
     records: str = "records.sqlite"
+    log: str | None = None
     keep: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     min_clients: int = 2
     allow_cohort_change: bool = False
     read: dict[str, Any] = {}
+    rules: dict[str, Any] = {}
     privacy: str | dict[str, Any] | list[str | dict[str, Any]] = "masking"
 
-    def policy(self) -> MinimumPolicy:
+    @property
+    def log_path(self) -> Path:
+        return Path(self.records).with_name("log.jsonl") if self.log is None else Path(self.log)
+
+    def policy(self, rules: Rules | None = None) -> MinimumPolicy:
+        """`rules` are those in force, if they are not just the site's own."""
         tables = self.privacy if isinstance(self.privacy, list) else [self.privacy]
         mechanisms = [from_config(table) for table in tables]
-        return MinimumPolicy(mechanisms, allow_cohort_change=self.allow_cohort_change)
+        return MinimumPolicy(
+            mechanisms,
+            allow_cohort_change=self.allow_cohort_change,
+            rules=rules or rules_from(self.rules),
+        )
 
     def check_imports(self, recipe: Recipe) -> None:
         for step in recipe.steps:
@@ -71,9 +83,9 @@ def read_config(path: str | os.PathLike[str]) -> SiteConfig:
         config.policy()
         paths = {
             key: str((Path(path).parent / value).resolve())
-            for key in ("data", "fitted", "transformed", "records")
+            for key in ("data", "fitted", "transformed", "records", "log")
             if (value := getattr(config, key)) is not None
         }
         if len({*paths.values(), str(Path(path).resolve())}) <= len(paths):
-            raise ValueError("data, fitted, transformed and records must be different files")
+            raise ValueError("data, fitted, transformed, records and log must be different files")
     return msgspec.structs.replace(config, **paths)

@@ -1,7 +1,10 @@
 """One site's file, read as a recipe wants it and checked before anything is sent."""
 
+import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from pathlib import Path
 
 import msgspec
@@ -14,8 +17,10 @@ from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import argument, matched, require
 from fedps.csvfiles.tables import Types, naming, read_cells, to_frame, types_of
 from fedps.deploy.recipes import Recipe
-from fedps.deploy.steps import may_fit_text
+from fedps.deploy.steps import first_to_name, may_fit_text
 from fedps.deploy.targets import read_target
+from fedps.protocol.ledger import DisclosureWarning
+from fedps.protocol.rules import Rules, rules_from, unlisted
 from privacy import Mechanism
 
 # With fewer distinct values than this, a column of a small file is taken for categories.
@@ -24,7 +29,10 @@ MIN_IDENTIFIERS = 8
 
 @dataclass(frozen=True)
 class SiteData:
-    """`types` lists the feature columns, with None for one that has no values here."""
+    """`types` lists the feature columns, with None for one that has no values here.
+
+    `rules` spell their columns as `cells` does.
+    """
 
     path: Path
     options: ReadOptions
@@ -32,6 +40,7 @@ class SiteData:
     types: dict[str, ColumnType | None]
     y: np.ndarray | None
     strict: bool
+    rules: Rules
 
     def features(self, pooled: Types | None = None) -> pd.DataFrame:
         with naming(self.path):
@@ -48,8 +57,11 @@ def read_site(
     mechanism: Mechanism,
     spellings: Sequence[str] = (),
     deployed: bool = False,
+    rules: Sequence[Rules] = (),
 ) -> SiteData:
-    """Columns take the letter case that the recipe gives them, or else that of `spellings`.
+    """The recipe's rules apply, and the site's own `rules`.
+
+    Columns take the letter case that the recipe gives them, or else that of `spellings`.
 
     Under DP even the fact that a cell is faulty must not leave a `deployed` site. So no row raises
     there: a cell that is not a number counts as missing, and a line that is not a row is left out.
@@ -62,6 +74,14 @@ def read_site(
         unread = tuple(n for n in options.drop if n.casefold() != (target or "").casefold())
         cells = read_cells(path, msgspec.structs.replace(options, drop=unread), reading)
         cells = cells.spelled_as(spellings).spelled_as(recipe.column_names(mechanism))
+        in_force = _in_force([rules_from(recipe.rules), *rules], cells)
+        if in_force.columns is not None:
+            # A declared text column that is withheld must not be missed.
+            text = text and {
+                n: text[n] for n in text if matched([n], cells.columns)[0] in in_force.columns
+            }
+            withheld = [n for n in cells.columns if n not in in_force.columns and n != target]
+            options = msgspec.structs.replace(options, drop=(*options.drop, *withheld))
         left_out = tuple(matched(options.drop, cells.columns)) + (
             () if target is None else (target,)
         )
@@ -78,7 +98,52 @@ def read_site(
         y = None
         if target is not None and recipe.needs_target:
             y = read_target(cells, target, options, mechanism, recipe.model, strict)
-    return SiteData(path, options, cells, types, y, strict)
+    return SiteData(path, options, cells, types, y, strict, in_force)
+
+
+def _in_force(rules: Sequence[Rules], cells: Chunk) -> Rules:
+    spelled = (
+        own
+        if own.columns is None
+        else replace(own, columns=matched(map(str, own.columns), cells.columns))
+        for own in rules
+    )
+    return reduce(and_, spelled)
+
+
+def check_listed(client: str, site: SiteData, recipe: Recipe) -> None:
+    """Refuse a recipe whose first step, or whose use of the target, needs a withheld column."""
+    if (listed := site.rules.columns) is None:
+        return
+    first = recipe.steps[0] if recipe.steps else {}
+    named = first.get("columns") if first.get("use") != "drop" else None
+    wanted = {name: str(first["use"]) for name in named} if isinstance(named, list) else {}
+    if readers := recipe.needs_target:
+        wanted[recipe.target] = readers[0]
+    for name, step in wanted.items():
+        if isinstance(name, str) and name not in listed:
+            raise unlisted([name]).by(client, step)
+
+
+def warn_of_numbers(parts: Sequence[pd.DataFrame], recipe: Recipe, min_count: int | None) -> None:
+    """A numeric identifier passes for a measurement, and an encoder then publishes it."""
+    for name, dtype in () if min_count else parts[0].dtypes.items():
+        step = first_to_name(recipe.steps, str(name))
+        if step is not None and dtype.kind == "f" and name not in recipe.keep:
+            column = pd.concat([part[name] for part in parts])
+            if _is_mostly_unique(column):
+                warnings.warn(
+                    f'column "{name}" has {column.nunique():,} different numbers in '
+                    f"{column.count():,} cells, like patient numbers, and {step} is about to put "
+                    f"them in every site's fitted file. Pass --drop {argument(str(name))}, or set "
+                    f"min_count under [rules].",
+                    DisclosureWarning,
+                    stacklevel=2,
+                )
+
+
+def _is_mostly_unique(column: pd.Series) -> bool:
+    return bool((distinct := column.nunique()) >= MIN_IDENTIFIERS and distinct > column.count() / 2)
 
 
 def refuse_identifiers(
@@ -94,8 +159,8 @@ def refuse_identifiers(
         texts[str(recipe.target)] = pd.Series(site.y)
     keep = matched(keep, site.cells.columns)
     for name, column in texts.items():
-        distinct, present = column.nunique(), column.count()
-        if name not in keep and distinct >= MIN_IDENTIFIERS and distinct > present / 2:
+        if name not in keep and _is_mostly_unique(column):
+            distinct, present = column.nunique(), column.count()
             way_out = (
                 "Name another --target"
                 if name == recipe.target

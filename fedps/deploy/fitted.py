@@ -1,6 +1,8 @@
 """The fitted file: what `fedps.save` writes, and under "columns" how to read the input."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from fedps.core.documents import dumps, loads, read_document
-from fedps.core.files import write_atomically
+from fedps.core.files import replacing, write_atomically
 from fedps.core.predictions import model_in
 from fedps.core.registry import is_fitted
 from fedps.csvfiles import ReadOptions
@@ -71,6 +73,8 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `fedps transform`, `fedps predict` and `fedps.load` read.
 
+        The ledger goes beside it, as text: that of `fitted.json` is `fitted.ledger.txt`.
+
         Parameters
         ----------
         path : str or path
@@ -81,7 +85,24 @@ class Result:
         ValueError
             If `path` is a folder, or its folder does not exist.
         """
-        write_atomically(path, fitted_bytes(self.fitted, self.columns))
+        with replacing(path) as temporary:
+            temporary.write_bytes(fitted_bytes(self.fitted, self.columns))
+            write_atomically(ledger_path(path), f"{self.ledger}\n".encode())
+
+
+def ledger_path(fitted: str | os.PathLike[str]) -> Path:
+    return Path(fitted).with_suffix(".ledger.txt")
+
+
+@contextmanager
+def explained(ledger: Ledger) -> Iterator[None]:
+    """An error from the block carries the `ledger`, since a failed fit has still shown things."""
+    try:
+        yield
+    except Exception as error:
+        if ledger.fits:
+            error.ledger = ledger  # type: ignore[attr-defined]
+        raise
 
 
 class _Extras(msgspec.Struct):
@@ -104,6 +125,11 @@ def read_columns(path: Path) -> Columns | None:
 
 
 def read_fitted(path: Path) -> tuple[Any, Columns | None]:
+    """`load_fitted`, for an estimator that is to be applied to a table."""
+    return load_fitted(path, takes_tables=True)
+
+
+def load_fitted(path: Path, takes_tables: bool = False) -> tuple[Any, Columns | None]:
     """The estimator, and its columns unless `fedps.save` wrote the file."""
     try:
         document = read_document(path)
@@ -111,7 +137,7 @@ def read_fitted(path: Path) -> tuple[Any, Columns | None]:
         columns = msgspec.json.decode(document, type=_Extras).columns
         if not is_fitted(fitted) or not (hasattr(fitted, "transform") or model_in(fitted)):
             raise ValueError("it holds no fitted transformer or model")
-        if not hasattr(fitted, "n_features_in_"):
+        if takes_tables and not hasattr(fitted, "n_features_in_"):
             raise ValueError(f"its {type(fitted).__name__} does not transform a table")
         names = list(getattr(fitted, "feature_names_in_", ()))
         if columns is not None:

@@ -3,6 +3,9 @@
 import hashlib
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +16,20 @@ from fedps.core.predictions import model_in
 from fedps.csvfiles.tables import naming
 from fedps.deploy.applying import applied, target_of
 from fedps.deploy.config import SiteConfig
-from fedps.deploy.data import SiteData, read_site, refuse_identifiers
+from fedps.deploy.data import SiteData, check_listed, read_site, refuse_identifiers
 from fedps.deploy.envelopes import TYPES, SiteEnvelope
 from fedps.deploy.fitted import Columns, columns_of, fitted_bytes
 from fedps.deploy.output import appended, arrow_table, write_tables
 from fedps.deploy.products import transformed
+from fedps.deploy.recipes import Recipe
 from fedps.deploy.records import open_records
+from fedps.deploy.site_log import Entry, append
+from fedps.deploy.summary import named_values
 from fedps.protocol.ledger import printable
-from fedps.protocol.messages import Hello, decode
+from fedps.protocol.messages import Body, Hello, decode
 from fedps.protocol.party import Helper, Participant, refusal
 from fedps.protocol.requests import from_bytes, to_bytes
+from fedps.protocol.schema import quoted
 from fedps.session.client import Client
 from privacy import Mechanism, ProtocolError, Refused
 
@@ -37,18 +44,33 @@ class _Suspended(msgspec.Struct, frozen=True):
     source: bytes
 
 
-def answer(config: SiteConfig, request: bytes, state: bytes) -> tuple[bytes, bytes]:
+def answer(
+    config: SiteConfig, request: bytes, state: bytes, by: str = "the server"
+) -> tuple[bytes, bytes]:
     """The reply for the server, and the state for the next message, which must stay at the site.
 
     It never raises. An error goes to the site's log, and the reply says only what may travel.
     """
+    entry = partial(Entry, site=config.name, by=by, run="", round=0)
+    entries: list[Entry] = []
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            reply, new_state = _answer(config, from_bytes(request, SiteEnvelope), state)
+            envelope = from_bytes(request, SiteEnvelope)
+            message = decode(envelope.message)
+            entry = partial(entry, run=message.session.hex(), round=message.round)
+            if isinstance(message.body, Hello):
+                entries.append(entry(event="asked", details=_asked(message.body, envelope.recipe)))
+            reply, new_state, party = _answer(config, envelope, message.body, state)
+        said = [entry(event=event, details=details) for event, details in _events(party)]
+        append(config.log_path, entries + said)
     except Exception as error:
         is_foreseen = isinstance(error, ValueError | RuntimeError | OSError)
         log.error("%s: %s", config.name, printable(str(error)), exc_info=not is_foreseen)
+        with suppress(OSError):
+            append(
+                config.log_path, [*entries, entry(event="refused", details=(f"{error!s:.2000}",))]
+            )
         return refusal(error), b""
     # Each round reads the file again, so the first and the last say all that there is.
     if not state or not new_state:
@@ -57,8 +79,25 @@ def answer(config: SiteConfig, request: bytes, state: bytes) -> tuple[bytes, byt
     return reply, new_state
 
 
-def _answer(config: SiteConfig, envelope: SiteEnvelope, state: bytes) -> tuple[bytes, bytes]:
-    body, policy = decode(envelope.message).body, config.policy()
+def _asked(hello: Hello, recipe: Recipe) -> tuple[str, ...]:
+    steps = ", ".join(str(step.get("use")) for step in recipe.steps) or "the default steps"
+    clients = quoted(hello.clients, most=30)
+    return f"to fit {steps:.2000}", f"with {clients:.2000}", f"under {hello.mechanism:.2000}"
+
+
+def _events(party: Participant) -> Iterator[tuple[Any, tuple[str, ...]]]:
+    if not isinstance(party, Client):
+        return
+    if party.disclosed:
+        yield "disclosed", tuple(dict.fromkeys(party.disclosed))
+    if party.fitted is not None:
+        yield "finished", ("it has the fitted file", *named_values(party.fitted))
+
+
+def _answer(
+    config: SiteConfig, envelope: SiteEnvelope, body: Body, state: bytes
+) -> tuple[bytes, bytes, Participant]:
+    policy = config.policy()
     if isinstance(body, Hello):
         before, settings = None, body.mechanism
     elif state:
@@ -87,14 +126,16 @@ def _answer(config: SiteConfig, envelope: SiteEnvelope, state: bytes) -> tuple[b
             X.attrs[TYPES] = site.types
             if before is None and not policy.trusts_noise_of(mechanism):
                 refuse_identifiers(site, X, envelope.recipe, config.keep)
-            party = Client(config.name, X, site.y, policy=policy, records=records)
+            party = Client(
+                config.name, X, site.y, policy=config.policy(site.rules), records=records
+            )
         if before is not None:
             party.resume(before.party)
         reply = party.handle(envelope.message)
     if site is not None and isinstance(party, Client) and party.fitted is not None:
         _save(config, site, envelope, party)
-        return reply, b""
-    return reply, to_bytes(_Suspended(party.suspend(), settings, source))
+        return reply, b"", party
+    return reply, to_bytes(_Suspended(party.suspend(), settings, source)), party
 
 
 def _digest(config: SiteConfig, envelope: SiteEnvelope) -> bytes:
@@ -102,7 +143,7 @@ def _digest(config: SiteConfig, envelope: SiteEnvelope) -> bytes:
         return b""
     with Path(config.data).open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
-    digest.update(to_bytes([config.read, envelope.recipe]))
+    digest.update(to_bytes([config.read, config.rules, envelope.recipe]))
     return digest.digest()
 
 
@@ -112,7 +153,10 @@ def _read(config: SiteConfig, path: Path, envelope: SiteEnvelope, mechanism: Mec
             raise ValueError(f"cannot write {result}: its folder does not exist")
     config.check_imports(recipe := envelope.recipe)
     options = config.read_options(recipe)
-    return read_site(path, options, recipe, mechanism, envelope.spellings, deployed=True)
+    rules = [config.policy().rules]
+    site = read_site(path, options, recipe, mechanism, envelope.spellings, True, rules)
+    check_listed(config.name, site, recipe)
+    return site
 
 
 def _save(config: SiteConfig, site: SiteData, envelope: SiteEnvelope, client: Client) -> None:

@@ -19,6 +19,7 @@ from fedps.csvfiles.names import matched
 from fedps.csvfiles.options import USUAL_MARKS
 from fedps.csvfiles.tables import naming
 from fedps.deploy.steps import build_pipeline, declaration_for, default_pipeline
+from fedps.protocol.rules import rules_from
 from privacy import Mechanism, from_config
 
 UNKNOWN_KEY = "it has an unknown key {key!r}. The keys are {keys}."
@@ -37,10 +38,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     privacy: dict[str, Any] | str = "masking"
     clients: dict[str, dict[str, Any]] = {}
     training: dict[str, Any] = {}
+    rules: dict[str, Any] = {}
+    search_width: int | None = None
 
     def __post_init__(self) -> None:
         # A site runs this on the server's word, so it must not look up the steps.
         ReadOptions.of(self.read)
+        rules_from(self.rules)
 
     def declarations(self) -> list[Declaration]:
         """The steps' declarations. This imports their modules, so a site checks those first."""

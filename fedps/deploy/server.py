@@ -9,7 +9,7 @@ from fedps.core.table import Table
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
 from fedps.deploy.envelopes import SiteEnvelope, pooled_types
-from fedps.deploy.fitted import Result, columns_of
+from fedps.deploy.fitted import Result, columns_of, explained
 from fedps.deploy.recipes import Recipe
 from fedps.deploy.spellings import Spellings
 from fedps.protocol.requests import to_bytes
@@ -39,7 +39,9 @@ def fit_sites(recipe: Recipe, sites: Sequence[str], transport: Transport) -> Res
         budget_share=recipe.budget_share,
         beside=(agree_on_types,) if text is None else (),
         training=recipe.training_settings(),
+        search_width=recipe.search_width,
     )
-    fitted = coordinator.fit(job, spellings)
+    with explained(coordinator.ledger):
+        fitted = coordinator.fit(job, spellings)
     columns = columns_of(fitted, text or types, recipe.target, ReadOptions.of(recipe.read))
     return Result(fitted, columns, coordinator.ledger)

@@ -3,26 +3,58 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import argument, require, require_same
 from fedps.csvfiles.tables import naming
-from fedps.deploy.data import SiteData, read_site, refuse_identifiers
+from fedps.deploy.data import SiteData, check_listed, read_site, refuse_identifiers, warn_of_numbers
 from fedps.deploy.envelopes import TRAITS, file_type
-from fedps.deploy.fitted import Columns, Result
+from fedps.deploy.fitted import Columns, Result, explained
 from fedps.deploy.recipes import Recipe, merged
 from fedps.federation import Federation
+from fedps.protocol.ledger import Ledger
 from fedps.protocol.messages import SERVER
+from fedps.protocol.rules import Rules, rules_from
 from privacy import Mechanism
 
-Source = tuple[Path, ReadOptions]
+
+@dataclass(frozen=True)
+class Source:
+    """A client's file, how to read it, and its own rules."""
+
+    path: Path
+    options: ReadOptions
+    rules: Rules = field(default_factory=Rules)
+
+
+@dataclass(frozen=True)
+class Files:
+    """The clients' tables, read and agreed on."""
+
+    parts: dict[str, pd.DataFrame]
+    y: dict[str, Any] | None
+    rules: dict[str, Rules]
+    columns: Columns
+
+    def federation(self, recipe: Recipe, mechanism: Mechanism) -> Federation:
+        return Federation(
+            self.parts,
+            self.y,
+            privacy=mechanism,
+            rules=self.rules,
+            search_width=recipe.search_width,
+        )
+
 
 # Each of these, if right for one file, could misread another.
 _LAYOUT_OPTION = re.compile(
@@ -40,7 +72,10 @@ def sources_of(
         raise ValueError("name a file for each client, or a recipe with [clients.NAME] tables")
     stems = [SERVER, *reserved, *(path.stem for path in files)]
     sources = [
-        (path.stem if stems.count(path.stem) == 1 else str(path), path, ReadOptions.of(recipe.read))
+        (
+            path.stem if stems.count(path.stem) == 1 else str(path),
+            Source(path, ReadOptions.of(recipe.read)),
+        )
         for path in files
     ]
     for name, table in recipe.clients.items():
@@ -48,28 +83,71 @@ def sources_of(
             own = dict(table)
             if not isinstance(path := own.pop("path", None), str):
                 raise ValueError('it needs its file, as path = "FILE.csv"')
-            sources.append((name, folder / path, ReadOptions.of(merged(recipe.read, own))))
+            rules = rules_from(own.pop("rules", {}))
+            sources.append(
+                (name, Source(folder / path, ReadOptions.of(merged(recipe.read, own)), rules))
+            )
     seen = set()
-    for _, file, _ in sources:
-        if file.resolve() in seen:
-            raise ValueError(f"{file} is named twice, so its rows would count twice")
-        seen.add(file.resolve())
-    return {name: (file, options) for name, file, options in sources}
+    for _, source in sources:
+        if source.path.resolve() in seen:
+            raise ValueError(f"{source.path} is named twice, so its rows would count twice")
+        seen.add(source.path.resolve())
+    return dict(sources)
 
 
-def fit_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Result:
-    estimator, training = recipe.estimator(mechanism), recipe.training_settings()
+def read_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Files:
+    """Whatever it raises or warns of comes before any message."""
+    recipe.estimator(mechanism)
     sites = _read_sites(sources, recipe, mechanism)
+    for name, site in sites.items():
+        check_listed(name, site, recipe)
     columns = _agreed_columns(list(sites.values()), recipe)
     parts = {name: site.features(columns.types) for name, site in sites.items()}
     if not mechanism.noisy:
         for name, site in sites.items():
             refuse_identifiers(site, parts[name], recipe, recipe.keep)
+        min_count = max(site.rules.min_count or 0 for site in sites.values())
+        warn_of_numbers(list(parts.values()), recipe, min_count)
     _note_spellings(parts, columns)
     y = {name: site.y for name, site in sites.items()} if recipe.needs_target else None
-    federation = Federation(parts, y, privacy=mechanism)
-    fitted = federation.fit(estimator, budget_share=recipe.budget_share, training=training)
-    return Result(fitted, columns, federation.ledger)
+    return Files(parts, y, {name: site.rules for name, site in sites.items()}, columns)
+
+
+def fit_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Result:
+    return _fit(read_files(sources, recipe, mechanism), recipe, mechanism)
+
+
+def dry_run(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Ledger:
+    """The ledger of a fit on made-up rows that have the files' columns."""
+    return _fit(
+        _stand_ins(read_files(sources, recipe, mechanism), mechanism), recipe, mechanism
+    ).ledger
+
+
+def _fit(files: Files, recipe: Recipe, mechanism: Mechanism) -> Result:
+    federation = files.federation(recipe, mechanism)
+    estimator, training = recipe.estimator(mechanism), recipe.training_settings()
+    with explained(federation.ledger):
+        fitted = federation.fit(estimator, budget_share=recipe.budget_share, training=training)
+    return Result(fitted, files.columns, federation.ledger)
+
+
+def _stand_ins(files: Files, mechanism: Mechanism) -> Files:
+    """Each client's cells, shuffled within each column.
+
+    One site can try alone: clients with no rows then join it.
+    """
+    random = np.random.default_rng(0)
+    parts = {
+        name: pd.DataFrame({c: X[c].iloc[random.permutation(len(X))].set_axis(X.index) for c in X})
+        for name, X in files.parts.items()
+    }
+    y = files.y and {name: random.permutation(labels) for name, labels in files.y.items()}
+    first, n_clients = next(iter(parts)), getattr(mechanism.carrier, "threshold", None) or 3
+    for name in (f"other site {n}" for n in range(1, n_clients) if len(files.parts) == 1):
+        parts[name] = parts[first].iloc[:0]
+        y = y and y | {name: y[first][:0]}
+    return Files(parts, y, files.rules, files.columns)
 
 
 def _read_sites(
@@ -79,7 +157,14 @@ def _read_sites(
     spellings: dict[str, None] = {}
     for name, source in sources.items():
         try:
-            sites[name] = read_site(*source, recipe, mechanism, spellings=list(spellings))
+            sites[name] = read_site(
+                source.path,
+                source.options,
+                recipe,
+                mechanism,
+                list(spellings),
+                rules=[source.rules],
+            )
         except ValueError as error:
             if len(sources) == 1 or not _LAYOUT_OPTION.search(str(error)):
                 raise

@@ -104,6 +104,19 @@ def may_fit_text(steps: Sequence[Mapping[str, Any]], name: str) -> bool:
     return not steps
 
 
+def first_to_name(steps: Sequence[Mapping[str, Any]], name: str) -> str | None:
+    """The step that would list this numeric column's values as categories, if one would."""
+    for number, step in enumerate(steps, start=1):
+        use, columns = str(step.get("use")), step.get("columns", "all")
+        if not (name in columns if isinstance(columns, list) else columns != "text"):
+            continue
+        if use.endswith("Encoder") and "categories" not in step:
+            return f"{use} in step {number}"
+        if use == "drop" or use.endswith("Encoder") or declaration_for(use).blurs:
+            break
+    return None
+
+
 def _takes_text(step: Mapping[str, Any], name: str) -> bool:
     columns = step.get("columns", "all")
     return name in columns if isinstance(columns, list) else columns != "numeric"

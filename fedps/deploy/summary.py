@@ -28,8 +28,18 @@ def leaves(fitted: Any) -> Iterator[Any]:
         yield fitted
 
 
+def named_values(fitted: Any) -> Iterator[str]:
+    """How many values of each column the fitted steps name."""
+    for step in (step for step in leaves(fitted) if hasattr(step, "categories_")):
+        names = getattr(step, "feature_names_in_", range(step.n_features_in_))
+        for name, values in zip(names, step.categories_, strict=True):
+            yield f'{type(step).__name__} names {len(values):,} values of "{name}" to every site'
+
+
 def describe(fitted: Any, error_bars: Sequence[ErrorBars] = ()) -> Iterator[str]:
     """For each step, a table with a row per column, its parameters and their error bars."""
+    if declaration_of(fitted).reads_labels:
+        yield f"  classes: {_shown(fitted.classes_)}"
     for step in leaves(fitted):
         names = list(getattr(step, "feature_names_in_", range(step.n_features_in_)))
         if has_layers(step):

@@ -69,6 +69,8 @@ def _discovered(table: MeasuredTable) -> Steps[list[Categories]]:
     columns, count_error, n_rows, n_rows_error = yield from discover(table, rho)
     results = []
     for j, counts in enumerate(columns):
+        # A test of exact counts would break ε, so the rule applies to the noisy ones.
+        counts = {name: n for name, n in counts.items() if n >= (table.context.min_count or n)}
         if table.study.is_dry_run:
             table.study.guessed_names = True
             made_up = "abcd" if table.domains[j].kind == Kind.OBJECT else range(4)

@@ -1,13 +1,12 @@
 """Telling the user how far noise may have moved a statistic. It all follows from noisy totals."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
 from fedps.dp.measurement import MeasuredTable
 from fedps.protocol.ledger import ErrorBars
-from fedps.protocol.schema import Label, quoted
+from fedps.protocol.schema import quoted
 
 # Noise stays within this many deviations 19 times in 20.
 Z95 = 1.96
@@ -37,17 +36,3 @@ def warn_of_noise(table: MeasuredTable, statistics: str, is_lost: np.ndarray) ->
             f"the step more budget.",
             stacklevel=2,
         )
-
-
-def labels_after(
-    fitted: Any, inputs: tuple[Label, ...], positions: tuple[Label, ...]
-) -> tuple[Label, ...]:
-    """A step's output columns named after its inputs, or their `positions` if it cannot say."""
-    by_text = {str(label): label for label in inputs}
-    try:
-        names = fitted.get_feature_names_out(np.array(list(map(str, inputs)), dtype=object))
-    except (AttributeError, TypeError, ValueError):
-        return positions
-    if len(names) != len(positions):
-        return positions
-    return tuple(by_text.get(name, str(name)) for name in names)

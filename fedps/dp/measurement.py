@@ -110,7 +110,7 @@ class MeasuredTable(Table):
         learned = f"with noise, {query.reveals}"
         if not self.context.mechanism.hides_inputs:
             learned += "; and the same for each client alone"
-        note = Disclosure(SERVER, learned, self.step, self.labels, rho=rho)
+        note = Disclosure(SERVER, learned, self.step, self._sources, rho=rho)
         if isinstance(query, SampledQuery):
             note = replace(
                 note, sampling_rate=query.sampling_rate, noise_multiplier=noise_multiplier
@@ -187,7 +187,8 @@ class MeasuredTable(Table):
     def transformed(self, fitted: Any, schema: Schema) -> Self:
         known = self.known_domains()
         accepted = accepted_range(fitted, *bounds_of(known))
-        derived = self.derive(Guarded(dumps(fitted, self.path), schema, *accepted), schema)
+        guarded = Guarded(dumps(fitted, self.path), schema, *accepted)
+        derived = self._output(guarded, fitted, schema)
         if derived.unbounded_sensitivity or (reason := why_not_row_wise(fitted)):
             blank = tuple(Domain(kind=Kind.FLOAT) for _ in range(schema.width))
             unbounded_sensitivity = derived.unbounded_sensitivity or f"{self.step}: {reason}"
@@ -205,5 +206,5 @@ class MeasuredTable(Table):
             for domain in part.known_domains()
         )
         schema = msgspec.structs.replace(schema, library="pandas")
-        derived = self.derive(GuardedStacked(schema, tuple(weights)), schema, others=parts)
+        derived = self._side_by_side(GuardedStacked(schema, tuple(weights)), schema, parts)
         return replace(derived, domains=domains)

@@ -1,9 +1,9 @@
 """The pooled table under DP: every statistic from noisy totals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from fedps.dp import imputing, order, ranges, variation
 from fedps.dp.categories import as_declared, in_order, known_categories, noisy_categories
 from fedps.dp.clusters import noisy_clusters
 from fedps.dp.domains import OpenKinds, Undeclared
-from fedps.dp.error_bars import labels_after
 from fedps.dp.gram import noisy_gram
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.moments import noisy_moments
@@ -22,7 +21,6 @@ from fedps.dp.queries import FilledCells, NoisyRowCount
 from fedps.dp.schedule import noisy_schedule
 from fedps.dp.scores import noisy_score
 from fedps.dp.targets import noisy_target_moments
-from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps, done
 
 
@@ -43,18 +41,6 @@ class NoisyTable(MeasuredTable):
     schedule = noisy_schedule
     score = noisy_score
     target_moments = noisy_target_moments
-
-    def transformed(self, fitted: Any, schema: Schema) -> Self:
-        derived = super().transformed(fitted, schema)
-        if schema.names is not None:
-            return derived
-        return replace(derived, labels=labels_after(fitted, self.labels, derived.labels))
-
-    def stacked(self, parts: Sequence[Any], weights: Sequence[Any], schema: Schema) -> Self:
-        derived = super().stacked(parts, weights, schema)
-        if schema.names is not None:
-            return derived
-        return replace(derived, labels=tuple(label for part in parts for label in part.labels))
 
     def max_abs(self) -> Steps[np.ndarray]:
         return np.abs((yield from self.extremes())).max(axis=0)

@@ -51,6 +51,8 @@ def _domains(binner: KBinsDiscretizer, domains: Sequence[Domain], width: int) ->
     by_column=True,
     column_options={"n_bins": 0},
     one_hot=True,
+    blurs=True,
+    shows_extremes=True,
     domain=_domains,
 )
 def fit_discretizer(binner: KBinsDiscretizer, table: Table) -> Steps[Parameters]:

@@ -18,7 +18,8 @@ from fedps.core.steps import Outcome, apply_step, fit_step
 from fedps.core.table import Table
 from fedps.core.views import Respelled
 from fedps.core.walk import Fitted, Run, in_turn, side_by_side
-from fedps.preprocessors.selectors import resolve_selectors
+from fedps.preprocessors.selectors import named_columns, resolve_selectors
+from fedps.protocol.rules import unlisted
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps, done, together
 
@@ -156,6 +157,7 @@ def _apply_branches(fitted: ColumnTransformer, table: Table) -> Steps[Table]:
 )
 def fit_columns(transformer: ColumnTransformer, table: Table) -> Steps[Outcome]:
     columns = yield from resolve_selectors(transformer, table)
+    _check_listed(table, columns)
     probe = ColumnTransformer(**transformer.get_params(deep=False))
     _lay_out(probe, table.schema, columns, {})
     selections = dict(zip(children(transformer), columns, strict=False))
@@ -174,6 +176,15 @@ def fit_columns(transformer: ColumnTransformer, table: Table) -> Steps[Outcome]:
         "missing_as": missing_as,
     }
     return Outcome(parameters, lambda fitted: done(_stacked(fitted, table, outputs)))
+
+
+def _check_listed(table: Table, selections: list[Any]) -> None:
+    """A column that a client's rules withhold would otherwise seem not to exist."""
+    client = next((n for n, held in table.context.holdings.items() if held.lists_columns), None)
+    if client is not None and table.schema.names is not None:
+        present = set(table.schema.names)
+        if unknown := [name for name in named_columns(selections) if name not in present]:
+            raise unlisted(unknown).by(client, table.step)
 
 
 def _inputs(

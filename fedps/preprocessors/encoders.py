@@ -17,6 +17,7 @@ from fedps.dp.domains import Domain, indicators, listed
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps
+from fedps.statistics.readings import note_small_groups
 
 
 def check_declared(encoder: Any) -> None:
@@ -34,6 +35,11 @@ def check_declared(encoder: Any) -> None:
             raise ValueError(f"{where} may have NaN only as its last value")
 
 
+def has_min_count(table: Table) -> bool:
+    """Whether exact counts are subject to one. Under DP it applies to the noisy ones."""
+    return bool(table.context.min_count) and not table.noisy
+
+
 def categories_for(
     encoder: Any, table: Table, count: bool = False, strict: bool = False
 ) -> Steps[list[Categories]]:
@@ -48,7 +54,7 @@ def categories_for(
             f"{table.step} declares categories for {len(encoder.categories)} columns, but the "
             f"table has {table.width}. Give one list for each."
         )
-    return table.declared_categories(encoder.categories, count, strict)
+    return table.declared_categories(encoder.categories, count or has_min_count(table), strict)
 
 
 def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
@@ -61,7 +67,23 @@ def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
             # Only a sketch's example of the rare values has a count of 0.
             encoder = clone(encoder).set_params(min_frequency=1)
         infrequent = private.find_infrequent(encoder, values, counts, columns[0].n_rows)
+    for j, column in enumerate(() if table.noisy else columns):
+        sizes = _group_sizes(column, None if infrequent is None else infrequent[j])
+        # Two codes are an indicator too.
+        if isinstance(encoder, OneHotEncoder) or len(sizes) == 2:
+            note_small_groups(table, j, sizes)
     return {"categories_": values, "infrequent": infrequent}
+
+
+def _group_sizes(column: Categories, infrequent: np.ndarray | None) -> list[int]:
+    """The rows of each category, of the infrequent ones together, and of the unknown ones."""
+    pooled = np.array([] if infrequent is None else infrequent, dtype=np.intp)
+    sizes = [*np.delete(column.counts, pooled).tolist(), int(column.counts[pooled].sum())]
+    return [size for size in (*sizes, column.others) if size]
+
+
+def _needs_every_category(encoder: Any) -> bool:
+    return encoder.handle_unknown == "error" and isinstance(encoder.categories, str)
 
 
 def _build(encoder: Any, parameters: Parameters) -> None:
@@ -97,6 +119,7 @@ def _guarded_one_hot(encoder: OneHotEncoder, rows: Rows) -> Any:
     build=_build,
     extract=_extract,
     row_wise=True,
+    needs_every_category=_needs_every_category,
     by_column=True,
     column_options={"categories": 0, "drop": 0},
     one_hot=True,
@@ -143,6 +166,7 @@ def _guarded_ordinal(encoder: OrdinalEncoder, rows: Rows) -> Any:
     build=_build,
     extract=_extract,
     row_wise=True,
+    needs_every_category=_needs_every_category,
     by_column=True,
     column_options={"categories": 0},
     domain=lambda encoder, _, width: [_codes(encoder, j) for j in range(width)],

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -13,17 +13,21 @@ from sklearn.linear_model import BayesianRidge
 
 from fedps.core import _sklearn, _sklearn_models
 from fedps.core._sklearn_models import IterativeImputer
+from fedps.core.lineage import ANY, Lineage
 from fedps.core.registry import Parameters, fits, output_schema, set_attributes
 from fedps.core.results import Excerpt, Moments
 from fedps.core.steps import Outcome, fit_step
 from fedps.core.table import Table
 from fedps.preprocessors.models.chained import Chain, Visit, run_chain
 from fedps.preprocessors.models.ridge import solve_ridge
+from fedps.protocol.messages import SERVER
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.gram import check_width
 from fedps.statistics.imputation import Completed, Filled, Posterior, Refilled, RowMagnitudes
+from fedps.statistics.indicators import check_products
 from fedps.statistics.missing import OnlyMarked, blanked, missing_names
+from fedps.statistics.readings import note_rows, warn
 
 
 def _check(imputer: IterativeImputer) -> None:
@@ -75,7 +79,16 @@ def _extract(imputer: IterativeImputer) -> Parameters:
 
 
 # It counts as cross-fitted since `transform` would draw again, and skips parts that are all gaps.
-@fits(IterativeImputer, check=_check, build=_build, extract=_extract, cross_fits=True)
+@fits(
+    IterativeImputer,
+    check=_check,
+    build=_build,
+    extract=_extract,
+    cross_fits=True,
+    shows_extremes=lambda imputer: (
+        imputer.tol and imputer.max_iter and not imputer.sample_posterior
+    ),
+)
 def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outcome]:
     if table.schema.sparse:
         raise ValueError(f"{table.step} does not take sparse input. Make it dense first.")
@@ -110,6 +123,7 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
     chain = Chain([], 0)
     if imputer.max_iter and len(kept) > 1:
         table.expose("server", _DIFFERENCES)
+        yield from _check_missing(workspace.table, np.where(empty, 0, missing)[kept])
         largest = np.abs(initial[kept][empty[kept]]).max(initial=largest)
         tolerance = imputer.tol * largest if tests_convergence else None
         counts = np.where(empty, 0, missing)[kept]
@@ -165,7 +179,22 @@ def _initial_values(imputer: IterativeImputer, table: Table) -> Steps[np.ndarray
 def _largest_magnitude(table: Table) -> Steps[float]:
     """`tol` is relative to it. One derived column shows less than every column's extremes."""
     magnitudes = table.derive(RowMagnitudes(), Schema(1), ("each row's largest magnitude",))
+    magnitudes = replace(magnitudes, _lineage=Lineage.of([ANY]))
     return float(np.nan_to_num((yield from magnitudes.max_abs())[0]))
+
+
+def _check_missing(table: Table, missing: np.ndarray) -> Steps[None]:
+    """Totals with and without a column's missing rows differ by those rows."""
+    if table.noisy:
+        return
+    context = table.context
+    if few := [table.labels[j] for j, n in enumerate(missing) if 0 < n < context.min_count]:
+        problem = f"fewer rows lack column {quoted(few)}, so its sums would show those rows"
+        raise context.refusal(table.step, problem, "Use SimpleImputer")
+    if lone := [table.labels[j] for j in np.flatnonzero(missing == 1)]:
+        warn(table, f"just one row lacks column {quoted(lone)}, so its sums show that whole row.")
+    note_rows(table, int(missing.sum()), False, [SERVER])
+    yield from check_products(table, with_target=False)
 
 
 def fitted_ridge(unfitted: BayesianRidge, parameters: dict[str, Any]) -> BayesianRidge:

@@ -20,8 +20,10 @@ from fedps.core.table import Table
 from fedps.dp import guards
 from fedps.dp.outputs import from_bounds
 from fedps.preprocessors.models import lloyd
+from fedps.protocol.exposure import ALL
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
+from fedps.statistics.readings import EVERYONE, note_rows
 
 _SURVEY_ROUNDS = 4
 # Under DP each step takes a share of the budget, so more of them only add noise.
@@ -86,6 +88,7 @@ def fit_kmeans(kmeans: KMeans, table: Table) -> Steps[Parameters]:
         "a whole row, if it is alone in a cluster or is the only one to change cluster "
         "between two totals; clients see the centres of every step",
     )
+    note_rows(table, ALL, False, EVERYONE)
     converges = table.tolerance(kmeans.tol) is not None
     # Distances lose their digits far from the origin, but shifting would fill a sparse table.
     mean = np.nan_to_num(moments.mean)

@@ -8,6 +8,7 @@ from fedps.core import _sklearn_encoders as private
 from fedps.core.registry import Parameters, fits, set_attributes
 from fedps.core.table import Table
 from fedps.protocol.steps import Steps
+from fedps.statistics.categories import require_classes
 from fedps.statistics.labels import OnlyClasses
 
 
@@ -23,7 +24,7 @@ def classes_of(table: Table) -> Steps[np.ndarray]:
     target = single_target(table)
     target.check(OnlyClasses())
     (column,) = yield from target.categories(count=False)
-    is_missing = pd.isna(column.values)
+    is_missing = pd.isna(require_classes(target, column))
     table.require(
         not is_missing.any(), f"{table.step}: y has a missing label. Leave those rows out."
     )
@@ -36,7 +37,7 @@ def classes_of(table: Table) -> Steps[np.ndarray]:
 @fits(LabelEncoder, reads_labels=True)
 def fit_label_encoder(encoder: LabelEncoder, table: Table) -> Steps[Parameters]:
     (column,) = yield from single_target(table).categories(count=False)
-    return {"classes_": column.values}
+    return {"classes_": require_classes(table, column)}
 
 
 def _check_binarizer(binarizer: LabelBinarizer) -> None:
@@ -52,7 +53,7 @@ def fit_label_binarizer(binarizer: LabelBinarizer, table: Table) -> Steps[Parame
         classes, kind = np.arange(target.width), "multilabel-indicator"
     else:
         (column,) = yield from target.categories(count=False)
-        classes = np.array(column.values.tolist())
+        classes = np.array(require_classes(target, column).tolist())
         kind = "binary" if len(classes) <= 2 else "multiclass"
     return {"classes_": classes, "y_type_": kind, "sparse_input_": target.schema.sparse}
 

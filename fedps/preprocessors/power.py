@@ -39,6 +39,7 @@ def _accepts(transformer: PowerTransformer, low: Any, high: Any) -> tuple[Any, A
     extract=_extract,
     row_wise=True,
     by_column=True,
+    shows_extremes=True,
     accepts=_accepts,
 )
 def fit_power_transformer(transformer: PowerTransformer, table: Table) -> Steps[Parameters]:

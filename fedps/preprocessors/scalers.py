@@ -14,7 +14,7 @@ def _check_feature_range(scaler: MinMaxScaler) -> None:
         raise ValueError(f"MinMaxScaler needs feature_range=(low, high), low < high, not {ends}")
 
 
-@fits(MinMaxScaler, check=_check_feature_range, row_wise=True, by_column=True)
+@fits(MinMaxScaler, check=_check_feature_range, row_wise=True, by_column=True, shows_extremes=True)
 def fit_min_max_scaler(scaler: MinMaxScaler, table: Table) -> Steps[Parameters]:
     if table.schema.sparse:
         raise ValueError("MinMaxScaler does not take sparse input. Use MaxAbsScaler.")
@@ -31,7 +31,7 @@ def fit_min_max_scaler(scaler: MinMaxScaler, table: Table) -> Steps[Parameters]:
     }
 
 
-@fits(MaxAbsScaler, row_wise=True, by_column=True)
+@fits(MaxAbsScaler, row_wise=True, by_column=True, shows_extremes=True)
 def fit_max_abs_scaler(scaler: MaxAbsScaler, table: Table) -> Steps[Parameters]:
     largest, n_rows = yield from together(table.max_abs(), table.row_count())
     return {"n_samples_seen_": n_rows, "max_abs_": largest, "scale_": _divisor(largest)}
@@ -44,7 +44,13 @@ def _check_quantile_range(scaler: RobustScaler) -> None:
         )
 
 
-@fits(RobustScaler, check=_check_quantile_range, row_wise=True, by_column=True)
+@fits(
+    RobustScaler,
+    check=_check_quantile_range,
+    row_wise=True,
+    by_column=True,
+    shows_extremes=lambda scaler: scaler.with_scaling and {0, 100} & {*scaler.quantile_range},
+)
 def fit_robust_scaler(scaler: RobustScaler, table: Table) -> Steps[Parameters]:
     if scaler.with_centering and table.schema.sparse:
         raise ValueError("RobustScaler cannot centre sparse input. Pass with_centering=False.")

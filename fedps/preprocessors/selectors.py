@@ -1,6 +1,6 @@
 """A ColumnTransformer's selectors, which may look at names and dtypes but never at values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.compose import ColumnTransformer, make_column_selector
 from fedps.core.column_types import ColumnType, Kind, stand_in
 from fedps.core.table import Table
 from fedps.protocol.frames import library_of, to_pandas
+from fedps.protocol.schema import Label
 from fedps.protocol.steps import Steps
 
 _FACTS = {"columns", "keys", "name", "ndim", "width", "dtype", "dtypes", "schema", "collect_schema"}
@@ -30,6 +31,13 @@ def resolve_selectors(transformer: ColumnTransformer, table: Table) -> Steps[lis
         for name, selector in selectors.items():
             selections[name] = _select(selector, example, f'the branch "{name}" of {table.step}')
     return [_by_position(selection, table) for selection in selections.values()]
+
+
+def named_columns(selections: Iterable[Any]) -> list[Label]:
+    """The columns that branches choose by name."""
+    lists = ([each] if isinstance(each, str) else each for each in selections)
+    named = (names for names in lists if isinstance(names, Iterable))
+    return [name for names in named for name in names if isinstance(name, str)]
 
 
 def _reads_names_alone(selector: Any) -> bool:

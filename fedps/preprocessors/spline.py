@@ -87,6 +87,8 @@ def _domains(spline: SplineTransformer, low: np.ndarray, high: np.ndarray) -> tu
     by_column=True,
     column_options={"knots": 1},
     accepts=_accepts,
+    blurs=True,
+    shows_extremes=lambda spline: isinstance(spline.knots, str),
     domain=_domains,
 )
 def fit_spline_transformer(spline: SplineTransformer, table: Table) -> Steps[Parameters]:

@@ -38,8 +38,13 @@ def _product_domains(
     return np.where(is_positive, 0, -largest), largest
 
 
-@fits(Normalizer, row_wise=True, domain=lambda step, domains, width: [between(-1, 1)] * width)
-@fits(Binarizer, row_wise=True, by_column=True, domain=indicators)
+@fits(
+    Normalizer,
+    row_wise=True,
+    blurs=True,
+    domain=lambda step, domains, width: [between(-1, 1)] * width,
+)
+@fits(Binarizer, row_wise=True, by_column=True, blurs=True, domain=indicators)
 @fits(PolynomialFeatures, build=_fit_on_zeros, row_wise=True, domain=_product_domains)
 def fit_stateless(step: Any, table: Table) -> Parameters:
     table.check(CompleteNumbers())

@@ -13,15 +13,16 @@ from sklearn.utils import check_random_state
 from fedps.core import _sklearn_encoders as private
 from fedps.core.names import name_of
 from fedps.core.registry import Parameters, fits, output_schema, set_attributes
-from fedps.core.results import TargetMoments
+from fedps.core.results import Categories, TargetMoments
 from fedps.core.steps import Outcome
 from fedps.core.table import Table
 from fedps.core.versions import SKLEARN
 from fedps.dp import guards
 from fedps.dp.domains import Domain, between
-from fedps.preprocessors.encoders import categories_for, check_declared
+from fedps.preprocessors.encoders import categories_for, check_declared, has_min_count
 from fedps.preprocessors.labels import single_target
 from fedps.protocol.steps import Steps, together
+from fedps.statistics.categories import require_classes
 from fedps.statistics.labels import OnlyClasses
 from fedps.statistics.targets import Coded, CrossFitted, Folded, Folds
 
@@ -63,11 +64,12 @@ def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
         categories_for(encoder, table), _classes(encoder.target_type, target)
     )
     categories = [column.values for column in columns]
-    named = tuple(tuple(map(name_of, values)) for values in categories)
+    named = tuple(_coded_names(table, column) for column in columns)
     labels = () if classes is None else tuple(map(name_of, classes))
     coded = table.derive(Coded(named, labels), others=[target])
     # Before scikit-learn 1.10, undeclared values count towards the first category.
     apart = SKLEARN >= (1, 10) and not isinstance(encoder.categories, str)
+    apart = apart or (has_min_count(table) and any(column.others for column in columns))
 
     def encode(rows: Table, n_folds: int) -> Steps[list[np.ndarray]]:
         sizes, spread = [len(values) for values in categories], encoder.smooth == "auto"
@@ -97,13 +99,21 @@ def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
     return Outcome(parameters, cross_fit)
 
 
+def _coded_names(table: Table, column: Categories) -> tuple[bytes, ...]:
+    """A declared category below `min_count` gets a name that no value has, and so is unknown."""
+    pairs = enumerate(zip(column.values, column.counts, strict=True))
+    return tuple(
+        b"?%d" % k if has_min_count(table) and not n else name_of(v) for k, (v, n) in pairs
+    )
+
+
 def _classes(kind: str, target: Table) -> Steps[tuple[str, Any]]:
     if kind == "continuous" or (kind == "auto" and (yield from target.is_continuous())):
         return "continuous", None
     if kind == "multiclass":
         target.check(OnlyClasses())
     (column,) = yield from target.categories(count=False)
-    found = "binary" if len(column.values) <= 2 else "multiclass"
+    found = "binary" if len(require_classes(target, column)) <= 2 else "multiclass"
     if kind == "multiclass" and found == "binary":
         raise ValueError(f'{target.step}: y has under 3 classes. Set target_type="binary".')
     if kind == "binary" and found == "multiclass":

@@ -1,18 +1,20 @@
 """What fits cost, and who learned what."""
 
+import html
 import textwrap
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 
 import numpy as np
 import pandas as pd
 
+from fedps.protocol.exposure import Reading, exposure_of, findings
 from fedps.protocol.schema import Label, quoted
 
 
 class DisclosureWarning(UserWarning):
-    """A warning that an exact result lists nearly every row of a column.
+    """A warning that an exact fit names a rare value, or shows a whole row or nearly every cell.
 
     Parameters
     ----------
@@ -66,7 +68,11 @@ class ErrorBars:
 
 @dataclass
 class FitLedger:
-    """The account of one fit, whether or not it succeeded."""
+    """The account of one fit, whether or not it succeeded. `failure` is why it did not.
+
+    `columns` are its input's, `n_rows` is their length if a total showed it, and `caveats` are
+    what the verdict says besides the counts.
+    """
 
     estimator: str
     rounds: int = 0
@@ -76,26 +82,50 @@ class FitLedger:
     cohort: list[str] = field(default_factory=list)
     disclosures: list[Disclosure] = field(default_factory=list)
     error_bars: list[ErrorBars] = field(default_factory=list, repr=False)
+    mechanism: str = ""
+    failure: str = ""
+    new_rows: bool = False
+    n_rows: int = 0
+    parties: tuple[str, ...] = field(default=(), repr=False)
+    columns: tuple[Label, ...] = field(default=(), repr=False)
+    caveats: list[str] = field(default_factory=list, repr=False)
+    readings: list[Reading] = field(default_factory=list, repr=False)
 
     def errors(self) -> pd.DataFrame:
         """This fit's part of `Ledger.errors`."""
         return _errors([(0, self)]).drop(columns="fit")
 
+    def exposure(self) -> pd.DataFrame:
+        """This fit's part of `Ledger.exposure`."""
+        return _exposure([self])
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each thing that a party learned."""
         return _frame([(0, self)]).drop(columns="fit")
 
+    def verdict(self) -> list[str]:
+        """A few lines on what this fit showed, worst first."""
+        return _verdict([self], self.epsilon)
+
     def __str__(self) -> str:
-        lines = [f"{self.estimator}: {_costs(self)}"]
+        return _text(self._heading(), self.verdict(), self._entries())
+
+    def _repr_html_(self) -> str:
+        return _html(self._heading(), self.verdict(), self._entries())
+
+    def _heading(self) -> str:
+        return f"Under {self.mechanism}, {self.estimator}: {_costs(self)}"
+
+    def _entries(self) -> list[tuple[str, str]]:
         grouped: dict[tuple[str, str, str], list[Disclosure]] = {}
         for entry in self.disclosures:
             # Steps that show the same thing share a line, unless each has its own budget.
             step = entry.step if entry.rho else ""
             grouped.setdefault((entry.party, entry.learned, step), []).append(entry)
-        for (party, learned, _), entries in grouped.items():
-            line = f"{party}: {learned}{_details(entries)}"
-            lines += textwrap.wrap(line, 100, initial_indent="  - ", subsequent_indent="    ")
-        return "\n".join(printable(line) for line in lines)
+        return [
+            (party, f"{learned}{_details(entries)}")
+            for (party, learned, _), entries in grouped.items()
+        ]
 
 
 @dataclass
@@ -137,11 +167,36 @@ class Ledger:
         """
         return _errors(enumerate(self.fits))
 
+    def exposure(self) -> pd.DataFrame:
+        """How many cells of each input column each party can read, worked out from the totals.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `party` and `column`. `readable` counts the cells whose exact value
+            follows from the totals, and `rare` those of them whose value fewer than 5 rows hold.
+            Where `bound` is true, the counts may be too high. Scores on new rows are left out.
+        """
+        return _exposure([fit for fit in self.fits if not fit.new_rows])
+
+    def verdict(self) -> list[str]:
+        """A few lines on what all the fits on the clients' own rows showed, worst first."""
+        return _verdict([fit for fit in self.fits if not fit.new_rows], self.epsilon)
+
     def __str__(self) -> str:
         if not self.fits:
             return "No fits yet."
-        total = [f"All {len(self.fits)} fits: {_costs(self)}"] if len(self.fits) > 1 else []
-        return "\n".join([*map(str, self.fits), *total])
+        opening = [_text(self._heading(), self.verdict(), [])] * (len(self.fits) > 1)
+        return "\n\n".join([*opening, *map(str, self.fits)])
+
+    def _repr_html_(self) -> str:
+        if not self.fits:
+            return "<p>No fits yet.</p>"
+        opening = [_html(self._heading(), self.verdict(), [])] * (len(self.fits) > 1)
+        return "\n".join([*opening, *(fit._repr_html_() for fit in self.fits)])
+
+    def _heading(self) -> str:
+        return f"Under {self.fits[0].mechanism}, all {len(self.fits)} fits: {_costs(self)}"
 
     def _add(self, counts: Iterable[dict[str, int]]) -> dict[str, int]:
         total = Counter(dict.fromkeys(self.cohort, 0))
@@ -153,6 +208,52 @@ class Ledger:
 def printable(text: str) -> str:
     """Text with its control characters spelled out, since names come from other parties."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _exposure(fits: Sequence[FitLedger]) -> pd.DataFrame:
+    return exposure_of(
+        ((fit.columns, reading) for fit in fits for reading in fit.readings),
+        list(dict.fromkeys(party for fit in fits for party in fit.parties)),
+        list(dict.fromkeys(column for fit in fits for column in fit.columns)),
+        max((fit.n_rows for fit in fits), default=0),
+    )
+
+
+def _verdict(fits: Sequence[FitLedger], epsilon: float | None) -> list[str]:
+    readings = [reading for fit in fits for reading in fit.readings]
+    lines = findings(_exposure(fits), readings, max((fit.n_rows for fit in fits), default=0))
+    if epsilon is not None:
+        lines.append(f"What any party learns about one row is bounded by ε = {epsilon:.4g}.")
+    elif not lines:
+        lines.append("No cell's exact value is known to follow from the totals.")
+    failures = [f"It failed: {fit.failure}" for fit in fits if fit.failure and len(fits) == 1]
+    return [*failures, *lines, *dict.fromkeys(line for fit in fits for line in fit.caveats)]
+
+
+def _text(heading: str, verdict: list[str], entries: list[tuple[str, str]]) -> str:
+    def listed(lines: Iterable[str], mark: str) -> list[str]:
+        wrapper = textwrap.TextWrapper(100, f"  {mark} ", "    ")
+        return [part for line in lines for part in wrapper.wrap(printable(line))]
+
+    details = listed((f"{party}: {learned}" for party, learned in entries), "-")
+    return "\n".join(
+        [printable(heading), *listed(verdict, "*"), *["In detail:"] * bool(details), *details]
+    )
+
+
+def _html(heading: str, verdict: list[str], entries: list[tuple[str, str]]) -> str:
+    def safe(text: str) -> str:
+        return html.escape(printable(text))
+
+    cell = '<td style="text-align: left; vertical-align: top">'
+    rows = "".join(f"<tr>{cell}{safe(p)}</td>{cell}{safe(text)}</td></tr>" for p, text in entries)
+    details = f"<details><summary>Who learned what</summary><table>{rows}</table></details>"
+    items = "".join(f"<li>{safe(line)}</li>" for line in verdict)
+    # The classes keep notebooks from reading users' dollar signs as mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{safe(heading)}</b></p>'
+        f"<ul>{items}</ul>{details if rows else ''}</div>"
+    )
 
 
 def _frame(fits: Iterable[tuple[int, FitLedger]]) -> pd.DataFrame:

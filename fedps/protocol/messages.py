@@ -10,7 +10,7 @@ from fedps.protocol.schema import Schema
 from privacy import ProtocolError
 from privacy.budget import Account
 
-VERSION = 2
+VERSION = 3
 MAX_MESSAGE_BYTES = 2**30
 MAX_CLIENTS = 2**16
 SERVER = "server"
@@ -19,12 +19,18 @@ Index = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class Holdings(Frozen):
-    """The public facts about a client's data and budget. `target` describes y, if it has one."""
+    """The public facts about a client's data and budget. `target` describes y, if it has one.
+
+    The last three are the rules that the server must plan for.
+    """
 
     table: Schema
     target: Schema | None
     weighted: bool
     account: Account = Account()
+    min_count: Index = 0
+    extremes: bool = True
+    lists_columns: bool = False
 
 
 class NewView(Frozen):
@@ -35,9 +41,12 @@ class NewView(Frozen):
 
 
 class Task(Frozen):
+    """`step` is the server's name for what asks, for the client's refusals and its log."""
+
     view: Index
     request: Packed
     rho: float | None = None
+    step: str = ""
 
 
 class Hello(Frozen, tag="fedps/hello"):
@@ -50,6 +59,7 @@ class Hello(Frozen, tag="fedps/hello"):
 class Welcome(Frozen, tag="fedps/welcome"):
     introduction: bytes
     holdings: Holdings | None = None
+    public_key: bytes = b""
 
 
 class Work(Frozen, tag="fedps/work"):

@@ -7,8 +7,9 @@ each receiver's next task reads its boxes with `collect`.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from fedps.protocol.messages import SERVER
-from fedps.protocol.requests import ClientTask, Derivation, from_bytes, to_bytes
+from fedps.protocol.requests import ClientTask, Derivation, HarmlessTask, from_bytes, to_bytes
 from fedps.protocol.rows import Rows, Site
+from fedps.protocol.rules import require_extremes
 from fedps.protocol.server import Server
 from fedps.protocol.steps import OWN_TABLE, Dispatch, Steps, View
 from privacy import ProtocolError, Refused
@@ -16,13 +17,6 @@ from privacy.channels import Channels
 
 # Sealed messages, by the client at the other end.
 Boxes = dict[str, bytes]
-
-
-class HarmlessTask(ClientTask):
-    """Its answer holds nothing of the client's data, so every policy allows it."""
-
-    def permit(self, site: Site) -> None:
-        pass
 
 
 class RowTask(ClientTask):
@@ -38,6 +32,7 @@ def require_row_disclosure(site: Site, request: str) -> None:
         raise Refused(f"{refusal}, which differential privacy cannot cover")
     if not site.policy.allow_row_disclosure:
         raise Refused(f"{refusal}. Its policy needs allow_row_disclosure=True.")
+    require_extremes(site.policy.rules)
 
 
 def channels(site: Site) -> Channels:

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fedps.protocol.rules import Rules
 from privacy import Mechanism, Refused
 
 
@@ -19,6 +20,7 @@ class Policy:
     allow_cohort_change: bool = False
     max_reply_bytes: int = 2**29
     allow_vertical: bool = False
+    rules: Rules = field(default_factory=Rules)
 
     def choose(self, client: str, wanted: str) -> Mechanism:
         for mechanism in self.mechanisms:

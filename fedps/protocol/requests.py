@@ -190,6 +190,13 @@ class ClientTask(_Registered):
         raise NotImplementedError
 
 
+class HarmlessTask(ClientTask):
+    """Its answer holds nothing of the client's data, so every policy allows it."""
+
+    def permit(self, site: Site) -> None:
+        pass
+
+
 def flags(raised: Any) -> np.ndarray:
     """Slots of FLAG_BITS whose total shows whether any client raised them, but not how many."""
     raised = np.asarray(raised, dtype=bool).ravel()

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 
+from fedps.protocol.group_key import DealKey, TakeKey
 from fedps.protocol.ledger import Disclosure, FitLedger, printable
 from fedps.protocol.messages import (
     SERVER,
@@ -26,18 +28,20 @@ from fedps.protocol.messages import (
     encode,
 )
 from fedps.protocol.policy import settings_of
-from fedps.protocol.requests import pack
-from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, Steps, View
-from fedps.protocol.sums import request_for
+from fedps.protocol.requests import ClientTask, Query, from_bytes, pack
+from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, ShareKey, Steps, View
+from fedps.protocol.sums import Transcript, request_for
 from privacy import (
     Aggregator,
     BudgetExceeded,
     ClientLost,
     Mechanism,
+    Plain,
     ProtocolError,
     Refused,
     Session,
     Total,
+    Vector,
 )
 
 T = TypeVar("T")
@@ -51,6 +55,12 @@ _FOLLOW_UPS = (
     "the later queries, which show parts of earlier totals, such as the ranges that are searched, "
     "means and table sizes"
 )
+_KEYED = (
+    "no guess can be tested against a keyed tag by the server alone. It could be with one client's "
+    "help, and clients take the server's word for each count"
+)
+# With a threshold several clients deal a key, so that one dropout costs no round.
+_DEALERS = 3
 
 
 class Server:
@@ -59,7 +69,12 @@ class Server:
     _aggregator: Aggregator
 
     def __init__(
-        self, mechanism: Mechanism, clients: Sequence[str], quorum: int, ledger: FitLedger
+        self,
+        mechanism: Mechanism,
+        clients: Sequence[str],
+        quorum: int,
+        ledger: FitLedger,
+        transcript: Transcript | None = None,
     ) -> None:
         self.mechanism = mechanism
         self.session = Session(secrets.token_bytes(16), tuple(clients), quorum)
@@ -68,6 +83,11 @@ class Server:
         self.lost: set[str] = set()
         self.totals = 0
         self.has_collected = False
+        self._transcript = transcript
+        self._has_key = False
+        self._key_tasks: dict[str, ClientTask] = {}
+        self._shares: dict[int, list[np.ndarray]] = {}
+        self._last_sum: tuple[Sequence[Ask], list[Vector]] = (), []
         self._round = 0
         self._views = {OWN_TABLE: 0}
         self._unsent: list[NewView] = []
@@ -89,6 +109,7 @@ class Server:
         introductions = {name: reply.introduction for name, reply in replies.items()}
         self._aggregator = self.mechanism.aggregator(session, introductions)
         self.introductions = introductions
+        self._public_keys = {name: replies[name].public_key for name in self.cohort}
         self.note(Disclosure(SERVER, _HOLDINGS))
         for party in ("all clients", *helpers):
             self.note(Disclosure(party, "the recipe, and who takes part"))
@@ -104,13 +125,26 @@ class Server:
             except StopIteration as finished:
                 return finished.value
             for_clients = [request for request in batch if not isinstance(request, Consult)]
-            served = iter((yield from self._serve(for_clients)) if for_clients else ())
+            served = iter((yield from self._serve_with_key(for_clients)) if for_clients else ())
             answers = []
             for request in batch:
                 if isinstance(request, Consult):
                     answers.append((yield from self._consult(request)))
                 else:
                     answers.append(next(served))
+
+    def share_key(self) -> Steps[None]:
+        """Give all clients a key that the server lacks. It takes a round, the first time only."""
+        while not self._has_key:
+            yield [ShareKey()]
+
+    def shares(self, query: Query) -> list[np.ndarray] | None:
+        """Each client's own vector for a query of the latest sum, if they came in clear."""
+        asks, vectors = self._last_sum
+        if vectors and not self._shares:
+            blocks = zip(*(vector.integers() for vector in vectors), strict=True)
+            self._shares = {id(a.query): list(own) for a, own in zip(asks, blocks, strict=True)}
+        return self._shares.get(id(query))
 
     def announce(self, view: View) -> None:
         """Send a view with the next message, although no request reads it."""
@@ -123,14 +157,42 @@ class Server:
         replies = yield from self._exchange(dict.fromkeys(self.cohort, finish), Done)
         return set(self.cohort) - set(replies)
 
+    def _serve_with_key(
+        self, batch: Sequence[Ask | Dispatch | ShareKey]
+    ) -> Conversation[list[Any]]:
+        """`_serve`, with the dealing of a key beside the requests, or its delivery before them."""
+        requests = [request for request in batch if not isinstance(request, ShareKey)]
+        deals: dict[str, ClientTask] = {}
+        if len(requests) < len(batch):
+            spare = 0 if self.totals else len(self.cohort) - self.session.quorum
+            for dealer in self.cohort[: min(_DEALERS, spare + 1)]:
+                deals[dealer] = DealKey(
+                    {n: self._public_keys[n] for n in self.cohort if n != dealer}
+                )
+        own, self._key_tasks = Dispatch(OWN_TABLE, deals | self._key_tasks), {}
+        dealt, *answers = yield from self._serve([own, *requests])
+        if deals and dealt:
+            self._deliver_key(*next(iter(dealt.items())))
+        served = iter(answers)
+        return [None if isinstance(request, ShareKey) else next(served) for request in batch]
+
+    def _deliver_key(self, dealer: str, reply: bytes) -> None:
+        boxes, public_key = from_bytes(reply, dict[str, bytes]), self._public_keys[dealer]
+        self._key_tasks = {n: TakeKey(dealer, public_key, boxes.get(n, b"")) for n in self.cohort}
+        self._has_key = True
+        self.note(Disclosure(SERVER, f"that the clients share a key; {_KEYED}"))
+
     def _serve(self, batch: Sequence[Ask | Dispatch]) -> Conversation[list[Any]]:
         asks = [request for request in batch if isinstance(request, Ask)]
         dispatches = [request for request in batch if isinstance(request, Dispatch)]
-        queries = tuple(Task(self._number(a.view), pack(a.query), a.noise_rho) for a in asks)
+        queries = tuple(
+            Task(self._number(a.view), pack(a.query), a.noise_rho, a.note.step) for a in asks
+        )
         client_tasks: dict[str, list[Task]] = {name: [] for name in self.cohort}
         for dispatch in dispatches:
             for name, client_task in dispatch.client_tasks.items():
-                client_tasks[name].append(Task(self._number(dispatch.view), pack(client_task)))
+                view = self._number(dispatch.view)
+                client_tasks[name].append(Task(view, pack(client_task), step=dispatch.step))
         shared = Work(None, self._new_views(), self.totals, queries, absent=self._absent())
         work = {name: _with(shared, client_tasks=tuple(client_tasks[name])) for name in self.cohort}
 
@@ -194,6 +256,11 @@ class Server:
                 self.ledger.disclosures[first_note + i], noise=noise / asks[i].query.unit
             )
         self.cohort, self.totals = tuple(total.cohort), self.totals + 1
+        in_clear = self.cohort if type(self.mechanism) is Plain else ()
+        self._last_sum = asks, [Vector(request.blocks, collected[n].mechanism) for n in in_clear]
+        self._shares = {}
+        if self._transcript is not None:
+            self._transcript.totals[self.session.id, request.number] = total
         return total, collected
 
     def _exchange(

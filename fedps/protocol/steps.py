@@ -42,6 +42,12 @@ class Dispatch:
 
     view: View
     client_tasks: Mapping[str, ClientTask]
+    step: str = ""
+
+
+@dataclass(frozen=True)
+class ShareKey:
+    """Has a client deal the key that all clients share. It fails if that client is lost."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Consult:
     message: bytes
 
 
-Steps = Generator[list[Ask | Dispatch | Consult], list[Any], T]
+Steps = Generator[list[Ask | Dispatch | ShareKey | Consult], list[Any], T]
 
 
 def together(*programs: Steps[Any]) -> Steps[list[Any]]:

@@ -1,7 +1,8 @@
 """A client's side of the protocol."""
 
 import warnings
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,24 +10,38 @@ import scipy.sparse as sp
 
 from fedps.core.documents import code_in, difference, loads
 from fedps.protocol.frames import untyped_columns
-from fedps.protocol.messages import Answer, Body, Done, Finish, Hello, Holdings, Welcome, Work
+from fedps.protocol.group_key import group_channels
+from fedps.protocol.messages import Answer, Body, Done, Finish, Hello, Holdings, Task, Welcome, Work
 from fedps.protocol.party import Participant, State
 from fedps.protocol.policy import Policy
-from fedps.protocol.requests import ClientTask, Derivation, Query, from_bytes, to_bytes, unpack
+from fedps.protocol.requests import (
+    ClientTask,
+    Derivation,
+    HarmlessTask,
+    Query,
+    from_bytes,
+    to_bytes,
+    unpack,
+)
 from fedps.protocol.rows import Rows, Site, as_table, as_target, as_weights
-from fedps.protocol.schema import Schema, quoted
+from fedps.protocol.rules import Breach
+from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import request_for
+from fedps.session.history import check_change
 from privacy import Mechanism, ProtocolError, Refused, Seat, Vector
 from privacy.noisy import account_of
 
 _COHORT = "fedps/cohort/1"
 _NO_NOISY_SUMS = "fedps/no-noisy-sums"
+# Set once the rows have passed the rules. It holds their record until an answer leaves.
+_ROWS = "fedps/checked-rows"
 
 
 class Client(Participant):
     """Holds one table. After a fit, `fitted` is the estimator that it built from the broadcast.
 
-    `output` holds its transformed rows when the fit made them, as cross-fitting does.
+    `X` must have only the columns that its rules permit. `output` holds its transformed rows
+    when the fit made them, as cross-fitting does.
     """
 
     def __init__(
@@ -43,6 +58,7 @@ class Client(Participant):
         if y is not None and (n_labels := _length(name, y)) != self.X.shape[0]:
             raise ValueError(f'client "{name}" has {self.X.shape[0]} rows but {n_labels} in y')
         self._views: dict[int, Rows] = {}
+        self._asked: list[tuple[str, Query | ClientTask, Sequence[Label]]] = []
         self.prepare(None)
 
     def prepare(self, recipe: Any, sample_weight: Any = None) -> None:
@@ -53,6 +69,16 @@ class Client(Participant):
         self.kept: dict[str, Any] = {}
         self.fitted: Any = None
         self.output: Any = None
+
+    @property
+    def disclosed(self) -> list[str]:
+        """What its latest answer went into, in the words of its own copy of each query."""
+        noise = "with noise, " * (hasattr(self, "_site") and self._site.mechanism.noisy)
+        return [
+            f"{noise}{getattr(request, 'reveals', type(request).__name__)} "
+            f"[{step[:200] or 'every fit'}; columns {quoted(labels, most=8)}]"
+            for step, request, labels in self._asked
+        ]
 
     def _sit(self, mechanism: Mechanism, seat: Seat, hello: Hello) -> None:
         if self.name not in hello.clients:
@@ -74,9 +100,11 @@ class Client(Participant):
             raise Refused(f'client "{self.name}" was set up with another recipe: {differs}')
         self._check_cohort(hello.clients, hello.quorum)
         account = account_of(self._site.mechanism, self._site.seat)
-        weighted = self.weights is not None
-        holdings = Holdings(Schema.of(self.X), _target_schema(self.y), weighted, account)
-        return Welcome(self._contributor.introduce(), holdings)
+        rules, weighted = self.policy.rules, self.weights is not None
+        planned = rules.min_count or 0, rules.extremes, rules.columns is not None
+        holdings = Holdings(Schema.of(self.X), _target_schema(self.y), weighted, account, *planned)
+        key = b"" if self._site.mechanism.noisy else group_channels(self._site.seat).public_key
+        return Welcome(self._contributor.introduce(), holdings, key)
 
     def _check_cohort(self, clients: Sequence[str], quorum: int) -> None:
         if self.policy.allow_cohort_change or _COHORT not in self.records:
@@ -92,6 +120,7 @@ class Client(Participant):
     def _answer(self, state: State, body: Body) -> Body:
         if not isinstance(body, Work | Finish):
             raise ProtocolError(f'client "{self.name}" did not expect {type(body).__name__}')
+        self._asked = []
         for view in body.views:
             if max(view.parents) > len(state.views):
                 raise ProtocolError("a view is derived from one that does not exist yet")
@@ -108,8 +137,11 @@ class Client(Participant):
         client_tasks = []
         for task in body.client_tasks:
             client_task = unpack(task.request, ClientTask)
-            client_task.permit(self._site)
-            client_tasks.append(client_task.run(self._rows(state, task.view)))
+            with self._answering(state, task, client_task):
+                client_task.permit(self._site)
+                client_tasks.append(client_task.run(self._rows(state, task.view)))
+        if body.client_tasks:
+            self._remember_rows(state)
         if body.mechanism is None:
             return Answer(client_tasks=tuple(client_tasks))
         if not body.queries:
@@ -130,10 +162,10 @@ class Client(Participant):
                     raise Refused(f"{type(query).__name__} has no bound on one row's effect")
                 if not 0 < (block.rho or 0) < np.inf:
                     raise Refused(f"{type(query).__name__} needs a positive `rho`")
-        integers = [
-            query.local(self._rows(state, task.view))
-            for task, query in zip(work.queries, queries, strict=True)
-        ]
+        integers = []
+        for task, query in zip(work.queries, queries, strict=True):
+            with self._answering(state, task, query):
+                integers.append(query.local(self._rows(state, task.view)))
         if self._site.mechanism.noisy and _NO_NOISY_SUMS in state.memory:
             raise Refused("a table of the vertical layout has no bound on one row's effect")
         if not work.number:
@@ -142,7 +174,36 @@ class Client(Participant):
         if state.hello.quorum == len(state.hello.clients):
             # The fit may fail once the server has this total, and never announce its cohort.
             self.records.setdefault(_COHORT, to_bytes(state.hello.clients))
+        self._remember_rows(state)
         return self._contributor.contribute(request, Vector.of(request.blocks, integers), message)
+
+    @contextmanager
+    def _answering(self, state: State, task: Task, request: Query | ClientTask) -> Iterator[None]:
+        """Check the rules that cover all totals, and name the step in any refusal."""
+        try:
+            if not isinstance(request, HarmlessTask):
+                self._check_rows(state)
+                self._asked.append((task.step, request, self._rows(state, task.view).labels))
+            yield
+        except Breach as breach:
+            raise breach.by(self.name, task.step) from None
+
+    def _check_rows(self, state: State) -> None:
+        rules, own = self.policy.rules, self._views[0]
+        # Under DP, a refusal that depends on the rows would break ε.
+        if self._site.mechanism.noisy or _ROWS in state.memory:
+            return
+        n_rows = len(own) if self.weights is None else np.count_nonzero(self.weights)
+        if n_rows < (rules.min_rows or 0):
+            problem = f"min_rows={rules.min_rows}, and it has fewer"
+            raise Breach(problem, "Fit without that client, use DifferentialPrivacy")
+        record = check_change(own, self.records, rules.min_change) if rules.min_change else None
+        state.memory[_ROWS] = to_bytes(record)
+
+    def _remember_rows(self, state: State) -> None:
+        if record := from_bytes(state.memory.get(_ROWS, to_bytes(None)), tuple[str, bytes] | None):
+            self.records[record[0]] = record[1]
+            state.memory[_ROWS] = to_bytes(None)
 
     def _finish(self, state: State, finish: Finish) -> Done:
         self.output = None if finish.output is None else self._rows(state, finish.output).as_given

@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 from fedps.core.documents import code_in, dumps, loads
 from fedps.core.job import Context, Job, LocalFit
 from fedps.dp.budget import UNSPENT, Accounts, charged, epsilon_of_clients, epsilon_of_fit
+from fedps.protocol.exposure import CLIENTS
 from fedps.protocol.ledger import Disclosure, FitLedger, Ledger
 from fedps.protocol.messages import MAX_CLIENTS, SERVER
 from fedps.protocol.schema import quoted
 from fedps.protocol.server import Conversation, Server
+from fedps.protocol.sums import Transcript
 from fedps.session.fitting import check_job, run_job
 from privacy import ClientLost, Mechanism
 from privacy.simulation import Message
@@ -28,7 +30,7 @@ class Coordinator:
     clients: Sequence[str]
     mechanism: Mechanism
     restart_on_dropout: bool = False
-    transcript: list[Message] | None = None
+    transcript: Transcript | None = None
     needs_everyone: bool = False
     # Adds what must travel beside each message, so that the ledger counts that too.
     wrap: Callable[[bytes], bytes] = bytes
@@ -52,10 +54,20 @@ class Coordinator:
         recipe = dumps(job.recipe)
         title = type(job.recipe).__name__ + (f".{job.method}" if job.method else "")
         title += " on new rows" if job.new_rows else ""
-        account = FitLedger(title, cohort=list(self.ledger.cohort))
+        account = FitLedger(title, cohort=list(self.ledger.cohort), new_rows=job.new_rows)
+        account.mechanism = name_of_mechanism(self.mechanism)
+        account.parties = SERVER, CLIENTS, *self.mechanism.helpers
         self.ledger.fits.append(account)
+        try:
+            return self._attempts(job, recipe, transport, account)
+        except Exception as error:
+            account.failure = " ".join(str(error).split())
+            raise
+
+    def _attempts(self, job: Job, recipe: bytes, transport: Transport, account: FitLedger) -> Any:
         while True:
-            server = Server(self.mechanism, account.cohort, self._quorum(account.cohort), account)
+            quorum = self._quorum(account.cohort)
+            server = Server(self.mechanism, account.cohort, quorum, account, self.transcript)
             earlier = len(account.disclosures)
             try:
                 return self._drive(self._converse(server, job, recipe), transport, account)
@@ -88,7 +100,8 @@ class Coordinator:
     def _converse(self, server: Server, job: Job, recipe: bytes) -> Conversation[Any]:
         holdings = yield from server.open(recipe)
         self._accounts[job.new_rows] = {held.account for held in holdings.values()}
-        context = Context(server, job)
+        context = Context(server, job, holdings)
+        server.ledger.caveats += _caveats(context)
         fitted, output = yield from server.run(run_job(context, holdings))
         account = server.ledger
         account.cohort = list(server.cohort)
@@ -109,6 +122,8 @@ class Coordinator:
         if len(server.cohort) == 2 and server.totals:
             learned = "with two clients, each can work out the other client's share of any result"
             server.note(Disclosure("all clients", learned))
+            if not self.mechanism.noisy:
+                server.ledger.caveats.append(f"{learned.capitalize()}.")
         changed = {name for each in self._unfinished for name in {*each} ^ {*server.cohort}}
         if changed and server.totals:
             learned = (
@@ -121,6 +136,7 @@ class Coordinator:
             if self._cohort_is_fixed:
                 learned += "; subtracting its totals from earlier ones gives away their share"
             server.note(Disclosure(SERVER, learned))
+            server.ledger.caveats.append(f"{learned}.")
 
     def _survivors(self, server: Server, loss: ClientLost) -> list[str]:
         """The clients to start again with. Raises `loss` if there is to be no restart."""
@@ -163,3 +179,25 @@ class Coordinator:
     def _record(self, sender: str, receiver: str, payload: bytes) -> None:
         if self.transcript is not None:
             self.transcript.append(Message(self.ledger.rounds, sender, receiver, payload))
+
+
+def name_of_mechanism(mechanism: Mechanism) -> str:
+    name, carrier = type(mechanism).__name__, mechanism.carrier
+    return name if carrier is mechanism else f"{name} over {type(carrier).__name__}"
+
+
+def _caveats(context: Context) -> list[str]:
+    """What the verdict says of the mechanism and the rules."""
+    lines = []
+    if not context.mechanism.noisy:
+        lines.append(
+            "The totals do not say which client holds a cell."
+            if context.mechanism.hides_inputs
+            else "The server sees each client's own statistics, and so whose these cells are."
+        )
+    if least := context.min_count:
+        counts = "noisy count is" if context.mechanism.noisy else "count is"
+        lines.append(f"No category is named whose {counts} under {least}.")
+    if listing := [name for name, held in context.holdings.items() if held.lists_columns]:
+        lines.append(f"The rules of {quoted(listing)} limit which columns are used.")
+    return lines

@@ -8,12 +8,13 @@ import numpy as np
 
 from fedps.core.documents import dumps, loads
 from fedps.core.job import Context, Job, LocalFit, Program, program_of, require_disclosure
+from fedps.core.lineage import Lineage
 from fedps.core.registry import check_recipe, declaration_of, steps_in
 from fedps.core.sketch import load_datasketches
 from fedps.core.steps import fit_step, output_of
 from fedps.core.table import Table
 from fedps.core.training import Training
-from fedps.core.views import Arranged
+from fedps.core.views import Arranged, input_columns
 from fedps.core.walk import named
 from fedps.dp.budget import UNSPENT, Accounts
 from fedps.dp.fitting import check_noisy, run_noisy
@@ -21,8 +22,10 @@ from fedps.dp.scores import check_left
 from fedps.protocol.messages import Holdings
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
+from fedps.protocol.rules import Rules
 from fedps.protocol.schema import Schema, agree, quoted
 from fedps.protocol.steps import OWN_TABLE, Steps, View, together
+from fedps.session.rules import check_rules
 from fedps.session.scoring import check_metric, input_schema, model_input, score
 from fedps.statistics import kll
 from fedps.statistics.presence import with_table_checks
@@ -39,6 +42,10 @@ def check_job(job: Job, mechanism: Mechanism, accounts: Accounts = UNSPENT) -> N
         raise ValueError("budget_share needs privacy=DifferentialPrivacy(...)")
     if not isinstance(job.training, Training | None):
         raise ValueError(f"training must be a fedps.Training(...), not {job.training!r:.60}")
+    if (width := job.search_width) is not None and (
+        type(width) is not int or not 2 <= width <= 1024
+    ):
+        raise ValueError(f"search_width must be a whole number from 2 to 1,024, not {width!r:.60}")
     if job.training and not any(declaration_of(step).trains for step in steps_in(job.recipe)):
         raise ValueError(
             "the training settings have no model to train. End the recipe with MLPClassifier or "
@@ -66,6 +73,12 @@ def run_job(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[A
     """The fitted estimator, and the view of the transformed rows if they are cross-fitted."""
     if context.job.program is not None:
         return (yield from context.job.program(context, holdings))
+    planned = {
+        name: Rules(min_count=held.min_count, extremes=held.extremes)
+        for name, held in holdings.items()
+        if held.min_count or not held.extremes
+    }
+    check_rules(context.job.recipe, planned, context.mechanism.noisy)
     return (yield from _on_table(partial(_fit, context.job), context, holdings))
 
 
@@ -158,4 +171,6 @@ def _agreed_table(context: Context, holdings: Mapping[str, Holdings]) -> Table:
     if schema.names and any(held.table.names != schema.names for held in holdings.values()):
         view = View(Arranged(schema.names), (view,))
     target = agree(targets, "y") if targets else None
-    return ExactTable(context, view, schema, schema.labels, target, weighted)
+    context.server.ledger.columns = input_columns(schema.labels, target.width if target else 0)
+    lineage = Lineage.of(range(schema.width))
+    return ExactTable(context, view, schema, schema.labels, target, weighted, _lineage=lineage)

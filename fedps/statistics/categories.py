@@ -1,7 +1,7 @@
 """Each column's pooled values and their counts."""
 
-import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,118 +10,77 @@ from fedps.core import names
 from fedps.core.column_types import ColumnType, objects
 from fedps.core.results import Categories
 from fedps.core.table import Table
-from fedps.protocol.ledger import DisclosureWarning
+from fedps.protocol.exposure import RARE
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
-from fedps.protocol.steps import Steps, together
-from fedps.statistics import iblt, name_counts
-from privacy import ProtocolError
+from fedps.protocol.steps import Steps, done, together
+from fedps.statistics import name_counts
+from fedps.statistics.listing import Counts, pooled_names
+from fedps.statistics.readings import EVERYONE, note_counts, note_size, warn
+from fedps.statistics.tags import common_names
 
-# In all columns of one step. A name of over 27 bytes counts once for every 16.
-MAX_CATEGORIES = 500_000
-_ADVICE = (
-    f"over the limit of about {MAX_CATEGORIES:,} categories in one step (long names count several "
-    f"times). Leave out identifiers and continuous columns, or group or hash their values first."
-)
-_MOST_SALTS = 5
 _NEARLY_ALL = 0.8
 
 
-class _OverItems(Query):
-    width: int
-
-    def items(self, rows: Rows, salt: int = 0) -> iblt.Items:
-        def collect() -> iblt.Items:
-            columns = [
-                name_counts.name_counts(rows, j) for j in range(self.width if len(rows) else 0)
-            ]
-            sizes = [len(column) for column in columns]
-            if sum(sizes) > MAX_CATEGORIES:
-                raise rows.error(int(np.argmax(sizes)), f"its values go {_ADVICE}")
-            return iblt.Items(name_counts.to_items(columns), salt)
-
-        return rows.cached(("category items", salt), collect)
-
-
-class CategoryTable(_OverItems, tag="fedps/category-table"):
-    reveals = "each column's different values with their counts; a rare value can be a name"
-    bits = iblt.CELL_BITS
-
-    cells: int
-    salt: int
-
-    @property
-    def length(self) -> int:
-        return self.cells
-
-    def local(self, rows: Rows) -> np.ndarray:
-        return self.items(rows, self.salt).table(self.cells)
-
-
-class SiftedTable(CategoryTable, tag="fedps/sifted-table"):
-    reveals = "each column's frequent values and a few rare ones, with their counts"
-
-
-class CategoryCensus(_OverItems, tag="fedps/category-census"):
-    reveals = "hashed counts that tell roughly how many different values there are"
-    length = iblt.CENSUS_SLOTS
-    bits = iblt.CENSUS_BITS
-
-    def local(self, rows: Rows) -> np.ndarray:
-        return self.items(rows).census()
-
-
 def pooled_categories(table: Table, count: bool = True) -> Steps[list[Categories]]:
+    if table.context.min_count:
+        return (yield from _common_categories(table))
     types, columns = yield from together(table.column_types(), pooled_names(table))
+    note_size(table, sum(columns[0].values()))
+    note_named(table, columns)
+    return [in_order(table, j, counts, types[j]) for j, counts in enumerate(columns)]
+
+
+def _common_categories(table: Table) -> Steps[list[Categories]]:
+    types, columns, others = yield from common_names(table)
+    if empty := [j for j, counts in enumerate(columns) if others[j] and not counts]:
+        problem = f"no value of column {quoted(table.select(empty).labels)} has that many rows"
+        raise table.context.refusal(table.step, problem, "Leave it out, or group its values")
+    note_named(table, columns)
     return [
-        in_order(table, position, counts, types[position])
-        for position, counts in enumerate(columns)
+        replace(in_order(table, j, counts, types[j]), others=others[j])
+        for j, counts in enumerate(columns)
     ]
 
 
-def pooled_names(table: Table, sifted: int | None = None) -> Steps[list[dict[bytes, int]]]:
-    """Counts by name: in one round if there are few names, and nearly always in two otherwise.
-
-    For a table that holds only some of its values, `sifted` is about how many.
-    """
-    width, query = table.width, CategoryTable if sifted is None else SiftedTable
-    cells = min(24 + 16 * width, max(360, 4 * width))
-    cells = max(cells, iblt.SECTIONS * ((sifted or 0) // 2 + 1))
-    total, census = yield from together(
-        table.ask(query(width, cells, 0)), table.ask(CategoryCensus(width))
-    )
-    salt, first_cells, expected = 0, cells, iblt.estimate(census)
-    while (items := iblt.peel(total, salt)) is None:
-        if expected > MAX_CATEGORIES:
-            raise ValueError(f"{table.step}: the columns {quoted(table.labels)} go {_ADVICE}")
-        # The first growth keeps the salt, so that clients need not hash again.
-        salt += cells != first_cells
-        if salt == _MOST_SALTS or cells > 3 * MAX_CATEGORIES:
-            raise ProtocolError(f"{table.step}: the sum of the clients' categories is damaged")
-        # Peeling needs 1.3 cells an item, and the rest covers the census's error.
-        cells = iblt.SECTIONS * (max(2 * expected + 32, 3 * cells // 2) // iblt.SECTIONS)
-        total = yield from table.ask(query(width, cells, salt))
-    columns = name_counts.from_items(items, width)
-    if sifted is None:
-        _warn_if_rows_are_listed(table, columns)
-    return columns
-
-
-def _warn_if_rows_are_listed(table: Table, columns: Sequence[Mapping[bytes, int]]) -> None:
+def note_named(table: Table, columns: Sequence[Counts]) -> None:
+    """For names that the server has read with their counts, and that clients will be told."""
+    for party in EVERYONE:
+        note_counts(table, [counts.values() for counts in columns], party)
     present = [[n for name, n in c.items() if name not in (names.NAN, names.NONE)] for c in columns]
     listed = [j for j, counts in enumerate(present) if 0 < _NEARLY_ALL * sum(counts) <= len(counts)]
     if listed:
-        exposed = table.select(listed)
-        exposed.disclose(SERVER, "nearly every row's value, since few rows share one")
-        warnings.warn(
-            f"{table.step}: the categories list nearly every row's value in column "
-            f"{quoted(exposed.labels)}. Leave out identifiers and continuous columns, or declare "
-            f"the categories; only DifferentialPrivacy hides single rows.",
-            DisclosureWarning,
-            stacklevel=2,
+        table.select(listed).disclose(SERVER, "nearly every row's value, since few rows share one")
+        warn(
+            table,
+            f"the categories list nearly every row's value in column "
+            f"{quoted(table.select(listed).labels)}. Leave out identifiers and continuous columns, "
+            f"or set Rules(min_count={RARE}).",
         )
+    warn_of_rare(table, [[] if j in listed else counts for j, counts in enumerate(present)])
+
+
+def warn_of_rare(table: Table, columns: Sequence[Sequence[int]]) -> None:
+    """`columns` has the counts of the values that the step names."""
+    n_rare = [sum(count < RARE for count in counts) for counts in columns]
+    if total := sum(n_rare):
+        exposed = table.select(np.flatnonzero(n_rare).tolist())
+        warn(
+            table,
+            f"it names {total:,} value{'s' * (total > 1)} that fewer than {RARE} rows hold, in "
+            f"column {quoted(exposed.labels)}. Rules(min_count={RARE}) would keep such values from "
+            f"every party; grouping infrequent categories does not.",
+        )
+
+
+def require_classes(target: Table, column: Categories) -> np.ndarray:
+    """The classes of y. Unlike a feature's rare value, a rare class cannot count as unknown."""
+    if column.others and not target.noisy:
+        problem, way_out = "y has a class of fewer rows", "Merge rare classes, or drop their rows"
+        raise target.context.refusal(target.step, problem, way_out)
+    return column.values
 
 
 def in_order(
@@ -161,6 +120,10 @@ class DeclaredCounts(Query, tag="fedps/declared-counts"):
         return sum(len(column) + 1 for column in self.declared)
 
     def local(self, rows: Rows) -> np.ndarray:
+        name_counts.require_cleared(rows)
+        return self.counts(rows)
+
+    def counts(self, rows: Rows) -> np.ndarray:
         slots = []
         for position, declared in enumerate(self.declared):
             own = name_counts.name_counts(rows, position) if len(rows) else {}
@@ -177,7 +140,7 @@ class DeclaredCheck(DeclaredCounts, tag="fedps/declared-check"):
     length = 1
 
     def local(self, rows: Rows) -> np.ndarray:
-        super().local(rows)
+        self.counts(rows)
         return np.zeros(1, dtype=np.int64)
 
 
@@ -185,11 +148,23 @@ def declared_categories(
     table: Table, declared: Sequence[Sequence[Any]], count: bool = False, strict: bool = False
 ) -> Steps[list[Categories]]:
     named = tuple(tuple(map(names.name_of, column)) for column in declared)
-    query = (DeclaredCounts if count else DeclaredCheck)(named, strict)
-    asks = [table.ask(query)] if count or strict else []
-    types, *totals = yield from together(table.column_types(), *asks)
-    ends = np.cumsum([len(column) + 1 for column in named])
-    slots = np.split(totals[0] if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
+    if count and table.context.min_count:
+        (types, found, others), _ = yield from together(
+            common_names(table, named),
+            table.ask(DeclaredCheck(named, strict)) if strict else done(None),
+        )
+        slots = [
+            np.array([*(counts.get(name, 0) for name in column), rest])
+            for column, counts, rest in zip(named, found, others, strict=True)
+        ]
+    else:
+        query = (DeclaredCounts if count else DeclaredCheck)(named, strict)
+        asks = [table.ask(query)] if count or strict else []
+        types, *totals = yield from together(table.column_types(), *asks)
+        ends = np.cumsum([len(column) + 1 for column in named])
+        slots = np.split(totals[0] if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
+    note_size(table, slots[0].sum())
+    note_counts(table, [column[:-1] for column in slots])
     return [
         Categories(_as_declared(table, j, declared[j], types[j]), slots[j][:-1], int(slots[j][-1]))
         for j in range(table.width)

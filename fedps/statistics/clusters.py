@@ -10,6 +10,7 @@ from fedps.core.table import Table
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.fixed_point import RealQuery, nearest_floats, real_sums
+from fedps.statistics.readings import warn
 
 # Small enough for a block's distances to stay in the processor's cache.
 _BLOCK_VALUES = 2**16
@@ -80,6 +81,9 @@ def exact_clusters(
     totals = yield from real_sums(table, ClusterSums(origin, centres))
     totals = totals.reshape(len(centres), -1)
     weight, inertia = nearest_floats(totals[:, :2]).T
+    if not table.weighted and (weight == 1).any() and table.step not in table.context.checked:
+        table.context.checked.add(table.step)
+        warn(table, "a row is alone in a cluster, so its sums show that whole row.")
     held, mean = weight > 0, centres.copy()
     mean[held] = nearest_floats(totals[held, 2:] / totals[held, :1])
     return Clusters(weight, mean, inertia)

@@ -9,11 +9,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from fedps.core.table import Table
+from fedps.protocol.exposure import ALL, CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import FLAG_BITS, Query, flags
 from fedps.protocol.rows import Rows
+from fedps.protocol.rules import require_extremes
 from fedps.protocol.steps import Steps, together
 from fedps.statistics.intervals import PROBE_BITS, Intervals, floats_of, keys_of
+from fedps.statistics.readings import note_cells
 
 _FAN = 32
 # Below every interval: the peak of a column in which a client has no value.
@@ -27,6 +30,8 @@ class _PeakQuery(Query):
     absolute: bool
 
     def peaks(self, rows: Rows) -> np.ndarray:
+        require_extremes(rows.site.policy.rules)
+
         def compute() -> np.ndarray:
             low, high = _local_extremes(rows)
             peaks = np.fmax(-low, high) if self.absolute else np.r_[-low, high]
@@ -67,12 +72,24 @@ class PeakProbe(_PeakQuery, tag="fedps/peak-probe"):
 def exact_extremes(table: Table) -> Steps[tuple[np.ndarray, np.ndarray]]:
     table.disclose(SERVER, "each column's minimum and maximum; each is some person's own value")
     peaks = yield from _search(table, 2 * table.width, absolute=False)
-    return 0.0 - peaks[: table.width], peaks[table.width :]
+    low, high = 0.0 - peaks[: table.width], peaks[table.width :]
+    _note_peaks(table, 2 * (low < high), is_constant=low == high)
+    return low, high
 
 
 def exact_max_abs(table: Table) -> Steps[np.ndarray]:
     table.disclose(SERVER, "each column's largest magnitude, which is some person's own value")
-    return (yield from _search(table, table.width, absolute=True))
+    largest = yield from _search(table, table.width, absolute=True)
+    _note_peaks(table, 1 * (largest > 0), is_constant=largest == 0)
+    return largest
+
+
+def _note_peaks(table: Table, peaks: np.ndarray, is_constant: np.ndarray) -> None:
+    """Flags do not tell how many rows hold a peak, so each counts as one cell, and may be rare."""
+    context = table.context
+    owners = 1 if context.mechanism.hides_inputs else len(context.clients)
+    for party, cells in ((SERVER, peaks * owners), (CLIENTS, peaks)):
+        note_cells(table, np.where(is_constant, ALL, cells), cells, bound=True, party=party)
 
 
 def _search(table: Table, count: int, absolute: bool) -> Steps[np.ndarray]:

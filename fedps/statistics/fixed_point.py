@@ -10,9 +10,9 @@ import secrets
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from gmpy2 import mpq
+from msgspec.structs import replace
 
 from fedps.core.table import Table
 from fedps.protocol.messages import MAX_CLIENTS
@@ -81,16 +81,32 @@ class RealQuery(Query, kw_only=True):
 
 def real_sums(table: Table, query: RealQuery) -> Steps[np.ndarray]:
     """The exact totals as rationals, in one round, or two if values are extreme."""
+    return (yield from seen_sums(table, query, with_shares=False))[0]
+
+
+def seen_sums(
+    table: Table, query: RealQuery, with_shares: bool = True
+) -> Steps[tuple[np.ndarray, list[np.ndarray]]]:
+    """`real_sums`, and their finest parts that the server sees: under Plain, each client's."""
+    server = table.context.server
     if table.context.mechanism.hides_inputs:
         table.disclose("server", _ROUNDING)
     sums = _read((yield from table.ask(query)), _ORDINARY)
+    parts = [_read(share, _ORDINARY) for share in (with_shares and server.shares(query)) or ()]
     if spoiled := tuple(slot for slot, total in enumerate(sums) if total is None):
         table.disclose("server", "which sums have a very large or very small share from a client")
-        wide = _read((yield from table.ask(msgspec.structs.replace(query, retry=spoiled))), _WIDE)
+        wide = _read((yield from table.ask(query := replace(query, retry=spoiled))), _WIDE)
         if any(total is None for total in wide):
             raise ValueError(f"{table.step}: a sum is too large to represent. Rescale the data.")
         sums[list(spoiled)] = wide
-    return sums
+        for part, share in zip(parts, (parts and server.shares(query)) or (), strict=True):
+            part[list(spoiled)] = _read(share, _WIDE)
+    return sums, parts or [sums]
+
+
+def read_slots(query: RealQuery, totals: np.ndarray) -> np.ndarray:
+    """A total's rationals, with None where a client's value did not fit."""
+    return _read(totals, query._window)
 
 
 def _read(totals: np.ndarray, window: _Window) -> np.ndarray:

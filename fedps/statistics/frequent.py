@@ -1,4 +1,4 @@
-"""Sketches that list each column's frequent values, and leave most rare ones unnamed.
+"""Each column's most frequent value, and sketches that leave most rare values unnamed.
 
 Under Plain the server merges `datasketches`' frequent-items sketches. Otherwise it sums a count-min
 table (Cormode and Muthukrishnan, 2005), and then asks for the names that fall in heavy buckets.
@@ -19,16 +19,20 @@ from fedps.core.column_types import ColumnType
 from fedps.core.results import Categories
 from fedps.core.sketch import load_datasketches
 from fedps.core.table import Table
+from fedps.protocol.exposure import ALL, CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, Query, from_bytes, to_bytes
 from fedps.protocol.rows import Rows
+from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
 from fedps.statistics import iblt, name_counts
-from fedps.statistics.categories import DeclaredCounts, in_order, pooled_names
+from fedps.statistics.categories import DeclaredCounts, in_order, warn_of_rare
+from fedps.statistics.listing import Counts, SiftedTable, pooled_names
 from fedps.statistics.missing import missing_names
+from fedps.statistics.readings import EVERYONE, note_cells, note_counts, note_size
+from fedps.statistics.tags import spelled, tag_counts
+from fedps.statistics.ties import winners
 from privacy import ProtocolError
-
-Counts = dict[bytes, int]
 
 _DEPTH = 3
 # A finer sketch would be larger than the exact table, which is then used.
@@ -39,6 +43,7 @@ _HEADER = struct.Struct("<BBBBBBHIIQQ")
 
 
 def _counted(rows: Rows, position: int, apart: tuple[bytes, ...]) -> Counts:
+    name_counts.require_cleared(rows)
     counts = name_counts.name_counts(rows, position) if len(rows) else {}
     return {name: count for name, count in counts.items() if name not in apart}
 
@@ -186,18 +191,22 @@ def _sieved(table: Table, apart: tuple[bytes, ...], error: float) -> Steps[list[
         sizes, np.where(rates < 1, heavy.sum(axis=2).max(axis=1) + _SAMPLE, sizes)
     )
     sifted = table.derive(Sifted(apart, np.packbits(heavy, axis=2), rates))
-    return (yield from pooled_names(sifted, int(expected.sum())))
+    return (yield from pooled_names(sifted, SiftedTable, int(expected.sum())))
 
 
 def _sketch_error(table: Table) -> float | None:
     sketch = table.context.job.sketch
-    return None if sketch is None or sketch.rank_error < _FINEST else sketch.rank_error
+    # A sketch names some rare values.
+    is_exact = sketch is None or sketch.rank_error < _FINEST or table.context.min_count
+    return None if sketch is None or is_exact else sketch.rank_error
 
 
 def frequent_categories(table: Table) -> Steps[list[Categories]]:
     if (error := _sketch_error(table)) is None:
         return (yield from table.categories())
     types, found = yield from together(table.column_types(), _sketched(table, (names.NAN,), error))
+    n_named = [len(counts) for counts, _ in found]
+    note_cells(table, n_named, n_named, bound=True, party=CLIENTS)
     return [
         replace(in_order(table, j, counts, types[j]), others=others)
         for j, (counts, others) in enumerate(found)
@@ -206,10 +215,34 @@ def frequent_categories(table: Table) -> Steps[list[Categories]]:
 
 def most_frequent(table: Table, marker: Any = np.nan) -> Steps[list[Any]]:
     missing, error = missing_names(marker), _sketch_error(table)
-    program = pooled_names(table) if error is None else _sketched(table, missing, error)
-    types, found = yield from together(table.column_types(), program)
-    columns = found if error is None else [counts for counts, _ in found]
+    if error is None:
+        types, columns = yield from _winners(table, missing)
+    else:
+        types, found = yield from together(table.column_types(), _sketched(table, missing, error))
+        columns = [counts for counts, _ in found]
+        note_cells(table, 1, 1, bound=True, party=CLIENTS)
     return [_mode(counts, missing, kind) for counts, kind in zip(columns, types, strict=True)]
+
+
+def _winners(
+    table: Table, missing: tuple[bytes, ...]
+) -> Steps[tuple[list[ColumnType], list[Counts]]]:
+    """Each column's most frequent name. The server counts under tags, and reads no other."""
+    types, tagged, counts = yield from tag_counts(table, missing)
+    most, context = [max(column.values(), default=0) for column in counts], table.context
+    if rare := [j for j, count in enumerate(most) if 0 < count < context.min_count]:
+        problem = f"no value of column {quoted(table.select(rare).labels)} has that many rows"
+        raise context.refusal(table.step, problem, "Impute it with the median or a constant")
+    warn_of_rare(table, [[count] * (count > 0) for count in most])
+    for party in EVERYONE:
+        note_counts(table, [[count] for count in most], party)
+    if not context.mechanism.hides_inputs:
+        # In a tie, each client's flags show the beginning of its own least value.
+        n_tied = [list(column.values()).count(n) for column, n in zip(counts, most, strict=True)]
+        rivals = np.clip(np.array(n_tied) - 1, 0, len(context.clients) - 1) * most
+        note_cells(table, rivals, rivals, bound=True)
+    choice = yield from winners(table, tagged, counts)
+    return types, (yield from spelled(table, choice, len(choice.contests)))
 
 
 def _mode(counts: Counts, missing: tuple[bytes, ...], kind: ColumnType) -> Any:
@@ -240,12 +273,15 @@ def _sketched(
     while any(lacking := list(map(_lacks_example, found, rest, least))):
         nothing = np.zeros((table.width, _DEPTH, 1), dtype=np.uint8)
         sample = table.derive(Sifted(apart, nothing, np.where(lacking, rates, 0.0)))
-        sampled = yield from pooled_names(sample, _SAMPLE * sum(lacking))
+        sampled = yield from pooled_names(sample, SiftedTable, _SAMPLE * sum(lacking))
         for counts, more in zip(found, sampled, strict=True):
             counts.update(more)
         if rates[lacking].min() >= 1:
             break
         rates *= _SAMPLE
+    # Its buckets can confirm a guess at any value.
+    note_size(table, totals[0].sum())
+    note_cells(table, ALL, ALL, bound=True)
     columns = []
     for j, counts in enumerate(found):
         listed = counts if sum(counts.values()) == rest[j] else _frequent(counts, least[j])

@@ -21,7 +21,7 @@ from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.labels import class_codes
-from fedps.statistics.logistic import SEEN_IN_TRAINING
+from fedps.statistics.logistic import note_training
 
 MOST_DEFAULT_STEPS = 800
 _FEWEST_DEFAULT_STEPS = 200
@@ -152,8 +152,7 @@ def exact_schedule(
     usual = min(max(round(math.sqrt(n_rows)), _FEWEST_DEFAULT_STEPS), MOST_DEFAULT_STEPS)
     steps = training.steps or usual
     rate, numbers = training.sampling_rate or default_rate(steps, n_rows), iter(range(steps))
-    for party, learned in SEEN_IN_TRAINING.items():
-        table.disclose(party, learned)
+    note_training(table)
     if rate < min(_FEWEST_DEFAULT_ROWS / n_rows, 1):
         learned = (
             f"the gradients of about {rate * n_rows:.3g} rows in each step, from which it may read "

@@ -17,8 +17,9 @@ from fedps.core.views import Target
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.fixed_point import RealQuery, nearest_floats, rationals, real_sums
+from fedps.statistics.fixed_point import RealQuery, nearest_floats, rationals, seen_sums
 from fedps.statistics.imputation import Imputation
+from fedps.statistics.indicators import check_products, note_products, require_checked
 
 MAX_WIDTH = 2000
 
@@ -59,6 +60,7 @@ class GramSums(RealQuery, tag="fedps/gram-sums"):
 
     excerpt: Excerpt
     exponents: tuple[int, ...] | None = None
+    vouched: int = 0
 
     @property
     def reveals(self) -> str:  # type: ignore[override]
@@ -69,6 +71,7 @@ class GramSums(RealQuery, tag="fedps/gram-sums"):
         return (self.excerpt.width + 1) * (self.excerpt.width + 2) // 2
 
     def values(self, rows: Rows) -> list[mpq]:
+        require_checked(rows, self.vouched)
         X = excerpt_of(self.excerpt, rows, Target(self.excerpt.target))
         sums = product_sums(X, rows.weights, self.exponents)
         if self.exponents is None:
@@ -83,10 +86,21 @@ def exact_gram(table: Table, excerpt: Excerpt, moments: Moments | None = None) -
         magnitudes = np.nan_to_num(np.maximum(np.abs(moments.mean), moments.deviation))
         exponents = np.frexp(magnitudes[list(excerpt.columns)])[1]
         units = tuple(exponents.tolist())
-    totals = yield from real_sums(table, GramSums(excerpt, units))
+    yield from check_products(table, bool(excerpt.target))
+    query = GramSums(excerpt, units, table.context.min_count)
+    totals, parts = yield from seen_sums(table, query, with_shares=moments is None)
+    if moments is None:
+        own = table.select(excerpt.columns)
+        note_products(own, bool(excerpt.target), [diagonal_sums(p, excerpt.width) for p in parts])
     gram = gram_from(symmetric(totals, excerpt.width + 1))
     with np.errstate(over="ignore"):
         return Gram(gram.weight, np.ldexp(gram.mean, exponents), np.ldexp(gram.root, exponents))
+
+
+def diagonal_sums(triangle: np.ndarray, width: int) -> np.ndarray:
+    """Each column's Σw, Σwx and Σwx², out of `product_sums`."""
+    left, right = np.triu_indices(width + 1)
+    return np.array([[triangle[0]] * width, triangle[1 : width + 1], triangle[left == right][1:]])
 
 
 def check_width(table: Table, width: int) -> None:

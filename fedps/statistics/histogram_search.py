@@ -1,6 +1,7 @@
 """Order statistics from summed histograms: keep the parts that hold a wanted rank, and split."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import numpy as np
 from fedps.core.table import Table
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
+from fedps.protocol.rules import EXTREMES_ADVICE, NO_EXTREMES, Breach, require_extremes
 from fedps.protocol.steps import Steps, together
 from fedps.statistics.intervals import PROBE_BITS, Intervals, floats_of, keys_of, upper_product
-from fedps.statistics.sorted_columns import sorted_columns
+from fedps.statistics.search_readings import SearchReadings
+from fedps.statistics.sorted_columns import SortedColumns, sorted_columns
 
 # A wide fan saves rounds, until there are so many intervals that bytes matter more.
 _WIDE_FAN, _NARROW_FAN, _MANY_INTERVALS = 64, 16, 2000
@@ -23,6 +26,13 @@ class Counting(NamedTuple):
 
     implicit_zeros: bool
     shift: int | None
+    # The server's word that it seeks a minimum or a maximum, which a client's rules may refuse.
+    seeks_extremes: bool = False
+
+    def sorted(self, rows: Rows) -> SortedColumns:
+        if self.seeks_extremes:
+            require_extremes(rows.site.policy.rules)
+        return sorted_columns(rows, self.implicit_zeros, self.shift)
 
 
 class _RankQuery(Query):
@@ -31,15 +41,15 @@ class _RankQuery(Query):
 
     def counts(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         """The weight between neighbouring `positions` in the sorted columns."""
-        if (weights := sorted_columns(rows, *self.counting).weights) is None:
+        if (weights := self.counting.sorted(rows).weights) is None:
             return np.diff(positions)
         # The running total may wrap from column to column; its differences are still right.
-        running = rows.cached(("running", self.counting), lambda: np.r_[0, weights.cumsum()])
+        running = rows.cached(("running", self.counting[:2]), lambda: np.r_[0, weights.cumsum()])
         return np.diff(running[positions])
 
     def contents(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The weight in each interval, and the first and last keys of those that have any."""
-        data, intervals = sorted_columns(rows, *self.counting), self.intervals
+        data, intervals = self.counting.sorted(rows), self.intervals
         ends = floats_of(np.column_stack([intervals.low, intervals.high]))
         positions = data.positions(intervals.columns, ends)
         counts = self.counts(rows, positions).ravel()
@@ -64,7 +74,7 @@ class RankHistogram(_RankQuery, tag="fedps/rank-histogram"):
         return self.count_bits
 
     def local(self, rows: Rows) -> np.ndarray:
-        data, cuts = sorted_columns(rows, *self.counting), floats_of(self.intervals.edges())
+        data, cuts = self.counting.sorted(rows), floats_of(self.intervals.edges())
         return self.counts(rows, data.positions(self.intervals.columns, cuts))
 
 
@@ -108,12 +118,16 @@ class RankPairs(_RankQuery, tag="fedps/rank-pairs"):
 
 @dataclass(frozen=True)
 class Split:
-    """What one round showed: each part's count, and the intervals with a `single` key."""
+    """What one round showed: each part's count, and the intervals with a `single` key.
+
+    Under Plain, `shares` has each client's own counts.
+    """
 
     intervals: Intervals
     counts: np.ndarray
     single: np.ndarray
     keys: np.ndarray
+    shares: Sequence[np.ndarray] = ()
 
 
 def first_split(table: Table, counting: Counting) -> Steps[Split]:
@@ -135,6 +149,10 @@ def order_statistics(
     home = np.tile(np.arange(table.width), len(ranks))
     place = np.flatnonzero(totals[home] > 0)
     home, within = home[place], ranks.ravel()[place]
+    is_end = (within == 0) | (within == totals[home] - 1)
+    counting, readings = counting._replace(seeks_extremes=bool(is_end.any())), SearchReadings(table)
+    if counting.seeks_extremes:
+        refuse_extremes(table)
     while True:
         running = split.counts.cumsum(axis=1)
         part = _parts_holding(running, home, within)
@@ -157,28 +175,57 @@ def order_statistics(
         both_wanted = np.isin(child, child[within == 0]) & np.isin(child, child[within == 1])
         paired = unfound & ((count == 1) | ((count == 2) & both_wanted))
         left = unfound & ~paired
-        small, small_home = _distinct(children, child, paired)
-        large, home = _distinct(children, child, left)
+        _note_round(readings, split, edges, child[exact], child[unfound])
+        small, small_home = _distinct(table, children, child, paired)
+        large, home = _distinct(table, children, child, left)
         pairs, split = yield from together(
             _pairs(table, small, counting),
             _split(table, large, counting, int(count[left].max(initial=1))),
         )
         # A lone row is the larger of its pair, beside an offset of 0.
         result[place[paired]] = pairs[small_home, (within + 2 - count)[paired]]
+        sizes = np.zeros(len(small), np.int64)
+        sizes[small_home] = count[paired]
+        are_two = (sizes == 2) & (pairs[:, 0] != pairs[:, 1])
+        readings.found(
+            np.repeat(small.columns, 1 + are_two), np.repeat(sizes - are_two, 1 + are_two)
+        )
         if not left.any():
+            readings.note(result.reshape(ranks.shape))
             return result.reshape(ranks.shape)
         if (split.counts.sum(axis=1)[home] != count[left]).any():
             raise ValueError(f"{table.step}: a client's rows changed during the fit. Fit again.")
         place, within = place[left], within[left]
 
 
+def refuse_extremes(table: Table) -> None:
+    """What the clients would say, but also where the first round has already found the value."""
+    for client, held in table.context.holdings.items():
+        if not held.extremes:
+            raise Breach(NO_EXTREMES, EXTREMES_ADVICE).by(client, table.step)
+
+
+def _note_round(
+    readings: SearchReadings, split: Split, edges: np.ndarray, found: np.ndarray, kept: np.ndarray
+) -> None:
+    """`found` and `kept` number the parts whose one value is now known, and those split further."""
+    columns, found = split.intervals.columns, np.unique(found)
+    readings.found(columns[found // split.intervals.parts], split.counts.ravel()[found])
+    is_left = np.ones(split.counts.shape, dtype=bool)
+    is_left.ravel()[np.r_[found, kept]] = False
+    readings.passed(columns, edges, split.counts, is_left)
+    for own in split.shares:
+        readings.probed(columns, own, is_left)
+
+
 def _distinct(
-    children: Intervals, child: np.ndarray, chosen: np.ndarray
+    table: Table, children: Intervals, child: np.ndarray, chosen: np.ndarray
 ) -> tuple[Intervals, np.ndarray]:
     """The intervals of the `chosen` searches, once each, and where each search's is among them."""
     _, firsts, home = np.unique(child[chosen], return_index=True, return_inverse=True)
     kept = np.flatnonzero(chosen)[firsts]
     fan = _WIDE_FAN if len(kept) < _MANY_INTERVALS else _NARROW_FAN
+    fan = table.context.job.search_width or fan
     return Intervals(children.columns[kept], children.low[kept], children.high[kept], fan), home
 
 
@@ -196,12 +243,15 @@ def _split(table: Table, intervals: Intervals, counting: Counting, most: int) ->
     if not len(intervals):
         return Split(intervals, *np.empty((3, 0)))
     bits = 8 * -(-most.bit_length() // 8)
-    counts, probes = yield from together(
-        table.ask(RankHistogram(intervals, counting, bits)),
-        table.ask(RankProbe(intervals, counting)),
+    histogram = RankHistogram(intervals, counting, bits)
+    total, probes = yield from together(
+        table.ask(histogram), table.ask(RankProbe(intervals, counting))
     )
-    unsigned = counts & (2 ** min(bits, 63) - 1)
-    return Split(intervals, unsigned.reshape(len(intervals), -1), *intervals.read_probes(probes))
+    counts, *shares = (
+        (slots & (2 ** min(bits, 63) - 1)).reshape(len(intervals), -1)
+        for slots in (total, *(table.context.server.shares(histogram) or ()))
+    )
+    return Split(intervals, counts, *intervals.read_probes(probes), shares)
 
 
 def _parts_holding(running: np.ndarray, home: np.ndarray, ranks: np.ndarray) -> np.ndarray:

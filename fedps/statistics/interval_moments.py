@@ -7,10 +7,12 @@ from gmpy2 import mpq
 
 from fedps.core.results import Moments
 from fedps.core.table import Table
+from fedps.protocol.exposure import ALL
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.fixed_point import RealQuery, real_sums
 from fedps.statistics.moments import expand_centred, moments_from
+from fedps.statistics.readings import note_cells
 from fedps.statistics.sorted_columns import sorted_columns
 
 
@@ -77,6 +79,10 @@ def _centred_sums(values: np.ndarray, weights: np.ndarray | None, bounds: np.nda
 def exact_interval_moments(table: Table, cuts: np.ndarray) -> Steps[Moments]:
     columns = np.flatnonzero(~np.isnan(cuts).any(axis=0))
     sums = yield from real_sums(table, IntervalSums(columns, cuts.T[columns]))
+    # The cuts of successive calls slice a column ever finer, and no smaller bound is known.
+    if table.step not in table.context.checked:
+        table.context.checked.add(table.step)
+        note_cells(table.select(columns.tolist()), ALL, ALL, bound=True)
     fields = np.full((4, len(cuts) + 1, table.width), np.nan)
     fields[0] = 0
     found = np.array(astuple(moments_from(sums.reshape(3, -1))))

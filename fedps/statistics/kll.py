@@ -15,6 +15,7 @@ from fedps.core.table import Table
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, from_bytes, to_bytes
 from fedps.protocol.rows import Rows
+from fedps.protocol.rules import require_extremes
 from fedps.protocol.steps import Steps
 from fedps.statistics.sorted_columns import sorted_columns
 from privacy import Mechanism, ProtocolError
@@ -39,6 +40,7 @@ class KllSketches(ClientTask, tag="fedps/kll-sketches"):
     implicit_zeros: bool
 
     def run(self, rows: Rows) -> bytes:
+        require_extremes(rows.site.policy.rules)
         # Sorted input is quicker to sketch, and does not show which values share a row.
         data = sorted_columns(rows, self.implicit_zeros)
         columns = []

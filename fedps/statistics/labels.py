@@ -1,5 +1,6 @@
 """What y holds: its classes, or real numbers."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
 from fedps.statistics import name_counts
+from fedps.statistics.categories import require_classes
 
 
 def class_codes(rows: Rows, classes: tuple[bytes, ...]) -> np.ndarray:
@@ -80,7 +82,7 @@ def require_indicators(target: Table) -> Steps[None]:
     if not (yield from target.ask(OddLabelFlag()))[0]:
         return
     (column,) = yield from target.derive(AllCells(), Schema(1), ("y",)).categories()
-    if len(column.values) > 2:
+    if len(require_classes(target, column)) > 2:
         raise ValueError(
             f"{target.step}: Multioutput target data is not supported with label binarization. "
             f"The pooled y has {len(column.values)} different values, and must hold only 0 and 1."
@@ -106,5 +108,6 @@ class AllLabels(Derivation, tag="fedps/all-labels"):
 
 def pooled_labels(table: Table) -> Steps[np.ndarray]:
     schema = table.target().schema.select([0])
-    (column,) = yield from table.derive(AllLabels(), schema, ("y",)).categories()
+    labels = table.derive(AllLabels(), schema, ("y",))
+    (column,) = yield from replace(labels, _lineage=table.target().lineage.select([0])).categories()
     return column.values

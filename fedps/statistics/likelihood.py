@@ -12,15 +12,19 @@ import numpy as np
 from scipy.optimize import brentq
 
 from fedps.core.table import Table
+from fedps.protocol.exposure import ALL
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
 from fedps.statistics.fixed_point import RealQuery, nearest_floats, real_sums
+from fedps.statistics.readings import note_cells
+from fedps.statistics.search_readings import decimals_of
 
 # Each round after the first narrows the bracket eightfold, and a parabola closes it.
 _ROUNDS = 5
 _POINTS_PER_SIDE = 7
+_N_SUMS = 2 * (2 * _POINTS_PER_SIDE * _ROUNDS + 1)
 # In units of its deviation at λ = 1, a u this large already rules its λ out.
 _CLIP = 2.0**30
 _BLOCK_ROWS = 2048
@@ -43,7 +47,10 @@ class SignedLogs(Derivation, tag="fedps/signed-logs"):
 class LikelihoodSums(RealQuery, tag="fedps/likelihood-sums"):
     """`exponents` has a row of λ for each of `columns`; u is divided by exp(`log_units`)."""
 
-    reveals = "each column's mean and variance after a power transform, for a grid of exponents"
+    reveals = (
+        "each column's mean and variance after a power transform, for a grid of exponents; for "
+        "whole or rounded numbers, those sums can be solved for the count of every value"
+    )
 
     box_cox: bool
     columns: tuple[int, ...]
@@ -145,6 +152,12 @@ class _Search:
 def exact_exponents(table: Table, box_cox: bool) -> Steps[np.ndarray]:
     # By concavity, the best λ within the overflow bounds is the best λ, clipped to them.
     exponents, (low, high) = yield from together(_search(table, box_cox), table.extremes())
+    is_rounded = np.array(
+        [decimals_of(np.array(ends)) is not None for ends in zip(low, high, strict=True)]
+    )
+    is_solvable = is_rounded | (table.context.server.ledger.n_rows <= _N_SUMS)
+    cells = ALL * (is_solvable & ~np.isnan(exponents))
+    note_cells(table, cells, cells, bound=True)
     for j in np.flatnonzero(~np.isnan(exponents)):
         exponents[j] = within_overflow_bounds(exponents[j], low[j], high[j], box_cox)
     return np.where(np.isnan(exponents), 1.0, exponents)

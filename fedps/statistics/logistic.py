@@ -16,13 +16,16 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fedps.core.table import Table
 from fedps.core.versions import SKLEARN
+from fedps.protocol.exposure import ALL
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
 from fedps.statistics.fixed_point import FRACTION_BITS
 from fedps.statistics.gram import symmetric
+from fedps.statistics.indicators import check_products, require_checked
 from fedps.statistics.labels import class_codes
+from fedps.statistics.readings import EVERYONE, note_rows
 
 # The Hessian's width: (columns + 1) × (classes − 1).
 MAX_UNKNOWNS = 1000
@@ -83,6 +86,7 @@ class NewtonSums(Query, tag="fedps/newton-sums"):
     centre: np.ndarray
     scale: np.ndarray
     theta: np.ndarray
+    vouched: int = 0
 
     @property
     def length(self) -> int:
@@ -90,6 +94,7 @@ class NewtonSums(Query, tag="fedps/newton-sums"):
         return 1 + free * width + free * (free + 1) * width * (width + 1) // 4
 
     def local(self, rows: Rows) -> np.ndarray:
+        require_checked(rows, self.vouched)
         X, codes = rows.complete_numbers(), class_codes(rows, self.classes)
         X = rows.cached("csr numbers", X.tocsr) if sp.issparse(X) else X
         weights = self.shares[codes] * (1 if rows.weights is None else rows.weights)
@@ -160,6 +165,12 @@ def _evaluate(table: Table, query: NewtonSums, penalty: np.ndarray) -> Steps[_Po
     return _Point(query, loss + theta @ pull / 2, gradient + pull, hessian + penalty)
 
 
+def note_training(table: Table) -> None:
+    for party, learned in SEEN_IN_TRAINING.items():
+        table.disclose(party, learned)
+    note_rows(table, ALL, True, EVERYONE)
+
+
 def _triangle(size: int) -> int:
     return size * (size + 1) // 2
 
@@ -183,8 +194,9 @@ def newton_weights(table: Table, loss: LogisticLoss) -> Steps[tuple[np.ndarray, 
     coupling = np.eye(free) - (free > 1) / (free + 1)
     penalty = np.kron(coupling, np.diag(np.append((shrinkage / scale) ** 2, 0)[:width]))
     start = NewtonSums(loss.classes, class_weights / total, centre, scale, np.zeros((free, width)))
-    for party, learned in SEEN_IN_TRAINING.items():
-        table.expose(party, learned)
+    start = replace(start, vouched=table.context.min_count)
+    yield from check_products(table, with_target=False)
+    note_training(table)
     query, idle, n_iter = yield from _minimise(table, start, penalty, loss.max_iter)
 
     weights = _in_units(query.theta, query)

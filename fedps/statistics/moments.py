@@ -24,8 +24,9 @@ from fedps.statistics.fixed_point import (
     RealQuery,
     nearest_floats,
     rationals,
-    real_sums,
+    seen_sums,
 )
+from fedps.statistics.readings import note_moments
 
 # Small enough for a block's deviations to stay in the processor's cache.
 _BLOCK_VALUES = 2**15
@@ -59,13 +60,23 @@ class ColumnSums(PowerSums, tag="fedps/column-sums"):
 
 
 def pooled_means(table: Table) -> Steps[np.ndarray]:
-    count, total = (yield from real_sums(table, ColumnSums(table.width))).reshape(2, table.width)
-    return moments_from(np.array([count, total, count * 0])).mean
+    return (yield from _moments(table, ColumnSums(table.width))).mean
 
 
 def exact_moments(table: Table) -> Steps[Moments]:
-    sums = yield from real_sums(table, PowerSums(table.width))
-    return moments_from(sums.reshape(3, table.width))
+    return _moments(table, PowerSums(table.width))
+
+
+def _moments(table: Table, query: PowerSums) -> Steps[Moments]:
+    def moments_of(sums: np.ndarray) -> Moments:
+        rows = sums.reshape(-1, table.width)
+        return moments_from(np.array([*rows, rows[0] * 0][:3]))
+
+    sums, parts = yield from seen_sums(table, query)
+    pooled = moments_of(sums)
+    seen = [pooled] if len(parts) == 1 else list(map(moments_of, parts))
+    note_moments(table, seen, has_squares=type(query) is PowerSums)
+    return pooled
 
 
 def moments_from(sums: np.ndarray) -> Moments:

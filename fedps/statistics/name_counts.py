@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from fedps.core.names import as_array, name_of
 from fedps.protocol.frames import one_array
 from fedps.protocol.rows import Rows
+from fedps.protocol.rules import require_count
 from fedps.statistics.iblt import ITEM_BYTES
 from privacy import ProtocolError
 
@@ -28,6 +29,15 @@ class Tallied(Rows):
     """A table of which only the names in `tallies` are to be counted."""
 
     tallies: list[dict[bytes, int]]
+
+
+class Cleared(Tallied):
+    """Its names are keyed tags, or those that enough rows hold. So `min_count` allows them."""
+
+
+def require_cleared(rows: Rows) -> None:
+    if not isinstance(rows, Cleared):
+        require_count(rows.site.policy.rules, 0, "this query would show rarer categories too")
 
 
 def column_values(rows: Rows, position: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from fedps.protocol.requests import FlagQuery, Query, flags
 from fedps.protocol.rows import TIME_UNITS, Rows, time_unit, unit_key
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import OWN_TABLE, Ask, Steps
+from fedps.statistics.readings import note_size
 
 T = TypeVar("T")
 
@@ -35,7 +36,9 @@ class RowCount(Query, tag="fedps/row-count"):
 
 
 def pooled_row_count(table: Table) -> Steps[int]:
-    return int((yield from table.ask(RowCount()))[0])
+    n_rows = int((yield from table.ask(RowCount()))[0])
+    note_size(table, n_rows)
+    return n_rows
 
 
 class TimeUnits(FlagQuery, tag="fedps/time-units"):

@@ -5,20 +5,20 @@ steps as in NumPy and scikit-learn, since rounding decides on which side of a ro
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fedps.core.table import Table
-from fedps.protocol.ledger import DisclosureWarning
+from fedps.protocol.exposure import CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps
 from fedps.statistics import histogram_search, kll
 from fedps.statistics.fixed_point import RealQuery, real_sums
+from fedps.statistics.readings import note_cells, note_size, warn
 
 WEIGHTED_METHODS = ("inverted_cdf", "averaged_inverted_cdf")
 
@@ -60,16 +60,23 @@ def pooled_quantiles(
     rank_error = 0.0 if sketch is None else sketch.rank_error
     if table.weighted:
         return (yield from _weighted(table, grid, method, implicit_zeros, rank_error))
-    if kll.serves(table.context.mechanism, rank_error):
+    # A KLL sketch holds its column's extremes.
+    allows_extremes = all(held.extremes for held in table.context.holdings.values())
+    if allows_extremes and kll.serves(table.context.mechanism, rank_error):
         merged = yield from kll.merged_sketches(table, rank_error, implicit_zeros)
         counts = merged.counts
         _warn_if_listed(table, merged.raw_values, counts, "Leave the sketch out, or use Masking()")
         ranks, share = _ranks(counts, grid, method)
+        note_size(table, counts.max())
+        shown = np.minimum(merged.raw_values + 2 * len(table.context.clients), counts)
+        note_cells(table, shown, shown, bound=True)
+        note_cells(table, len(ranks), len(ranks), bound=True, party=CLIENTS)
         values = merged.order_statistics(ranks)
     else:
         counting = histogram_search.Counting(implicit_zeros, None)
         split = yield from histogram_search.first_split(table, counting)
         counts = split.counts.sum(axis=1)
+        note_size(table, counts.max())
         ranks, share = _ranks(counts, grid, method)
         _check_listing(table, ranks, counts, rank_error)
         values = yield from histogram_search.order_statistics(
@@ -124,6 +131,7 @@ def _weighted(
 ) -> Steps[np.ndarray]:
     """Weights become integers, so a row of weight w takes up about w·2**shift ranks."""
     weight, n_rows = yield from real_sums(table, TotalWeight())
+    note_size(table, n_rows)
     shift = _WEIGHT_BITS - (weight.numerator.bit_length() - weight.denominator.bit_length() + 1)
     counting = histogram_search.Counting(implicit_zeros, int(shift))
     split = yield from histogram_search.first_split(table, counting)
@@ -155,9 +163,8 @@ def _warn_if_listed(table: Table, listed: np.ndarray, counts: np.ndarray, advice
     if len(exposed):
         columns = quoted([table.labels[j] for j in exposed])
         table.disclose(SERVER, f"nearly every row's value in column {columns}")
-        warnings.warn(
-            f"{table.step}: these quantiles list nearly every row's value in column {columns}. "
-            f"{advice}; only DifferentialPrivacy hides single rows.",
-            DisclosureWarning,
-            stacklevel=2,
+        warn(
+            table,
+            f"these quantiles list nearly every row's value in column {columns}. {advice}; only "
+            f"DifferentialPrivacy hides single rows.",
         )

@@ -4,13 +4,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from fedps.core.table import Table
-from fedps.protocol.requests import Derivation, FlagQuery, flags
+from fedps.protocol.exposure import ALL
+from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps, together
+from fedps.statistics.categories import require_classes
 from fedps.statistics.histogram_search import Counting, RankHistogram, RankProbe
 from fedps.statistics.intervals import Intervals, keys_of
 from fedps.statistics.lenient_names import names_of, places_in
+from fedps.statistics.readings import note_cells
 
 # As in scikit-learn's log_loss.
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
@@ -139,11 +142,26 @@ def _log_loss(table: Table, classes: tuple[bytes, ...]) -> Steps[float]:
 def _balanced_accuracy(table: Table, classes: tuple[bytes, ...]) -> Steps[float]:
     grades = compared(table, Graded(classes, True), "class, and if it is right")
     # A label that the model does not know is a class with no right answer.
-    (labels,), (found,) = yield from together(
-        table.target().categories(), grades.declared_categories([range(2 * len(classes))], True)
+    (labels,), counts = yield from together(
+        table.target().categories(), grades.ask(GradeCounts(len(classes)))
     )
-    wrong, right = found.counts.reshape(-1, 2).T
-    return float((right / np.maximum(wrong + right, 1)).sum() / max(len(labels.values), 1))
+    wrong, right = counts.reshape(-1, 2).T
+    n_classes = len(require_classes(table, labels))
+    return float((right / np.maximum(wrong + right, 1)).sum() / max(n_classes, 1))
+
+
+class GradeCounts(Query, tag="fedps/grade-counts"):
+    reveals = "how many rows of each class the model gets right, and how many wrong"
+
+    n_classes: int
+
+    @property
+    def length(self) -> int:
+        return 2 * self.n_classes
+
+    def local(self, rows: Rows) -> np.ndarray:
+        grades = rows.numbers()[:, 0]
+        return np.bincount(grades[grades < self.length].astype(np.intp), minlength=self.length)
 
 
 class ScoreHistogram(RankHistogram, tag="fedps/score-histogram"):
@@ -161,6 +179,7 @@ class ScoreProbe(RankProbe, tag="fedps/score-probe"):
 
 
 def _auc(table: Table, classes: tuple[bytes, ...]) -> Steps[float]:
+    note_cells(table.target(), ALL, ALL, bound=True)
     own, other = (
         compared(table, Marked(classes, *marks), "probability", table.width)
         for marks in ((0, np.nan), (np.nan, 0))

@@ -87,12 +87,12 @@ class ExactTable(Table):
         learned = query.reveals
         if not self.context.mechanism.hides_inputs:
             learned = f"{learned}; and the same for each client alone"
-        note = Disclosure(SERVER, learned, self.step, self.labels, rho=rho)
+        note = Disclosure(SERVER, learned, self.step, self._sources, rho=rho)
         (total,) = yield [Ask(self.view, query, note)]
         return total
 
     def dispatch(self, errands: Mapping[str, ClientTask]) -> Steps[dict[str, bytes]]:
-        (replies,) = yield [Dispatch(self.view, errands)]
+        (replies,) = yield [Dispatch(self.view, errands, self.step)]
         return replies
 
     def check(self, check: Derivation) -> None:

@@ -18,9 +18,10 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
 from fedps.statistics import name_counts
-from fedps.statistics.fixed_point import RealQuery, real_sums
+from fedps.statistics.fixed_point import RealQuery, seen_sums
 from fedps.statistics.lenient_names import places_in
 from fedps.statistics.moments import expand_centred, moments_from
+from fedps.statistics.readings import note_cells
 
 # Categories times folds, times classes or 3 for a continuous target.
 MAX_TARGET_SUMS = 2_000_000
@@ -213,18 +214,28 @@ def _target_moments(
     if classes:
         totals = yield from coded.ask(ClassCounts(sizes, folds, classes))
     else:
-        totals = yield from real_sums(coded, TargetSums(sizes, folds, depth))
+        totals, parts = yield from seen_sums(coded, TargetSums(sizes, folds, depth))
+        shown = sum(_cells_of_y(part.reshape(-1, depth)) for part in parts)
+        note_cells(coded.target(), shown, shown, bound=True)
     blocks = np.split(totals.reshape(-1, depth), np.cumsum(sizes)[:-1] * folds)
     blocks = [block.reshape(folds, -1, depth) for block in blocks]
     where = "a category of one fold" if folds > 1 else "a category"
     counts = totals.reshape(-1, depth).sum(axis=1) if classes else totals[::depth]
+    joins = "" if classes else "; equal values of y then join that row's cells across columns"
     if folds > 1:
         coded.disclose(SERVER, _FOLDS_APART)
     if (counts == 1).any():
-        coded.disclose(SERVER, f"the y of each row that is alone in {where}")
+        coded.disclose(SERVER, f"the y of each row that is alone in {where}{joins}")
     if spread and not classes and (counts == 2).any():
         coded.disclose(SERVER, f"both values of y where {where} has two rows")
     return [(_of_classes if classes else _of_reals)(_training_sums(block)) for block in blocks]
+
+
+def _cells_of_y(sums: np.ndarray) -> int:
+    """The rows of the groups whose sums tell each y: one row, or with squares two or equal ones."""
+    count, first, *second = sums.T
+    is_read = (count <= 2) | (second[0] * count == first * first) if second else count == 1
+    return int(count[is_read].sum())
 
 
 def _training_sums(sums: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from gmpy2 import mpq
 
 from fedps.core.names import name_of
@@ -12,10 +11,13 @@ from fedps.core.views import Target
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.fixed_point import RealQuery, nearest_floats, real_sums
-from fedps.statistics.gram import gram_from, product_sums, symmetric
+from fedps.statistics.categories import require_classes
+from fedps.statistics.fixed_point import RealQuery, nearest_floats, seen_sums
+from fedps.statistics.gram import diagonal_sums, gram_from, product_sums, symmetric
+from fedps.statistics.indicators import check_products, dense_column, note_products, require_checked
 from fedps.statistics.labels import class_codes
-from fedps.statistics.moments import power_sums
+from fedps.statistics.moments import moments_from, power_sums
+from fedps.statistics.readings import note_moments, note_rows, warn
 from fedps.statistics.targets import MAX_TARGET_SUMS
 
 
@@ -49,6 +51,10 @@ class ClassSums(RealQuery, tag="fedps/class-sums"):
 
 def class_names(table: Table) -> Steps[tuple[bytes, ...]]:
     (column,) = yield from table.target().categories(count=False)
+    require_classes(table, column)
+    if not table.noisy and (n_alone := np.count_nonzero(column.counts == 1)):
+        table.disclose(SERVER, "the whole of each row that is alone in its class, with its y")
+        warn(table, f"its sums by class show each row that is alone in its class: {n_alone:,}.")
     problem = f"{table.step}: y has a missing label. Leave those rows out."
     table.require(not pd.isna(column.values).any(), problem)
     if len(column.values) * table.width > MAX_TARGET_SUMS:
@@ -61,11 +67,18 @@ def class_names(table: Table) -> Steps[tuple[bytes, ...]]:
 
 def exact_class_variation(table: Table, spread: bool = True) -> Steps[Variation]:
     classes = yield from class_names(table)
-    totals = yield from real_sums(table, ClassSums(classes, table.width, spread))
-    by_class, squares = np.split(totals, [len(classes) * (table.width + 1)])
-    counts, sums = np.hsplit(by_class.reshape(len(classes), -1), [1])
-    if (counts == 1).any():
-        table.disclose(SERVER, "the whole of each row that is alone in its class, with its y")
+    totals, parts = yield from seen_sums(table, ClassSums(classes, table.width, spread))
+
+    def unpacked(slots: np.ndarray) -> list[np.ndarray]:
+        by_class, squares = np.split(slots, [len(classes) * (table.width + 1)])
+        return [*np.hsplit(by_class.reshape(len(classes), -1), [1]), squares]
+
+    seen = list(map(unpacked, parts))
+    note_rows(table, sum(int((counts == 1).sum()) for counts, _, _ in seen), False, [SERVER])
+    if spread:
+        columns = (np.array([[n.sum()] * table.width, x.sum(axis=0), xx]) for n, x, xx in seen)
+        note_moments(table, list(map(moments_from, columns)))
+    counts, sums, squares = unpacked(totals)
     n_rows, total, fitted = counts.sum(), sums.sum(axis=0), (sums * sums / counts).sum(axis=0)
     within = np.full(table.width, np.nan)
     if spread:
@@ -84,23 +97,27 @@ class TargetProducts(RealQuery, tag="fedps/target-products"):
     )
 
     width: int
+    vouched: int = 0
 
     @property
     def size(self) -> int:
         return 6 * self.width
 
     def values(self, rows: Rows) -> np.ndarray:
+        require_checked(rows, self.vouched)
         X, y = rows.complete_numbers(), Target(1).apply(rows).complete_numbers()
         pairs = (np.column_stack([dense_column(X, j), y]) for j in range(self.width))
         return np.concatenate([product_sums(pair) for pair in pairs])
 
 
-def dense_column(X: np.ndarray | sp.csc_array, position: int) -> np.ndarray:
-    return X[:, position] if isinstance(X, np.ndarray) else X[:, [position]].toarray().ravel()
-
-
 def exact_linear_variation(table: Table) -> Steps[Variation]:
-    totals = yield from real_sums(table, TargetProducts(table.width))
+    yield from check_products(table, with_target=True)
+    totals, parts = yield from seen_sums(
+        table, TargetProducts(table.width, table.context.min_count)
+    )
+    pairs = [[diagonal_sums(sums, 2) for sums in part.reshape(-1, 6)] for part in parts]
+    columns = [np.column_stack([*(pair[:, 0] for pair in own), own[0][:, 1]]) for own in pairs]
+    note_products(table, True, columns)
     grams = [gram_from(symmetric(sums, 3)) for sums in totals.reshape(-1, 6)]
     # With y first, a QR factor splits the column into its parts along y and across it.
     roots = np.array([np.pad(g.root[:, ::-1], ((0, 2 - len(g.root)), (0, 0))) for g in grams])

@@ -78,9 +78,11 @@ def fit(
     pipe = _Pipe(grid, timeout)
     try:
         return fit_sites(read_recipe(recipe), sites, pipe)
-    except ClientLost as loss:
-        if cause := pipe.undelivered(loss.clients):
-            raise ClientLost(loss.clients, cause) from None
+    except Exception as error:
+        if hasattr(error, "ledger"):
+            run_log.warning("%s", error.ledger)
+        if isinstance(error, ClientLost) and (cause := pipe.undelivered(error.clients)):
+            raise ClientLost(error.clients, cause) from None
         raise
 
 
@@ -147,7 +149,8 @@ def _reply(message: Message, context: Context) -> dict[str, str | bytes]:
         return {"name": config.name}
     # The context stays in the SuperNode, which is where the session's keys belong.
     kept = context.state.config_records.get(_ACTION, ConfigRecord()).get("state")
-    reply, state = answer(config, payload, kept if isinstance(kept, bytes) else b"")
+    by = f"whoever started Flower run {context.run_id}"
+    reply, state = answer(config, payload, kept if isinstance(kept, bytes) else b"", by)
     context.state[_ACTION] = ConfigRecord({"state": state})
     return {"name": config.name, "payload": reply}
 

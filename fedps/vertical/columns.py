@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from fedps.core.job import Context
+from fedps.protocol.exposure import ALL, Reading
 from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, from_bytes, to_bytes
@@ -51,6 +54,14 @@ class Columns:
         ):
             self.context.note(Disclosure(party, learned, self.step, self.names or ()))
 
+    def may_show_rows(self, party: str) -> None:
+        """Enter in the ledger a bound of every cell, since the server knows too little for less."""
+        ledger = self.context.server.ledger
+        if not any((r.party, r.step) == (party, self.step) for r in ledger.readings):
+            every = np.full(len(ledger.columns), ALL)
+            columns = np.arange(len(every))
+            ledger.readings.append(Reading(party, self.step, columns, every, every, True, ALL))
+
     def ask(self, client_tasks: ClientTasks, kind: Any = None) -> Steps[dict[str, Any]]:
         """Clients' answers, decoded if they are of a `kind`. The caller must `disclose` them."""
         (replies,) = yield [Dispatch(self.view, self._addressed(client_tasks))]
@@ -79,7 +90,9 @@ class Columns:
     def count_rows(self) -> Steps[int]:
         self.disclose(SERVER, "the number of rows")
         first = self.clients[0]
-        return int((yield from self.ask({first: CountRows()}, int))[first])
+        ledger = self.context.server.ledger
+        ledger.n_rows = int((yield from self.ask({first: CountRows()}, int))[first])
+        return ledger.n_rows
 
 
 class ColumnOrder(Report, tag="fedps/column-order"):

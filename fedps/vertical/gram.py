@@ -121,6 +121,7 @@ def pooled_gram(
     )
     table.disclose(SERVER, learned + ("; and their means" if first.with_means else ""))
     table.disclose(SERVER, "from a column that marks one row, that whole row less the means")
+    table.may_show_rows(SERVER)
     is_paillier = table.context.mechanism.inner_products == "paillier"
     across = encrypted_products if is_paillier else dealer_products
     blocks, products = yield from together(

@@ -7,6 +7,7 @@ from typing import Any
 
 from fedps.core.job import Context, LocalFit
 from fedps.core.registry import declaration_of
+from fedps.core.views import input_columns
 from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import Holdings
 from fedps.protocol.peers import connect
@@ -85,6 +86,7 @@ def _pooled_table(context: Context, holdings: Mapping[str, Holdings]) -> Columns
     view = View(Placed(dict(zip(schemas, starts, strict=False))), (OWN_TABLE,))
     names = tuple(holder) if len(holder) == len(owners) else None
     target = next((name for name, held in holdings.items() if held.target is not None), None)
+    context.server.ledger.columns = input_columns(names or range(len(owners)), int(bool(target)))
     return Columns(context, view, owners, names, target)
 
 

@@ -99,6 +99,9 @@ def add_up(table: Columns, query: RowTotal) -> Steps[None]:
     elif not isinstance(query, PeakDigit):
         shown += "; its exact digits can show the size and sign of single clients' terms"
     table.disclose(query.receiver or "all clients", shown)
+    table.may_show_rows("all clients")
+    if not table.context.mechanism.hides_inputs:
+        table.may_show_rows(SERVER)
     if query.shows_all:
         table.disclose("all clients", query.shows_all)
     note = Disclosure(SERVER, learned, table.step, table.names or ())

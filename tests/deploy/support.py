@@ -40,4 +40,4 @@ class Sites:
 
     def results(self):
         files = {path.name for path in self.folder.glob("*/*")}
-        return files - {"rows.csv", "site.toml", "records.sqlite"}
+        return files - {"rows.csv", "site.toml", "records.sqlite", "log.jsonl"}

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from fedps.core.documents import loads
 from fedps.core.table import Table
 from fedps.preprocessors.models.neighbours import MAX_MAGNITUDE, Donors, Neighbours, average, merge
+from fedps.protocol.exposure import ALL, CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.peers import (
     Boxes,
@@ -35,6 +36,7 @@ from fedps.protocol.requests import (
 )
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
+from fedps.statistics.readings import note_rows
 from privacy import ProtocolError
 
 # About the most that all clients together send in one round.
@@ -314,6 +316,7 @@ def _exchange(table: Table, chunk: Chunk) -> Steps[None]:
 
 
 def _disclose(table: Table, k: int) -> None:
+    note_rows(table, ALL, False, [CLIENTS])
     table.disclose(SERVER, "sealed messages of equal size between all pairs of clients")
     table.disclose(
         "all clients",

@@ -1,0 +1,63 @@
+"""Rules that a recipe alone can be seen to break, and the columns that a client may use."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from fedps.core.documents import join
+from fedps.core.registry import children, has_trait, is_passive
+from fedps.preprocessors.selectors import named_columns
+from fedps.protocol.frames import names_of, take_columns
+from fedps.protocol.rules import EXTREMES_ADVICE, NO_EXTREMES, Breach, Rules, unlisted
+from fedps.protocol.schema import Schema, quoted
+
+
+def permitted(client: str, X: Any, rules: Rules) -> Any:
+    """A client's table without the columns that its rules do not list."""
+    if rules.columns is None:
+        return X
+    labels, listed = Schema.of(X).labels, set(rules.columns)
+    kept = [position for position, label in enumerate(labels) if label in listed]
+    if labels and not kept:
+        raise ValueError(
+            f'client "{client}" has none of the columns that its rules list. Its columns are '
+            f"{quoted(labels):.300}."
+        )
+    if len(kept) == len(labels):
+        return X
+    return X[:, kept] if names_of(X) is None else take_columns(X, kept)
+
+
+def check_rules(recipe: Any, rules: Mapping[str, Rules], noisy: bool) -> None:
+    """Refuse, before any total, a recipe that is certain to break some client's rules."""
+    # Thousands of clients have the same rules.
+    for own, client in {own: client for client, own in reversed(list(rules.items()))}.items():
+        for name, step, is_first in _placed(recipe) if own != Rules() else ():
+            if (breach := _breach(step, is_first, own, noisy)) is not None:
+                raise breach.by(client, name)
+
+
+def _breach(step: Any, is_first: bool, rules: Rules, noisy: bool) -> Breach | None:
+    named = named_columns(s for *_, s in getattr(step, "transformers", ())) if is_first else []
+    if unknown := [n for n in named if rules.columns is not None and n not in rules.columns]:
+        return unlisted(unknown)
+    if not noisy and not rules.extremes and has_trait(step, "shows_extremes"):
+        return Breach(NO_EXTREMES, EXTREMES_ADVICE)
+    if not noisy and rules.min_count and has_trait(step, "needs_every_category"):
+        return Breach(
+            f"min_count={rules.min_count}, so rarer categories are unknown, and handle_unknown="
+            f'"error" would fail on them',
+            'Set handle_unknown="ignore", or "use_encoded_value" with unknown_value=-1 for an '
+            "OrdinalEncoder",
+        )
+    return None
+
+
+def _placed(step: Any, path: str = "", is_first: bool = True) -> Iterator[tuple[str, Any, bool]]:
+    """Each step with its name in the ledger, and whether it reads the client's own columns."""
+    yield type(step).__name__ + (f" at {path}" if path else ""), step, is_first
+    for name, child in children(step).items():
+        if not is_passive(child):
+            yield from _placed(child, join(path, name), is_first)
+            is_first = is_first and not isinstance(step, Pipeline)

@@ -1,0 +1,230 @@
+"""A curious server: the cells that it can read from each kind of total. Internal.
+
+It shares no arithmetic with the ledger's count, so that each can be tested against the other.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedps.core.names import value_of
+from fedps.core.views import target_labels
+from fedps.dp.categories import KnownCounts
+from fedps.protocol.schema import Label
+from fedps.statistics import iblt
+from fedps.statistics.categories import DeclaredCounts
+from fedps.statistics.clusters import ClusterSums
+from fedps.statistics.extremes import PeakProbe
+from fedps.statistics.fixed_point import RealQuery, nearest_floats, read_slots
+from fedps.statistics.gram import GramSums, symmetric
+from fedps.statistics.histogram_search import RankHistogram, RankPairs, RankProbe
+from fedps.statistics.interval_moments import IntervalSums
+from fedps.statistics.intervals import floats_of
+from fedps.statistics.listing import CategoryTable, TagTable
+from fedps.statistics.moments import PowerSums
+from fedps.statistics.name_counts import from_items
+from fedps.statistics.targets import TargetSums
+from fedps.statistics.variation import ClassSums, TargetProducts
+from fedps.transcripts.sums import Sum
+
+# A column's label, a value, how many cells hold it, and a number that the cells of one row share.
+Cell = tuple[Label, Any, int, int | None]
+_FIELDS = ["column", "value", "count", "derived", "row"]
+_CLOSE = 1e-9
+
+
+def read_cells(
+    sums: Sequence[Sum], client: str | None = None, decimals: Mapping[Label, int] | None = None
+) -> pd.DataFrame:
+    """The cells whose value follows from some sums.
+
+    It reads listed categories, the values that searches find, the sums of one or two rows or of an
+    indicator, and the rows that sums of products, classes or clusters single out. A cleverer server
+    can read more from power sums and from training, which is why the ledger gives bounds there.
+
+    Parameters
+    ----------
+    sums : list of Sum
+        From `read_sums` or `subtract`.
+    client : str, optional
+        Read this client's own replies, in place of the totals. From masked replies, whatever
+        comes out is wrong.
+    decimals : dict, optional
+        For some columns, to how many decimals they were recorded. A bin of a histogram that has
+        room for just one such value then shows it.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `column`, `value`, and the `count` of cells known to hold it. `derived` marks the output of
+        an earlier step. Where whole rows can be read, `row` numbers them.
+
+    Examples
+    --------
+    >>> from sklearn.impute import SimpleImputer
+    >>> import fedps
+    >>> from fedps.transcripts import read_cells, read_sums
+    >>> fed = fedps.Federation([[[7.0]] * 4 + [[1.0]], [[7.0], [2.0]]], record=True)
+    >>> imputer = fed.fit(SimpleImputer(strategy="most_frequent"))
+    >>> read_cells(read_sums(fed.transcript))[["value", "count"]].values.tolist()
+    [[7, 5]]
+    """
+    found: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+    rows: dict[tuple[int, int], int] = {}
+    seen = [(s, s.total if client is None else s.replies.get(client)) for s in sums]
+    for number, (each, vector) in enumerate(seen):
+        if vector is None:
+            continue
+        earlier, slots = seen[number - 1]
+        follows = type(earlier.query) is RankHistogram and slots is not None
+        histogram = _counts(earlier.query, slots) if follows else None
+        for column, value, count, row in _cells(each, vector, histogram, decimals or {}):
+            place = None if row is None else rows.setdefault((number, row), len(rows))
+            derived = each.derived and column not in target_labels(1)
+            key = column, derived and each.step, repr(_rounded(value)), place
+            if count > found.get(key, (0, 0, 0))[2]:
+                found[key] = column, value, count, derived, place
+    frame = pd.DataFrame(list(found.values()), columns=_FIELDS, dtype=object)
+    return frame.astype({"count": "int64", "derived": bool, "row": "Int64"})
+
+
+def _rounded(value: Any) -> Any:
+    return (
+        float(f"{value:.12g}") if isinstance(value, int | float) and abs(value) < 2**53 else value
+    )
+
+
+def _cells(
+    each: Sum, vector: np.ndarray, histogram: np.ndarray | None, decimals: Mapping[Label, int]
+) -> Iterator[Cell]:
+    query, columns = each.query, each.columns
+    if isinstance(query, CategoryTable) and not isinstance(query, TagTable):
+        items = iblt.peel(vector, query.salt) or {}
+        for column, counts in zip(columns, from_items(items, query.width), strict=False):
+            yield from ((column, value_of(name), count, None) for name, count in counts.items())
+    elif type(query) is DeclaredCounts or isinstance(query, KnownCounts):
+        yield from _declared(columns, getattr(query, "declared", None) or query.known, vector)  # type: ignore[union-attr]
+    elif type(query) in (RankHistogram, RankProbe, RankPairs):
+        yield from _ranks(query, columns, vector, histogram, decimals)
+    elif isinstance(query, PeakProbe) and not query.absolute:
+        single, keys = query.intervals.read_probes(vector)
+        for peak, value in zip(
+            query.intervals.columns[single], floats_of(keys[single]), strict=True
+        ):
+            is_maximum, j = divmod(int(peak), len(columns))
+            yield columns[j], float(value if is_maximum else 0.0 - value), 1, None
+    elif isinstance(query, RealQuery) and not query.retry:
+        sums = read_slots(query, vector)
+        if all(total is not None for total in sums):
+            yield from _reals(query, columns, sums)
+
+
+def _declared(columns: Sequence[Label], names: Any, counts: np.ndarray) -> Iterator[Cell]:
+    """Noise makes counts fractional, and masks make them absurd."""
+    if ((counts >= 0) & (counts < 2**32) & (np.abs(counts - np.rint(counts)) < 1e-3)).all():
+        slots = iter(np.rint(counts).astype(int).tolist())
+        for column, own in zip(columns, names, strict=True):
+            yield from ((column, value_of(name), next(slots), None) for name in own)
+            next(slots)
+
+
+def _ranks(
+    query: Any,
+    columns: Sequence[Label],
+    vector: np.ndarray,
+    histogram: np.ndarray | None,
+    decimals: Mapping[Label, int],
+) -> Iterator[Cell]:
+    intervals, is_weighted = query.intervals, query.counting.shift is not None
+    labels = [columns[j] for j in intervals.columns]
+    if isinstance(query, RankPairs):
+        for k, (total, squares) in enumerate(vector.reshape(-1, 2).tolist()):
+            if 0 < total**2 <= 2 * squares <= 2 * total**2:
+                gap = math.isqrt(2 * squares - total**2)
+                # An offset of 0 may stand for no row.
+                for offset in filter(None, {(total - gap) // 2, (total + gap) // 2}):
+                    value = floats_of(intervals.low[k : k + 1] + offset)[0]
+                    yield labels[k], float(value), 1 + (not gap), None
+    elif isinstance(query, RankProbe) and histogram is not None:
+        single, keys = intervals.read_probes(vector)
+        counts = histogram.sum(axis=1)
+        for k in np.flatnonzero(single).tolist():
+            yield (
+                labels[k],
+                float(floats_of(keys[k : k + 1])[0]),
+                1 if is_weighted else counts[k],
+                None,
+            )
+    elif isinstance(query, RankHistogram) and not is_weighted:
+        counts, edges = _counts(query, vector), floats_of(intervals.edges())
+        for k, part in zip(*np.nonzero(counts), strict=True):
+            if (scale := 10.0 ** decimals.get(labels[k], np.nan)) and abs(edges[k, part]) < 1e15:
+                first, stop = np.ceil(edges[k, part : part + 2].clip(-1e15, 1e15) * scale)
+                if stop - first == 1:
+                    yield labels[k], float(first / scale), int(counts[k, part]), None
+
+
+def _counts(query: Any, slots: Any) -> np.ndarray:
+    """A histogram's slots are read as signed, and are as narrow as its counts allow."""
+    return (slots & (2 ** min(query.bits, 63) - 1)).reshape(len(query.intervals), -1)
+
+
+def _reals(query: RealQuery, columns: Sequence[Label], sums: np.ndarray) -> Iterator[Cell]:
+    y = target_labels(1)[0]
+    if isinstance(query, PowerSums):
+        for column, own in zip(columns, sums.reshape(-1, query.width).T, strict=False):
+            yield from _moments(column, *own)
+    elif isinstance(query, IntervalSums):
+        for j, bins in zip(
+            query.columns, sums.reshape(3, len(query.columns), -1).swapaxes(0, 1), strict=True
+        ):
+            for own in bins.T:
+                yield from _moments(columns[j], *own)
+    elif isinstance(query, TargetSums):
+        for own in sums.reshape(-1, query.powers):
+            yield from _moments(y, *own)
+    elif isinstance(query, GramSums) and query.exponents is None:
+        labels = [columns[j] for j in query.excerpt.columns]
+        labels += target_labels(query.excerpt.target) if query.excerpt.target else ()
+        yield from _products(labels, symmetric(sums, len(labels) + 1))
+    elif isinstance(query, TargetProducts):
+        for column, own in zip(columns, sums.reshape(-1, 6), strict=True):
+            yield from ((*cell[:3], None) for cell in _products([column, y], symmetric(own, 3)))
+    elif isinstance(query, ClassSums):
+        by_class = sums[: len(query.classes) * (query.width + 1)].reshape(len(query.classes), -1)
+        for k in np.flatnonzero(by_class[:, 0] == 1).tolist():
+            yield from _row([*columns, y], [*by_class[k, 1:], value_of(query.classes[k])], k)
+    elif isinstance(query, ClusterSums):
+        by_cluster = nearest_floats(sums).reshape(len(query.centres), -1)
+        for k in np.flatnonzero(by_cluster[:, 0] == 1).tolist():
+            yield from _row(columns, by_cluster[k, 2:] + query.origin, k)
+
+
+def _moments(column: Label, n: Any, first: Any, second: Any = None) -> Iterator[Cell]:
+    if n < 1 or n.denominator > 1:
+        return
+    mean = first / n
+    spread = None if second is None else second / n - mean * mean
+    if n == 1 or spread == 0:
+        yield column, float(mean), int(n), None
+    elif n == 2 and spread is not None and spread > 0:
+        yield from ((column, float(mean) + s * math.sqrt(spread), 1, None) for s in (-1, 1))
+    elif second is not None and first == second and first.denominator == 1 and 0 < first < n:
+        yield from ((column, 0.0, int(n - first), None), (column, 1.0, int(first), None))
+
+
+def _products(labels: Sequence[Label], gram: np.ndarray) -> Iterator[Cell]:
+    """The first column is all ones. One that is 0 but in one row picks that row out."""
+    for j in range(len(gram)):
+        if gram[0, j] and abs(gram[0, j] ** 2 - gram[j, j]) <= _CLOSE * gram[j, j]:
+            yield from _row(labels, gram[j, 1:] / gram[0, j], j)
+            if not j:
+                return
+
+
+def _row(labels: Sequence[Label], values: Any, number: int) -> Iterator[Cell]:
+    for label, value in zip(labels, values, strict=True):
+        yield label, float(value) if hasattr(value, "denominator") else value, 1, number
