@@ -46,6 +46,7 @@ nav:
       - Fit in Python: python.md
       - Fit your own files: files.md
       - Choose a mechanism: mechanisms.md
+      - See what a fit exposes: exposure.md
       - Use differential privacy: differential-privacy.md
       - Train and score a model: training.md
       - Fit across rows or columns: layouts.md

@@ -84,7 +84,7 @@ class Server:
         self.totals = 0
         self.has_collected = False
         self._transcript = transcript
-        self._has_key = False
+        self.has_key = False
         self._key_tasks: dict[str, ClientTask] = {}
         self._shares: dict[int, list[np.ndarray]] = {}
         self._last_sum: tuple[Sequence[Ask], list[Vector]] = (), []
@@ -135,7 +135,7 @@ class Server:
 
     def share_key(self) -> Steps[None]:
         """Give all clients a key that the server lacks. It takes a round, the first time only."""
-        while not self._has_key:
+        while not self.has_key:
             yield [ShareKey()]
 
     def shares(self, query: Query) -> list[np.ndarray] | None:
@@ -179,7 +179,7 @@ class Server:
     def _deliver_key(self, dealer: str, reply: bytes) -> None:
         boxes, public_key = from_bytes(reply, dict[str, bytes]), self._public_keys[dealer]
         self._key_tasks = {n: TakeKey(dealer, public_key, boxes.get(n, b"")) for n in self.cohort}
-        self._has_key = True
+        self.has_key = True
         self.note(Disclosure(SERVER, f"that the clients share a key; {_KEYED}"))
 
     def _serve(self, batch: Sequence[Ask | Dispatch]) -> Conversation[list[Any]]:

@@ -132,7 +132,7 @@ def note_products(table: Table, with_target: bool, parts: Sequence[np.ndarray]) 
             lone[origin] += int(count)
     if len(parts) > 1:
         # Under Plain a row need only be alone at its own client.
-        note_rows(table, lone.total(), with_target, [SERVER])
+        note_rows(table, max(lone.total() - known, 0), with_target, [SERVER])
     elif lone.total() > known:
         _note_lone_rows(table, with_target, lone, lone.total() - known)
     if not table.weighted:

@@ -4,6 +4,8 @@ Hiding a small count after decoding its name would protect nothing. The server l
 it can neither read a tag nor test a guess against one.
 """
 
+from msgspec.structs import replace
+
 from fedps.core.column_types import ColumnType, Trait
 from fedps.core.table import Table
 from fedps.protocol.group_key import tags
@@ -43,7 +45,8 @@ class Tagged(Derivation, tag="fedps/tagged"):
         """Each tag's name and count at this client."""
 
         def find() -> dict[bytes, tuple[bytes, int]]:
-            counts = self.type_of(column).respelled(name_counts(rows, column) if len(rows) else {})
+            kind, counts = self.type_of(column), name_counts(rows, column) if len(rows) else {}
+            counts = kind.respelled(counts) if kind.respells else counts
             counts = {name: n for name, n in counts.items() if name not in self.omitted}
             if self.declared is not None:
                 known = {name: counts.pop(name) for name in self.declared[column] if name in counts}
@@ -52,13 +55,14 @@ class Tagged(Derivation, tag="fedps/tagged"):
             return dict(zip(tags(rows.site, scope, counts), counts.items(), strict=True))
 
         declared = self.declared and self.declared[column]
-        return rows.cached((self.scope, column, self.traits[column], self.omitted, declared), find)
+        spelling = self.type_of(column).respells and self.traits[column]
+        return rows.cached((self.scope, column, spelling, self.omitted, declared), find)
 
     def type_of(self, column: int) -> ColumnType:
         return ColumnType(Trait(self.traits[column]))
 
 
-class Chosen(Derivation, tag="fedps/chosen"):
+class Chosen(Derivation, tag="fedps/chosen-tags"):
     """The values behind some tags, each of which comes with its pooled count."""
 
     tagged: Tagged
@@ -78,11 +82,16 @@ def tag_counts(
     table: Table, omitted: Names = (), declared: tuple[Names, ...] | None = None
 ) -> Steps[tuple[list[ColumnType], Tagged, list[Counts]]]:
     """The columns' types, how they were tagged, and each column's counts by tag."""
-    types, _ = yield from together(table.column_types(), table.context.server.share_key())
+    server, room = table.context.server, max(_LEAST_ROOM, first_cells(table.width))
     # Each step has its own tags, or what one step spells out would name another's counts.
-    tagged = Tagged(table.step, tuple(kind.traits.value for kind in types), omitted, declared)
-    room = max(_LEAST_ROOM, first_cells(table.width))
-    counts = yield from pooled_names(table.derive(tagged), TagTable, room)
+    tagged = Tagged(table.step, (0,) * table.width, omitted, declared)
+    early = (
+        pooled_names(table.derive(tagged), TagTable, room) if server.has_key else server.share_key()
+    )
+    types, counts = yield from together(table.column_types(), early)
+    tagged = replace(tagged, traits=tuple(kind.traits.value for kind in types))
+    if counts is None or any(kind.respells for kind in types):
+        counts = yield from pooled_names(table.derive(tagged), TagTable, room)
     note_size(table, max(sum(column.values()) for column in counts))
     return types, tagged, counts
 

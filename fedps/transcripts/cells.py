@@ -195,6 +195,9 @@ def _reals(query: RealQuery, columns: Sequence[Label], sums: np.ndarray) -> Iter
             yield from ((*cell[:3], None) for cell in _products([column, y], symmetric(own, 3)))
     elif isinstance(query, ClassSums):
         by_class = sums[: len(query.classes) * (query.width + 1)].reshape(len(query.classes), -1)
+        n, *first = by_class.sum(axis=0)
+        for column, *own in zip(columns, first, sums[by_class.size :], strict=False):
+            yield from _moments(column, n, *own)
         for k in np.flatnonzero(by_class[:, 0] == 1).tolist():
             yield from _row([*columns, y], [*by_class[k, 1:], value_of(query.classes[k])], k)
     elif isinstance(query, ClusterSums):
@@ -212,12 +215,18 @@ def _moments(column: Label, n: Any, first: Any, second: Any = None) -> Iterator[
         yield column, float(mean), int(n), None
     elif n == 2 and spread is not None and spread > 0:
         yield from ((column, float(mean) + s * math.sqrt(spread), 1, None) for s in (-1, 1))
-    elif second is not None and first == second and first.denominator == 1 and 0 < first < n:
-        yield from ((column, 0.0, int(n - first), None), (column, 1.0, int(first), None))
+    elif (
+        second is not None
+        and 0 < (ones := int(round(first))) < n
+        and abs(first - ones) + abs(second - ones) < _CLOSE
+    ):
+        yield from ((column, 0.0, int(n) - ones, None), (column, 1.0, ones, None))
 
 
 def _products(labels: Sequence[Label], gram: np.ndarray) -> Iterator[Cell]:
     """The first column is all ones. One that is 0 but in one row picks that row out."""
+    for j, label in enumerate(labels, start=1):
+        yield from _moments(label, gram[0, 0], gram[0, j], gram[j, j])
     for j in range(len(gram)):
         if gram[0, j] and abs(gram[0, j] ** 2 - gram[j, j]) <= _CLOSE * gram[j, j]:
             yield from _row(labels, gram[j, 1:] / gram[0, j], j)

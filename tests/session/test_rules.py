@@ -319,7 +319,7 @@ def refit(first, second, **options):
     for own in (first, second):
         fed = Federation([own, NUMBERS[1][own.columns]], rules=Rules(min_change=5), **options)
         fed._clients["client-0"].records = records
-        fed.fit(StandardScaler())
+        fed.fit(StandardScaler(), budget_share=0.5 if options else None)
 
 
 OLD, NEW = NUMBERS[0].round(), NUMBERS[2]

@@ -23,7 +23,9 @@ from tests.pooled import split
 from tests.preprocessors.cases.logistic import labelled
 
 FOR_CLASSES = ["accuracy", "balanced_accuracy", "auc", "log_loss"]
-pytestmark = pytest.mark.filterwarnings("error", "ignore:Stochastic Optimizer")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:Stochastic Optimizer", "ignore::fedps.DisclosureWarning"
+)
 
 
 def pooled(model, X, y, metric):

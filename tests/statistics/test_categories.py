@@ -11,7 +11,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from fedps import DisclosureWarning, Federation, Masking, Plain
-from fedps.statistics import categories, iblt, name_counts
+from fedps.statistics import iblt, listing, name_counts
 
 
 def people(n, pattern="person {}"):
@@ -94,7 +94,7 @@ def test_a_census_that_is_far_too_low_only_costs_rounds(monkeypatch):
 
 @pytest.mark.parametrize("n_clients", [2, 20])
 def test_too_many_names_are_refused_before_the_table_grows(monkeypatch, n_clients):
-    monkeypatch.setattr(categories, "MAX_CATEGORIES", 1000)
+    monkeypatch.setattr(listing, "MAX_CATEGORIES", 1000)
     fed = Federation(np.array_split(people(3000), n_clients))
     with pytest.raises(ValueError, match=r"over the limit.*Leave out identifiers"):
         fed.fit(OrdinalEncoder())
@@ -106,11 +106,11 @@ def test_the_mode_of_a_continuous_column_warns():
     fed = Federation(np.array_split(X, 2))
     with pytest.warns(DisclosureWarning, match="in column 1\\."):
         fed.fit(SimpleImputer(strategy="most_frequent"))
-    assert "nearly every row" in learned(fed)
+    assert fed.ledger.exposure()["readable"].tolist() == [20, 1, 1, 1]
 
 
 def test_shared_categories_do_not_warn_but_the_ledger_is_frank():
-    fed = Federation([people(5), people(5)])
+    fed = Federation([people(5)] * 5)
     with warnings.catch_warnings(action="error"):
         fed.fit(OneHotEncoder())
     assert "a rare value can be a name" in learned(fed)

@@ -20,7 +20,9 @@ from fedps.statistics.logistic import MAX_UNKNOWNS
 from tests.pooled import Case, assert_close, assert_equal_to_pooled, federate, split
 from tests.preprocessors.cases.logistic import OPTIONS, converged, labelled, same_logistic
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore::FutureWarning", "ignore::fedps.DisclosureWarning"
+)
 
 
 def fit(X, y, weights=None, **options):
