@@ -196,8 +196,8 @@ def _reals(query: RealQuery, columns: Sequence[Label], sums: np.ndarray) -> Iter
     elif isinstance(query, ClassSums):
         by_class = sums[: len(query.classes) * (query.width + 1)].reshape(len(query.classes), -1)
         n, *first = by_class.sum(axis=0)
-        for column, *own in zip(columns, first, sums[by_class.size :], strict=False):
-            yield from _moments(column, n, *own)
+        for column, total, squares in zip(columns, first, sums[by_class.size :], strict=False):
+            yield from _moments(column, n, total, squares)
         for k in np.flatnonzero(by_class[:, 0] == 1).tolist():
             yield from _row([*columns, y], [*by_class[k, 1:], value_of(query.classes[k])], k)
     elif isinstance(query, ClusterSums):
@@ -217,7 +217,7 @@ def _moments(column: Label, n: Any, first: Any, second: Any = None) -> Iterator[
         yield from ((column, float(mean) + s * math.sqrt(spread), 1, None) for s in (-1, 1))
     elif (
         second is not None
-        and 0 < (ones := int(round(first))) < n
+        and 0 < (ones := int(first + 0.5)) < n
         and abs(first - ones) + abs(second - ones) < _CLOSE
     ):
         yield from ((column, 0.0, int(n) - ones, None), (column, 1.0, ones, None))
