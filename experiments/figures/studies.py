@@ -25,7 +25,16 @@ _COLUMNS = {
     "epsilon": (("method",), ("mean_error", "scale_error", "accuracy", "training_rounds")),
     "exposure": (
         ("preprocessor", "mechanism"),
-        ("search_width", "cells", "refused", "rounds", "read", "owned", "recovered"),
+        (
+            "search_width",
+            "cells",
+            "refused",
+            "refit_refused",
+            "rounds",
+            "read",
+            "owned",
+            "recovered",
+        ),
     ),
     "quantiles": (("method",), (*_COST, "jitter", "allowed_error", "rank_error", "raw_bytes")),
     "scaling": (("varied", "mechanism"), (*_COST, "dropout_rate")),
@@ -92,9 +101,11 @@ def exposure(folder: ResultFolder) -> Pages:
         for k, (name, runs, look) in enumerate(series):
             values = runs.groupby("preprocessor")[measure]
             places = values.median().index.map(names.index) + (k + 0.5) * height - 0.42
-            bars = axes.barh(places, values.median(), height, color=look["color"], label=name)
+            bars = axes.barh(places, values.median(), height, color=look["color"])
+            axes.plot([], [], color=look["color"], linewidth=8, label=name)
             axes.hlines(places, values.min(), values.max(), color="black", linewidth=0.7)
-            refused = runs.groupby("preprocessor")["refused"].min()
+            stopped = "refit_refused" if measure == "recovered" else "refused"
+            refused = runs.groupby("preprocessor")[stopped].min()
             for bar, share, end, no in zip(
                 bars, values.median(), values.max(), refused, strict=True
             ):

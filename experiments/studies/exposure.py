@@ -78,6 +78,7 @@ class Exposure(Study, frozen=True, kw_only=True):
             "rows": len(pooled),
             "cells": pooled.size,
             "refused": int(not sums),
+            "refit_refused": int(not later),
             "rounds": fed.ledger.rounds,
             "read": _true_cells(read_cells(sums, decimals=decimals), pooled),
             "read_without_precision": _true_cells(read_cells(sums), pooled),

@@ -1,8 +1,9 @@
 """What the server is asked to do, and the handle to a fit whose state cannot be public."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from fedps.core.sketch import Sketch
@@ -48,6 +49,7 @@ class Context:
 
     `small_groups` has, by input column, the sizes of the smallest sets of rows that an indicator
     made from it singles out. `checked` has the steps whose repeated sums are accounted for.
+    `scopes` number the sets of keyed tags, which must not be linkable to each other.
     """
 
     server: Server
@@ -55,6 +57,7 @@ class Context:
     holdings: Mapping[str, Holdings] = field(default_factory=dict)
     small_groups: dict[int, list[int]] = field(default_factory=dict)
     checked: set[str] = field(default_factory=set)
+    scopes: Iterator[int] = field(default_factory=count)
 
     @cached_property
     def min_count(self) -> int:

@@ -54,7 +54,9 @@ def categories_for(
             f"{table.step} declares categories for {len(encoder.categories)} columns, but the "
             f"table has {table.width}. Give one list for each."
         )
-    return table.declared_categories(encoder.categories, count or has_min_count(table), strict)
+    # If no value can be unknown, counting all the common ones would give the rare one's count.
+    count = count or (has_min_count(table) and not strict)
+    return table.declared_categories(encoder.categories, count, strict)
 
 
 def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
@@ -83,7 +85,9 @@ def _group_sizes(column: Categories, infrequent: np.ndarray | None) -> list[int]
 
 
 def _needs_every_category(encoder: Any) -> bool:
-    return encoder.handle_unknown == "error" and isinstance(encoder.categories, str)
+    # A dropped category has no indicator, so only its count can show that it is rare.
+    counts = private.groups_infrequent(encoder) or getattr(encoder, "drop", None) is not None
+    return encoder.handle_unknown == "error" and (counts or isinstance(encoder.categories, str))
 
 
 def _build(encoder: Any, parameters: Parameters) -> None:

@@ -14,7 +14,7 @@ from fedps.protocol.schema import quoted
 from fedps.protocol.server import Conversation, Server
 from fedps.protocol.sums import Transcript
 from fedps.session.fitting import check_job, run_job
-from privacy import ClientLost, Mechanism
+from privacy import BudgetExceeded, ClientLost, Mechanism, ProtocolError, Refused
 from privacy.simulation import Message
 
 T = TypeVar("T")
@@ -61,7 +61,9 @@ class Coordinator:
         try:
             return self._attempts(job, recipe, transport, account)
         except Exception as error:
-            account.failure = " ".join(str(error).split())
+            # An error about a client's data may quote its cells, and ledgers get passed around.
+            is_public = isinstance(error, Refused | BudgetExceeded | ClientLost | ProtocolError)
+            account.failure = " ".join(str(error).split()) if is_public else type(error).__name__
             raise
 
     def _attempts(self, job: Job, recipe: bytes, transport: Transport, account: FitLedger) -> Any:
@@ -196,8 +198,11 @@ def _caveats(context: Context) -> list[str]:
             else "The server sees each client's own statistics, and so whose these cells are."
         )
     if least := context.min_count:
-        counts = "noisy count is" if context.mechanism.noisy else "count is"
-        lines.append(f"No category is named whose {counts} under {least}.")
+        lines.append(
+            f"No category is kept whose noisy count is under {least}, but the server may see it."
+            if context.mechanism.noisy
+            else f"No category is named whose count is under {least}."
+        )
     if listing := [name for name, held in context.holdings.items() if held.lists_columns]:
         lines.append(f"The rules of {quoted(listing)} limit which columns are used.")
     return lines

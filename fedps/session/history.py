@@ -55,7 +55,7 @@ def summary_of(rows: Rows) -> Summary:
 
 
 def _columns(rows: Rows) -> Iterator[tuple[str, Any]]:
-    yield from ((f"x/{label}", rows.column(j)) for j, label in enumerate(rows.labels))
+    yield from ((f"x/{label}".casefold(), rows.column(j)) for j, label in enumerate(rows.labels))
     if (y := rows.y) is not None:
         y = y.toarray() if sp.issparse(y) else y
         if hasattr(y, "shape"):
@@ -63,8 +63,8 @@ def _columns(rows: Rows) -> Iterator[tuple[str, Any]]:
         else:
             # A set of labels lists its members in another order in each process.
             yield "y/0", [sorted(map(str, v)) if isinstance(v, set | frozenset) else v for v in y]
-    if rows.weights is not None:
-        yield "weights", rows.weights
+    # A weight of 0 among ones removes a row.
+    yield "weights", np.ones(len(rows)) if rows.weights is None else rows.weights
 
 
 def _hashes(column: Any) -> np.ndarray:
@@ -74,10 +74,12 @@ def _hashes(column: Any) -> np.ndarray:
         numbers = cells.to_numpy(np.float64, na_value=np.nan)
         return pd.util.hash_array(np.where(np.isnan(numbers), np.nan, numbers + 0.0))
     objects = cells.astype(object)
-    is_number = objects.map(lambda v: isinstance(v, int | float | np.number | np.bool_))
-    is_number = (is_number.astype(bool) | objects.isna()).to_numpy()
+    # Text that spells a number is that number, since a column can be read either way.
+    may_be = objects.map(lambda v: isinstance(v, str | int | float | np.number | np.bool_))
+    numbers = pd.to_numeric(objects.where(may_be.astype(bool), np.nan), errors="coerce")
+    is_number = (numbers.notna() | objects.isna()).to_numpy()
     hashes = pd.util.hash_array(objects.map(ascii).to_numpy(object))
-    hashes[is_number] = _hashes(objects[is_number].where(objects.notna(), np.nan).astype(float))
+    hashes[is_number] = _hashes(numbers[is_number].astype(float))
     return hashes
 
 
@@ -92,6 +94,9 @@ def _change(before: Summary, now: Summary) -> int:
         return int(max(np.maximum(a - b, 0).sum(), np.maximum(b - a, 0).sum()))
 
     changes = [moved(before.columns[n], c) for n, c in now.columns.items() if n in before.columns]
+    if len(changes) == 1:
+        # Only the weights are common, so these may be other people altogether.
+        return 0
     # A column that was read in another way, such as in other units, hides nothing in the rest.
     kept = [change for change in changes if change <= now.rows.sum() // 4]
     if len(kept) == len(now.columns) == len(before.columns):

@@ -45,7 +45,7 @@ class TagPowers(Query, tag="fedps/tag-powers"):
     bits = 8 * _TAG_BYTES * (_POWERS - 1) + 64
 
     width: int
-    scope: str
+    scope: int
 
     @property
     def length(self) -> int:
@@ -60,7 +60,7 @@ class TagPowers(Query, tag="fedps/tag-powers"):
             if len(values) > 2:
                 slots[j] = [secrets.randbits(self.bits) for _ in range(_POWERS)]
                 continue
-            own = tags(rows.site, f"{j}/powers/{self.scope}".encode(), map(name_of, values))
+            own = tags(rows.site, f"{j}/{self.scope}".encode(), map(name_of, values))
             for tag, count in zip(own, counts.tolist(), strict=True):
                 slots[j] += [count * int.from_bytes(tag[:_TAG_BYTES]) ** p for p in range(_POWERS)]
         return slots
@@ -81,7 +81,7 @@ def _minority(n: int, *sums: int) -> int:
 
 def _minorities(table: Table) -> Steps[list[int]]:
     yield from table.context.server.share_key()
-    totals = yield from table.ask(TagPowers(table.width, f"{table.labels[0]}/{table.step}"))
+    totals = yield from table.ask(TagPowers(table.width, next(table.context.scopes)))
     return [_minority(*sums) for sums in totals.reshape(-1, _POWERS).tolist()]
 
 
@@ -91,28 +91,34 @@ def _small_groups(table: Table) -> dict[int, list[int]]:
     return {j: sizes for j, sizes in table.context.small_groups.items() if j in origins}
 
 
+def require_common(table: Table, with_target: bool) -> Steps[None]:
+    """Under `min_count`, refuse sums of products with an indicator of fewer rows."""
+    context, inputs = table.context, table.context.server.ledger.columns
+    if not (least := context.min_count):
+        return
+    small = [inputs[j] for j, sizes in _small_groups(table).items() if min(sizes) < least]
+    tables = [] if small else [table, *([table.target()] if with_target else [])]
+    found = yield from together(*map(_minorities, tables))
+    for part, sizes in zip(tables, found, strict=True):
+        # By the input's name, since an encoder's output is named after its category.
+        small += part.select([j for j, n in enumerate(sizes) if 0 < n < least])._sources
+    if small:
+        raise context.refusal(
+            table.step,
+            f"an indicator of column {quoted(small)}, its complement or its unknown rows "
+            f"number fewer, so sums of products would show those rows",
+            "Leave the column out, merge its rare values into a common one beforehand, use "
+            "DifferentialPrivacy",
+        )
+
+
 def check_products(table: Table, with_target: bool) -> Steps[None]:
     """Before a step's first sums of products: refuse or warn if they would show single rows."""
-    context, inputs = table.context, table.context.server.ledger.columns
-    if table.step in context.checked:
+    if table.step in table.context.checked:
         return
-    context.checked.add(table.step)
-    groups = _small_groups(table)
-    if least := context.min_count:
-        small = [inputs[j] for j, sizes in groups.items() if min(sizes) < least]
-        tables = [] if small else [table, *([table.target()] if with_target else [])]
-        found = yield from together(*map(_minorities, tables))
-        for part, sizes in zip(tables, found, strict=True):
-            small += [label for label, n in zip(part.labels, sizes, strict=True) if 0 < n < least]
-        if small:
-            raise context.refusal(
-                table.step,
-                f"an indicator of column {quoted(small)}, its complement or its unknown rows "
-                f"number fewer, so sums of products would show those rows",
-                "Leave the column out, merge its rare values into a common one beforehand, use "
-                "DifferentialPrivacy",
-            )
-    lone = {j: sizes.count(1) for j, sizes in groups.items()}
+    table.context.checked.add(table.step)
+    yield from require_common(table, with_target)
+    lone = {j: sizes.count(1) for j, sizes in _small_groups(table).items()}
     _note_lone_rows(table, with_target, lone, sum(lone.values()))
 
 

@@ -29,7 +29,7 @@ class Tagged(Derivation, tag="fedps/tagged"):
     Where a column's names are `declared`, all its other values share one tag.
     """
 
-    scope: str
+    scope: int
     traits: tuple[int, ...]
     omitted: Names = ()
     declared: tuple[Names, ...] | None = None
@@ -83,8 +83,8 @@ def tag_counts(
 ) -> Steps[tuple[list[ColumnType], Tagged, list[Counts]]]:
     """The columns' types, how they were tagged, and each column's counts by tag."""
     server, room = table.context.server, max(_LEAST_ROOM, first_cells(table.width))
-    # Each step has its own tags, or what one step spells out would name another's counts.
-    tagged = Tagged(table.step, (0,) * table.width, omitted, declared)
+    # Each table has its own tags, or what one spells out would name another's counts.
+    tagged = Tagged(next(table.context.scopes), (0,) * table.width, omitted, declared)
     early = (
         pooled_names(table.derive(tagged), TagTable, room) if server.has_key else server.share_key()
     )

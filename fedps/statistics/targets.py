@@ -21,7 +21,7 @@ from fedps.statistics import name_counts
 from fedps.statistics.fixed_point import RealQuery, seen_sums
 from fedps.statistics.lenient_names import places_in
 from fedps.statistics.moments import expand_centred, moments_from
-from fedps.statistics.readings import note_cells
+from fedps.statistics.readings import EVERYONE, note_cells
 
 # Categories times folds, times classes or 3 for a continuous target.
 MAX_TARGET_SUMS = 2_000_000
@@ -216,7 +216,8 @@ def _target_moments(
     else:
         totals, parts = yield from seen_sums(coded, TargetSums(sizes, folds, depth))
         shown = sum(_cells_of_y(part.reshape(-1, depth)) for part in parts)
-        note_cells(coded.target(), shown, shown, bound=True)
+        for party in EVERYONE:
+            note_cells(coded.target(), shown, shown, True, party)
     blocks = np.split(totals.reshape(-1, depth), np.cumsum(sizes)[:-1] * folds)
     blocks = [block.reshape(folds, -1, depth) for block in blocks]
     where = "a category of one fold" if folds > 1 else "a category"

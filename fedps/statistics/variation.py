@@ -10,11 +10,17 @@ from fedps.core.table import Table
 from fedps.core.views import Target
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rows import Rows
-from fedps.protocol.steps import Steps
+from fedps.protocol.steps import Steps, together
 from fedps.statistics.categories import require_classes
 from fedps.statistics.fixed_point import RealQuery, nearest_floats, seen_sums
 from fedps.statistics.gram import diagonal_sums, gram_from, product_sums, symmetric
-from fedps.statistics.indicators import check_products, dense_column, note_products, require_checked
+from fedps.statistics.indicators import (
+    check_products,
+    dense_column,
+    note_products,
+    require_checked,
+    require_common,
+)
 from fedps.statistics.labels import class_codes
 from fedps.statistics.moments import moments_from, power_sums
 from fedps.statistics.readings import note_moments, note_rows, warn
@@ -27,6 +33,7 @@ class ClassSums(RealQuery, tag="fedps/class-sums"):
     classes: tuple[bytes, ...]
     width: int
     spread: bool
+    vouched: int = 0
 
     @property
     def reveals(self) -> str:  # type: ignore[override]
@@ -38,6 +45,7 @@ class ClassSums(RealQuery, tag="fedps/class-sums"):
         return len(self.classes) * (self.width + 1) + self.spread * self.width
 
     def values(self, rows: Rows) -> np.ndarray:
+        require_checked(rows, self.vouched)
         X = rows.complete_numbers()
         codes = class_codes(rows, self.classes)
         sums = np.zeros((len(self.classes), self.width + 1), dtype=object)
@@ -66,8 +74,9 @@ def class_names(table: Table) -> Steps[tuple[bytes, ...]]:
 
 
 def exact_class_variation(table: Table, spread: bool = True) -> Steps[Variation]:
-    classes = yield from class_names(table)
-    totals, parts = yield from seen_sums(table, ClassSums(classes, table.width, spread))
+    classes, _ = yield from together(class_names(table), require_common(table, with_target=False))
+    query = ClassSums(classes, table.width, spread, table.context.min_count)
+    totals, parts = yield from seen_sums(table, query)
 
     def unpacked(slots: np.ndarray) -> list[np.ndarray]:
         by_class, squares = np.split(slots, [len(classes) * (table.width + 1)])

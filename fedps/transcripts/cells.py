@@ -217,7 +217,7 @@ def _moments(column: Label, n: Any, first: Any, second: Any = None) -> Iterator[
         yield from ((column, float(mean) + s * math.sqrt(spread), 1, None) for s in (-1, 1))
     elif (
         second is not None
-        and 0 < (ones := int(first + 0.5)) < n
+        and 0 < (ones := round(float(first))) < n
         and abs(first - ones) + abs(second - ones) < _CLOSE
     ):
         yield from ((column, 0.0, int(n) - ones, None), (column, 1.0, ones, None))

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest, VarianceThreshold, f_regression
@@ -101,7 +102,7 @@ def test_min_count_names_just_the_categories_that_reach_it(privacy):
         TargetEncoder(),
         make_pipeline(SimpleImputer(strategy="most_frequent"), ONE_HOT),
     ],
-    ids=str,
+    ids=lambda e: type(e).__name__,
 )
 def test_a_rare_category_is_in_no_file_message_or_total(recipe, sketch):
     fed = Federation(SITES, Y, rules=FIVE, record=True, sketch=sketch)
@@ -122,7 +123,7 @@ def test_the_server_sees_the_count_but_cannot_test_a_guess():
     # No 32 bytes that the server saw are the key.
     tag, seen = tag_of_the_secret(fed), b"".join(m.payload for m in fed.transcript if m.round > 10)
     keys = {seen[start : start + 32] for start in range(min(len(seen), 20_000))}
-    scoped = (hashlib.blake2s(b"0/OneHotEncoder", key=key).digest() for key in keys)
+    scoped = (hashlib.blake2s(b"0/0", key=key).digest() for key in keys)
     assert tag not in {
         hashlib.blake2s(name_of(SECRET), key=k, digest_size=16).digest() for k in scoped
     }
@@ -171,8 +172,38 @@ def test_a_declared_category_keeps_its_count_and_its_target_hidden():
     fed = Federation(SITES, Y, rules=FIVE, record=True)
     encoder = fed.fit(TargetEncoder(categories=declared))
     assert encoder.encodings_[0][3] == encoder.target_mean_ == pytest.approx(np.hstack(Y).mean())
-    fed.fit(OneHotEncoder(categories=declared, min_frequency=2))
+    fed.fit(OneHotEncoder(categories=declared, min_frequency=2, handle_unknown="ignore"))
     assert SECRET not in set(read_cells(read_sums(fed.transcript))["value"])
+
+
+def test_a_declared_category_is_not_counted_by_elimination():
+    encoder = OneHotEncoder(categories=[["cold", "flu", "gout", SECRET]], sparse_output=False)
+    fed = Federation(SITES, rules=FIVE, record=True)
+    fed.fit(encoder)
+    assert "TagTable" not in {each.name for each in read_sums(fed.transcript)}
+    with pytest.raises(Refused, match='of column "illness", its'):
+        fed.fit(make_pipeline(encoder, PCA()))
+    for option in ({"min_frequency": 2}, {"drop": "first"}):
+        with pytest.raises(Refused, match="Set handle_unknown"):
+            fed.fit(clone(encoder).set_params(**option))
+
+
+def test_a_column_and_y_share_no_tag():
+    y = [site["illness"].replace(SECRET, "flu") for site in SITES]
+    fed = Federation(SITES, y, rules=FIVE, record=True)
+    fed.fit(TargetEncoder())
+    tables = [each for each in read_sums(fed.transcript) if each.name == "TagTable"]
+    of_x, of_y = (from_items(iblt.peel(each.total, each.query.salt), 1)[0] for each in tables)
+    assert len(of_x) == 4
+    assert not of_x.keys() & of_y.keys()
+
+
+def test_a_failed_fit_keeps_no_cell_in_its_ledger():
+    fed = Federation(SITES)
+    with pytest.raises(ValueError, match=SECRET):
+        fed.fit(OneHotEncoder(categories=[["cold", "flu", "gout"]]))
+    assert "It failed" in str(fed.ledger)
+    assert SECRET not in str(fed.ledger)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +223,15 @@ def test_min_count_refuses_what_it_cannot_cover(recipe, parts, y, problem):
 
 
 @pytest.mark.parametrize(
-    "model", [BayesianRidge(), PCA(), SelectKBest(f_regression, k=1), LogisticRegression()], ids=str
+    "model",
+    [
+        BayesianRidge(),
+        PCA(),
+        SelectKBest(f_regression, k=1),
+        SelectKBest(k=1),
+        LogisticRegression(),
+    ],
+    ids=lambda e: type(e).__name__,
 )
 @pytest.mark.parametrize(
     ("marked", "allowed"), [(0, True), (1, False), (4, False), (5, True), (86, False)]
@@ -258,7 +297,7 @@ SHOW_EXTREMES = [
 ]
 
 
-@pytest.mark.parametrize("step", SHOW_EXTREMES, ids=str)
+@pytest.mark.parametrize("step", SHOW_EXTREMES, ids=lambda e: type(e).__name__)
 def test_extremes_are_refused_beforehand_and_by_the_client(step):
     fed, refusal = (
         Federation(NUMBERS, rules=Rules(extremes=False)),
@@ -272,7 +311,9 @@ def test_extremes_are_refused_beforehand_and_by_the_client(step):
 
 
 @pytest.mark.parametrize(
-    "step", [VarianceThreshold(), SimpleImputer(strategy="most_frequent")], ids=str
+    "step",
+    [VarianceThreshold(), SimpleImputer(strategy="most_frequent")],
+    ids=lambda e: type(e).__name__,
 )
 def test_extremes_that_depend_on_the_totals_are_refused_too(step):
     with pytest.raises(Refused, match="extremes=False"):
@@ -299,7 +340,9 @@ def test_columns_keeps_other_names_and_values_at_home():
             fed.fit(recipe)
 
 
-@pytest.mark.parametrize("view", [Arranged(("b", "a")), Selected((1,))], ids=str)
+@pytest.mark.parametrize(
+    "view", [Arranged(("b", "a")), Selected((1,))], ids=lambda e: type(e).__name__
+)
 def test_a_client_refuses_a_query_on_an_unlisted_column(view):
     with pytest.raises(Refused, match=r"refuses Cheat: .*which columns may be used"):
         cheat(lambda table: table.derive(view).moments(), NUMBERS, Rules(columns=["a"]))
@@ -317,7 +360,11 @@ def test_min_rows_stops_exact_totals_only():
 def refit(first, second, **options):
     records = {}
     for own in (first, second):
-        fed = Federation([own, NUMBERS[1][own.columns]], rules=Rules(min_change=5), **options)
+        fed = Federation(
+            [own, NUMBERS[1].iloc[:, : own.shape[1]].set_axis(own.columns, axis=1)],
+            rules=Rules(min_change=5),
+            **options,
+        )
         fed._clients["client-0"].records = records
         fed.fit(StandardScaler(), budget_share=0.5 if options else None)
 
@@ -335,6 +382,8 @@ OLD, NEW = NUMBERS[0].round(), NUMBERS[2]
         pd.concat([OLD, NEW[:1]])[["b"]],
         pd.concat([OLD, NEW[:1]]).assign(a=lambda table: table["a"] * 1000),
         pd.concat([OLD, NEW[:1]]).astype(object),
+        OLD.assign(a=[0.5, *OLD["a"][1:]]).astype(str),
+        OLD[1:].rename(columns=str.upper),
     ],
 )
 def test_min_change_refuses_a_few_changed_rows(later):
@@ -349,13 +398,20 @@ def test_min_change_allows_the_same_rows_or_enough_new_ones(later):
     refit(OLD, later)
 
 
+def test_min_change_sees_a_row_that_a_weight_removes():
+    fed = Federation(NUMBERS, rules=Rules(min_change=5))
+    fed.fit(StandardScaler())
+    with pytest.raises(Refused, match="min_change=5"):
+        fed.fit(StandardScaler(), sample_weight=[np.arange(30) >= k for k in (1, 0, 0)])
+
+
 def test_min_change_does_not_apply_under_dp():
     refit(OLD, OLD[1:], privacy=DifferentialPrivacy(1e3, bounds=(-40, 40)))
 
 
 def test_the_record_of_rows_does_not_change_between_releases():
     X = pd.DataFrame({"n": [1.5, np.nan], "t": ["é", None]})
-    assert summary_of(Rows(None, X, None, None, ("n", "t"))).digest.hex()[:16] == "d3de3b87c48c5aca"
+    assert summary_of(Rows(None, X, None, None, ("n", "t"))).digest.hex()[:16] == "7c816476cc54792b"
 
 
 @pytest.mark.parametrize(
