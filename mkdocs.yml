@@ -44,6 +44,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - Fit in Python: python.md
+      - Look at the data: describing.md
       - Fit your own files: files.md
       - Choose a mechanism: mechanisms.md
       - See what a fit exposes: exposure.md

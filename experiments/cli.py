@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedps.cli import COMMANDS
+from fedps.cli.commands import COMMANDS
 from fedps.core.files import as_struct
 from privacy import BudgetExceeded, ClientLost
 

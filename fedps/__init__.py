@@ -9,6 +9,7 @@ from fedps.core.registry import fits
 from fedps.core.sketch import Sketch
 from fedps.core.table import Table
 from fedps.core.training import Training
+from fedps.describing.description import Description
 from fedps.dp.domains import Domain
 from fedps.federation import Federation
 from fedps.protocol.ledger import DisclosureWarning
@@ -33,6 +34,7 @@ __all__ = [
     "BudgetExceeded",
     "ClientLost",
     "Committee",
+    "Description",
     "DifferentialPrivacy",
     "DisclosureWarning",
     "Domain",

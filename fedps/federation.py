@@ -14,13 +14,16 @@ from fedps.core.job import Job, LocalFit, program_of, require_disclosure
 from fedps.core.registry import check_recipe, declaration_of, is_fitted
 from fedps.core.sketch import Sketch
 from fedps.core.training import Training
+from fedps.describing.describer import Describer, least_rows
+from fedps.describing.description import Description, notes_of
+from fedps.describing.figures import Figures
 from fedps.protocol.frames import names_of, ordered_like
 from fedps.protocol.ledger import Ledger
 from fedps.protocol.party import Helper, Participant
 from fedps.protocol.policy import Policy
 from fedps.protocol.rows import as_table, as_target
 from fedps.protocol.rules import Rules
-from fedps.protocol.schema import quoted
+from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import Transcript
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator, Transport
@@ -141,6 +144,7 @@ class Federation:
             for name, own in self._rules.items()
         }
         self._search_width = search_width
+        self._least_described = least_rows(None if rules is None else self._rules.values())
         self._given = list(tables.values())
         self._test_records: dict[str, dict[str, bytes]] = {name: {} for name in tables}
         self._helpers = [Helper(name, policy) for name in mechanism.helpers]
@@ -158,6 +162,46 @@ class Federation:
     def transcript(self) -> list[Message] | None:
         """With `record=True`, every message so far. Rounds count on from fit to fit."""
         return self._coordinator.transcript
+
+    def describe(self, by: Label | None = None, budget_share: float | None = None) -> Description:
+        """Look at the pooled table, and at how each client differs from it.
+
+        The clients need not agree on their columns yet. y counts as a last column, under its own
+        name or "y". Unless `rules` say otherwise, whatever fewer than 5 rows hold is left out.
+
+        Parameters
+        ----------
+        by : optional
+            A column to group by, such as the target.
+        budget_share : float, optional
+            Under DP, the share of the whole budget to spend. By default, all that is left.
+
+        Returns
+        -------
+        Description
+            Statistics, categories, histograms, correlations and notes.
+
+        Raises
+        ------
+        ValueError
+            If `by` does not suit, or DP lacks a column's bounds or categories.
+        ClientLost
+            If a client that it needs stops answering.
+        BudgetExceeded
+            Under DP, if too little of the budget is left.
+        """
+        if self._is_vertical:
+            raise ValueError("in the vertical layout, each client can describe its own columns")
+        clients = self._clients.values()
+        taken = {label for client in clients for label in Schema.of(client.X).labels}
+        names = getattr(next(iter(clients)).y, "name", None), "y", "y (target)"
+        target = next(name for name in names if isinstance(name, str) and name not in taken)
+        describer = Describer(by, target)
+        fitted = self._fit(describer, None, budget_share, False, min_count=self._least_described)
+        figures = Figures.of(fitted.figures_)
+        reached = (client for client in clients if client.fitted is not None)
+        notes = [note for c in reached for note in notes_of(c.name, c.X, c.y, figures)]
+        return Description(figures, notes, self.ledger.fits[-1].verdict())
 
     def fit(
         self,
@@ -432,7 +476,7 @@ class Federation:
         sample_weight: PerClient | None,
         budget_share: float | None,
         transform: bool,
-        training: Training | None = None,
+        **settings: Any,
     ) -> Any:
         declaration_of(estimator)
         clients, recipe = self._clients, clone(estimator)
@@ -445,10 +489,8 @@ class Federation:
         for name, client in clients.items():
             client.prepare(recipe, weights.get(name))
         allowed = self._allow_row_disclosure
-        job = Job(
-            recipe, transform, weighted, allowed, self._sketch, budget_share, training=training
-        )
-        job = replace(job, search_width=self._search_width)
+        job = Job(recipe, transform, weighted, allowed, self._sketch, budget_share)
+        job = replace(job, search_width=self._search_width, **settings)
         check_recipe(recipe, weighted)
         check_rules(recipe, self._rules, self._coordinator.mechanism.noisy)
         if self._is_vertical:

@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedps_experiments.cli import app
+from tests.public_data import HOSPITALS, path_of
 
 ROOT = Path(__file__).parent.parent
 TUTORIAL = ROOT / "docs/tutorial.md"
@@ -56,18 +58,23 @@ def assert_shows(shown, printed):
 
 def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    for hospital in HOSPITALS:
+        shutil.copy(path_of(f"processed.{hospital}.data"), tmp_path)
     names, remaining = {}, iter(blocks(TUTORIAL))
     for kind, text in remaining:
         if kind == "python":
             exec(text, names)
             assert_shows(next(remaining)[1], capsys.readouterr().out)
+        elif kind == "toml":
+            with open("recipe.toml", "a", encoding="utf-8") as recipe:
+                recipe.write(text)
         else:
-            command, shown = text.split("\n", 1)
-            assert command.startswith("$ fedps ")
-            result = CliRunner().invoke(app, shlex.split(command)[2:])
-            assert result.exit_code == 0, result.output
-            assert_shows(shown, result.output)
-    assert {"fitted.json", "pipeline.json"} <= {path.name for path in tmp_path.iterdir()}
+            assert text.startswith("$ fedps ")
+            for command, shown in (part.split("\n", 1) for part in text.split("$ fedps ")[1:]):
+                result = CliRunner().invoke(app, shlex.split(command))
+                assert result.exit_code == 0, result.output
+                assert_shows(shown, result.output)
+    assert {"report.html", "fitted.json", "model.json"} <= {p.name for p in tmp_path.iterdir()}
 
 
 @pytest.mark.parametrize(

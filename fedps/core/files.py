@@ -53,7 +53,7 @@ def as_struct(table: Mapping[str, Any], kind: type[S], unknown: str = _UNKNOWN_K
 
 def _check_keys(table: Mapping[str, Any], kind: Any, unknown: str, prefix: str = "") -> None:
     """msgspec would name an unknown key, but not the valid ones."""
-    types = {each.name: each.type for each in msgspec.structs.fields(kind)}
+    types = {each.encode_name: each.type for each in msgspec.structs.fields(kind)}
     for key, value in table.items():
         if key not in types:
             raise ValueError(unknown.format(key=f"{prefix}{key!s:.60}", keys=", ".join(types)))

@@ -41,6 +41,8 @@ class Job:
     beside: tuple[Callable[[Any], Steps[None]], ...] = ()
     training: Training | None = None
     search_width: int | None = None
+    # It holds beside the clients' own rules.
+    min_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,15 @@ class Context:
 
     @cached_property
     def min_count(self) -> int:
-        """The strictest among the clients' rules, or 0."""
-        return max((held.min_count for held in self.holdings.values()), default=0)
+        """The strictest among the job's and the clients' rules, or 0."""
+        return max([self.job.min_count, *(held.min_count for held in self.holdings.values())])
 
     def refusal(self, step: str, problem: str, way_out: str) -> Refused:
         """For a step that the strictest `min_count` does not allow."""
-        client = next(n for n, held in self.holdings.items() if held.min_count == self.min_count)
-        return Breach(f"min_count={self.min_count}, and {problem}", way_out).by(client, step)
+        client = max(self.holdings, key=lambda name: self.holdings[name].min_count)
+        return Breach(f"min_count={self.holdings[client].min_count}, and {problem}", way_out).by(
+            client, step
+        )
 
     @property
     def mechanism(self) -> Mechanism:

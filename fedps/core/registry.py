@@ -65,6 +65,8 @@ class Declaration:
     # or maximum, and one that fails on a category that it was not told of.
     shows_extremes: bool | Callable[[Any], bool] = False
     needs_every_category: bool | Callable[[Any], bool] = False
+    # Clients need not have the same columns. Its table has them all, empty where one lacks them.
+    takes_any_columns: bool = False
     # Its output stores one cell for each cell of its input.
     one_hot: bool = False
     # What to tell a user whose step is not `row_wise`, or not `by_column`.
@@ -175,7 +177,9 @@ def declaration_named(name: str) -> Declaration:
 
 
 def _unknown(name: str) -> str:
-    known = ", ".join(sorted(kind.__name__ for kind in _DECLARATIONS))
+    known = ", ".join(
+        sorted(kind.__name__ for kind, d in _DECLARATIONS.items() if not d.takes_any_columns)
+    )
     return f"FedPS cannot fit {name!s:.100}. It fits {known}; add your own with fedps.fits."
 
 

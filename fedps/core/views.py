@@ -37,6 +37,17 @@ class Arranged(Derivation, tag="fedps/arranged"):
         return rows.holding(ordered_like(rows.as_given, self.names))
 
 
+class Widened(Derivation, tag="fedps/widened"):
+    """A DataFrame with these columns, which are empty where the client lacks them."""
+
+    row_wise = True
+
+    names: tuple[Label, ...]
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        return rows.holding(rows.X.reindex(columns=list(self.names)), self.names)
+
+
 class Selected(Derivation, tag="fedps/selected"):
     row_wise = True
 

@@ -1,4 +1,4 @@
-"""A file as chunks of named columns: trimmed text from CSV, and text or numbers from Parquet."""
+"""A file as chunks of named columns: trimmed text, or from Parquet also numbers."""
 
 import csv
 import io
@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedps.csvfiles.chunks import Chunk, Reading, joined
+from fedps.csvfiles.harmonising import harmonised
 from fedps.csvfiles.names import distinct
 from fedps.csvfiles.options import ReadOptions
 from fedps.csvfiles.parquet import parquet_chunks
@@ -29,6 +30,7 @@ from fedps.csvfiles.records import (
     numbered,
     records,
 )
+from fedps.csvfiles.xlsx import sheet_rows
 
 CHUNK_CELLS = 2**20
 MAX_COLUMNS = 100_000
@@ -42,23 +44,39 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
+def _is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
+
+
 def read_chunks(
     path: Path, options: ReadOptions, reading: Reading = "exact", as_written: bool = True
 ) -> Iterator[Chunk]:
     """At least one chunk, which may have no rows. Errors do not name the file."""
+    for chunk in _own_chunks(path, options, reading, as_written):
+        yield harmonised(chunk, options, reading != "lenient") if options.columns else chunk
+
+
+def _own_chunks(
+    path: Path, options: ReadOptions, reading: Reading, as_written: bool
+) -> Iterator[Chunk]:
     if not path.is_file():
         raise ValueError("it is not a regular file" if path.exists() else "there is no such file")
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise ValueError("it is a workbook. Save the sheet as CSV.")
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods"):
+        raise ValueError("it is a workbook of another kind. Save it as .xlsx, or the sheet as CSV.")
     if path.suffix.lower() in (".zip", ".xz", ".tar", ".7z"):
         raise ValueError("it is an archive. Unpack it; only .gz, .bz2 and .zst are read as such.")
     try:
         if is_parquet(path):
             yield from parquet_chunks(path, options, reading, as_written, CHUNK_CELLS)
         else:
-            options = _with_separator(path, options, reading)
+            options = options if _is_workbook(path) else _with_separator(path, options, reading)
             chunks = _named_chunks(path, options, reading)
-            yield from chunks if reading == "lenient" else _without_footer(chunks, options)
+            if reading != "lenient":
+                chunks = _without_footer(chunks, options)
+            elif _is_workbook(path) and options.skip_footer:
+                whole = joined(list(chunks))
+                chunks = iter([whole.rows(0, max(len(whole) - options.skip_footer, 0))])
+            yield from chunks
     except UnicodeError:
         raise ValueError(
             f"it is not {options.encoding} text. Name its encoding, such as --encoding cp1252 "
@@ -207,6 +225,21 @@ def _lenient_rows(path: Path, options: ReadOptions) -> Iterator[tuple[list[Any],
             yield [_trimmed(cells) for cells in columns], np.array([line for line, _ in batch])
 
 
+def _sheet_rows(
+    path: Path, options: ReadOptions, strict: bool
+) -> Iterator[tuple[list[Any], np.ndarray]]:
+    rows, width = sheet_rows(path, options, strict), len(options.names)
+    while batch := list(islice(rows, 2**12)):
+        width = width or len(batch[0][1])
+        if spilled := [number for number, cells in batch if len(cells) > width]:
+            fault = f"row {spilled[0]} has values beyond the {width} columns of the first"
+            if strict:
+                raise ValueError(f"{fault}. {_TITLE} Otherwise name those columns.")
+            warnings.warn(f"{fault}, which are left out", stacklevel=2)
+        columns = zip(*((cells + [""] * width)[:width] for _, cells in batch), strict=True)
+        yield [_trimmed(cells) for cells in columns], np.array([number for number, _ in batch])
+
+
 def _check_width(width: int) -> None:
     if width > MAX_COLUMNS:
         raise ValueError(f"it has over {MAX_COLUMNS:,} columns, which is the limit")
@@ -231,7 +264,10 @@ def _too_long(line: int, first: list[str], options: ReadOptions) -> str:
 def _named_chunks(path: Path, options: ReadOptions, reading: Reading) -> Iterator[Chunk]:
     names: list[str] | None = None
     is_lenient = reading == "lenient"
-    rows = _lenient_rows(path, options) if is_lenient else _filled_rows(path, options, reading)
+    if _is_workbook(path):
+        rows = _sheet_rows(path, options, not is_lenient)
+    else:
+        rows = _lenient_rows(path, options) if is_lenient else _filled_rows(path, options, reading)
     for columns, lines in rows:
         if names is None:
             first = [cells[0].as_py() for cells in columns]

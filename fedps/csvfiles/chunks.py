@@ -21,7 +21,8 @@ class Chunk:
     """`lines` numbers the rows from 1. A cell with line breaks counts as one line.
 
     In a `typed` chunk the file itself says which columns are text. With `as_written`, its
-    decimals and short floats count as the digits that a CSV file would hold.
+    decimals and short floats count as the digits that a CSV file would hold. The text of a
+    `recoded` column may stand for numbers even so.
     """
 
     columns: dict[str, Any]
@@ -29,6 +30,7 @@ class Chunk:
     typed: bool = False
     separator: str = ","
     as_written: bool = True
+    recoded: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         # Before pyarrow 24, if_else garbles the text of an array that is a slice of another.
@@ -46,7 +48,11 @@ class Chunk:
     def spelled_as(self, wanted: Iterable[str]) -> "Chunk":
         """With the wanted names in place of those that differ from them only in letter case."""
         names = respelled(self.columns, wanted)
-        return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
+        recoded = frozenset(
+            n for n, own in zip(names, self.columns, strict=True) if own in self.recoded
+        )
+        columns = dict(zip(names, self.columns.values(), strict=True))
+        return replace(self, columns=columns, recoded=recoded)
 
     def place(self, name: str, found: Any) -> str:
         """The first cell that `found` marks, for a message."""

@@ -42,7 +42,7 @@ def infer(chunk: Chunk, name: str, options: ReadOptions) -> ColumnType | None:
     values, counts = counts.field("values"), counts.field("counts").to_numpy()
     if not len(values):
         return None
-    if chunk.typed:
+    if chunk.typed and name not in chunk.recoded:
         return "text"
     is_number = _matches(_spelled_plainly(values, options), _NUMBER)
     if is_number.all():
@@ -58,7 +58,7 @@ def infer(chunk: Chunk, name: str, options: ReadOptions) -> ColumnType | None:
     if is_date.all():
         warnings.warn(
             f'column "{name}" holds dates such as {values[0].as_py()!r:.40}. They are read as '
-            f"text, so each spelling is a category. Turn them into numbers, or --drop it.",
+            f"text, so each spelling is a category. Give a format under [columns], or --drop it.",
             stacklevel=2,
         )
     return "text"
@@ -213,18 +213,18 @@ def _notations(chunk: Chunk, name: str, faulty: Any, options: ReadOptions) -> li
 
 def texts(chunk: Chunk, name: str, options: ReadOptions, usual_marks: bool) -> np.ndarray:
     """A column as objects: text, or NaN where it is missing."""
-    cells = chunk.columns[name]
-    if pa.types.is_floating(cells.type):
-        cells = _float_texts(cells, chunk.as_written)
-    cells = _without_marks(chunk, cells.cast(pa.large_string()), options, usual_marks)
+    cells = as_text(chunk.columns[name], chunk.as_written)
+    cells = _without_marks(chunk, cells, options, usual_marks)
     encoded = cells.dictionary_encode()
     # Systems differ in whether they store an accent apart from its letter.
     values = [unicodedata.normalize("NFC", value) for value in encoded.dictionary.to_pylist()]
     return np.array([*values, np.nan], dtype=object)[encoded.indices.fill_null(-1).to_numpy()]
 
 
-def _float_texts(cells: Any, as_written: bool) -> Any:
-    """pandas stores whole numbers as floats if one is missing, and Arrow writes 1e+10 for them."""
+def as_text(cells: Any, as_written: bool) -> Any:
+    if not pa.types.is_floating(cells.type):
+        return cells.cast(pa.large_string())
+    # pandas stores whole numbers as floats if one is missing, and Arrow writes 1e+10 for them.
     values = cells.to_numpy(zero_copy_only=False).astype(np.float64)
     digits = pc.if_else(np.isnan(values), None, cells.cast(pa.large_string()))
     is_whole = as_written & (np.abs(values) <= 2**53) & (values == np.round(values))
@@ -232,9 +232,20 @@ def _float_texts(cells: Any, as_written: bool) -> Any:
     return pc.if_else(is_whole, wholes, digits)
 
 
-def _without_marks(chunk: Chunk, cells: Any, options: ReadOptions, usual: bool = True) -> Any:
+def numbers_in(cells: Any, options: ReadOptions) -> np.ndarray:
+    """The number that each text spells, or NaN."""
+    plain = _spelled_plainly(cells, options)
+    numeric = pc.if_else(pc.match_substring_regex(plain, _NUMBER), plain, None)
+    return numeric.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def is_marked(chunk: Chunk, cells: Any, options: ReadOptions, usual: bool = True) -> Any:
     marks = USUAL_MARKS if usual and not chunk.typed and options.missing is None else ()
-    is_mark = pc.is_in(cells, pa.array(["", *marks, *options.named_marks], cells.type))
+    return pc.is_in(cells, pa.array(["", *marks, *options.named_marks], cells.type))
+
+
+def _without_marks(chunk: Chunk, cells: Any, options: ReadOptions, usual: bool = True) -> Any:
+    is_mark = is_marked(chunk, cells, options, usual)
     return pc.if_else(is_mark, None, cells) if is_mark.true_count else cells
 
 

@@ -1,7 +1,10 @@
 """How one file is to be read."""
 
 import io
+import math
+import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, Self
 
 import msgspec
@@ -9,6 +12,32 @@ import msgspec
 from fedps.core.files import as_struct
 
 USUAL_MARKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", r"\N")
+
+
+class ColumnRule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How one of a site's columns becomes an agreed one. The fields apply in this order."""
+
+    source: str | None = msgspec.field(default=None, name="from")
+    missing: tuple[str | int | float, ...] = ()
+    map: dict[str, str | int | float] = {}
+    date: str | None = None
+    scale: float | None = None
+    offset: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.scale == 0 or not math.isfinite((self.scale or 1) + (self.offset or 0)):
+            raise ValueError("scale and offset must be finite, and scale must not be 0")
+        if "…" in (self.source, self.date, *self.missing, *self.map.values()):
+            raise ValueError('a note leaves "…" for you to fill in')
+        if self.date not in (None, "ISO"):
+            try:
+                datetime.strptime(datetime.now(UTC).strftime(self.date), self.date)
+            except (ValueError, re.error):
+                is_valid = False
+            else:
+                is_valid = bool(re.search("%[YyxcG]", str(self.date)))
+            if not is_valid:
+                raise ValueError(f'date must be "ISO" or such as "%d.%m.%Y", not {self.date!r:.60}')
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -45,6 +74,10 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         Columns to read as text, or as numbers, whatever they hold.
     drop : tuple of str
         Columns to leave out.
+    sheet : str, optional
+        Which sheet of a workbook to read, if several have values.
+    columns : dict
+        A `[columns]` table: how the file's own columns become the agreed ones. Pass it to `of`.
 
     Raises
     ------
@@ -66,6 +99,8 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     text: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    sheet: str | None = None
+    columns: dict[str, ColumnRule] = {}
 
     def __post_init__(self) -> None:
         if len(self.separator.encode()) != 1 or self.separator in '"\r\n':
@@ -82,10 +117,15 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             raise ValueError("skip_rows and skip_footer must be from 0 to 1,000,000")
         if both := sorted(set(self.text) & set(self.numeric)):
             raise ValueError(f'the column "{both[0]}" cannot be both text and numeric')
+        if not all(isinstance(rule, ColumnRule) for rule in self.columns.values()):
+            raise ValueError('give columns as in TOML, with ReadOptions.of({"columns": ...})')
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
             raise ValueError(f"unknown encoding {self.encoding!r}. Try utf-8 or cp1252.") from None
+
+    def __hash__(self) -> int:
+        return hash(msgspec.json.encode(self, order="sorted"))
 
     @property
     def separator(self) -> str:
@@ -120,4 +160,12 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         ValueError
             For an unknown option, or a value that it cannot take.
         """
+        columns = table.get("columns")
+        for name, rule in columns.items() if isinstance(columns, Mapping) else ():
+            try:
+                if not isinstance(rule, Mapping):
+                    raise ValueError('it must be a table, such as { from = "NAME" }')
+                as_struct(rule, ColumnRule, "there is no key {key!r}. They are {keys}.")
+            except ValueError as error:
+                raise ValueError(f'[columns], "{name:.60}": {error}') from None
         return as_struct(table, cls, "there is no read option {key!r}. They are {keys}.")

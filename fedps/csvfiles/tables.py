@@ -20,7 +20,7 @@ Types = Mapping[str, ColumnType | None]
 
 
 def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> pd.DataFrame:
-    """Read a CSV or Parquet file as `fedps fit` does.
+    """Read a CSV, Parquet or .xlsx file as `fedps fit` does.
 
     Parameters
     ----------
@@ -61,19 +61,35 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def read_cells(path: Path, options: ReadOptions, reading: Reading = "exact") -> Chunk:
     cells = joined(list(read_chunks(path, options, reading)))
+    for name, rule in options.columns.items():
+        if matched([name], cells.columns)[0] not in cells.recoded:
+            require(cells.columns, [rule.source or name], ", which [columns] names")
     require(cells.columns, [*options.text, *options.numeric])
     return cells
 
 
-def types_of(cells: Chunk, options: ReadOptions) -> dict[str, ColumnType | None]:
-    """Each column that is not dropped, with None for one that has no values to judge by."""
+def types_of(
+    cells: Chunk, options: ReadOptions, strict: bool = True
+) -> dict[str, ColumnType | None]:
+    """Each column that is not dropped, with None for one that has no values to judge by.
+
+    Unless `strict`, a column in doubt is text, with a warning.
+    """
+
+    def inferred(name: str) -> ColumnType | None:
+        try:
+            return infer(cells, name, options)
+        except ValueError as error:
+            if strict:
+                raise
+            warnings.warn(f"{error} Meanwhile it is described as text.", stacklevel=2)
+            return "text"
+
     declared: dict[str, ColumnType] = dict.fromkeys(matched(options.text, cells.columns), "code")
     declared.update(dict.fromkeys(matched(options.numeric, cells.columns), "number"))
     dropped = set(matched(options.drop, cells.columns))
     return {
-        name: declared.get(name) or infer(cells, name, options)
-        for name in cells.columns
-        if name not in dropped
+        name: declared.get(name) or inferred(name) for name in cells.columns if name not in dropped
     }
 
 

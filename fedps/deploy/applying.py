@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,23 +20,31 @@ from fedps.csvfiles.chunks import Chunk, is_text
 from fedps.csvfiles.names import matched, require
 from fedps.csvfiles.tables import naming, to_frame
 from fedps.deploy.fitted import Columns, read_fitted
+from fedps.deploy.noting import Outliers
 from fedps.deploy.output import appended, write_tables
 from fedps.deploy.products import Product, predicted, transformed
 from fedps.deploy.summary import leaves
 from fedps.protocol.schema import quoted
 
 
-def transform_file(fitted_path: Path, source: Path, out: Path, options: ReadOptions) -> int:
+def transform_file(
+    fitted_path: Path, source: Path, out: Path, options: ReadOptions, carry: Sequence[str] = ()
+) -> int:
     """Gives the number of rows. Unknown categories and unused columns come as warnings."""
-    return _apply_file(transformed, fitted_path, source, out, options)
+    return _apply_file(transformed, fitted_path, source, out, options, carry)
 
 
 def predict_file(
-    fitted_path: Path, source: Path, out: Path, options: ReadOptions, probabilities: bool = False
+    fitted_path: Path,
+    source: Path,
+    out: Path,
+    options: ReadOptions,
+    carry: Sequence[str] = (),
+    probabilities: bool = False,
 ) -> int:
     """As `transform_file`, for a fitted file that ends in a model."""
     product_of = partial(predicted, probabilities=probabilities)
-    return _apply_file(product_of, fitted_path, source, out, options)
+    return _apply_file(product_of, fitted_path, source, out, options, carry)
 
 
 def _apply_file(
@@ -45,6 +53,7 @@ def _apply_file(
     source: Path,
     out: Path,
     options: ReadOptions,
+    carry: Sequence[str],
 ) -> int:
     refuse_overwriting(out, [fitted_path, source])
     fitted, columns = read_fitted(fitted_path)
@@ -58,7 +67,7 @@ def _apply_file(
             f"of {source} as the fit did, with --missing or --also-missing. For the usual marks "
             f"alone, pass --also-missing ''."
         )
-    needed = {name.casefold() for name in columns.names}
+    needed = {name.casefold() for name in (*columns.names, *carry)}
     options = msgspec.structs.replace(
         options,
         missing=columns.missing if options.missing is None else options.missing,
@@ -67,7 +76,9 @@ def _apply_file(
     )
     with replacing(out, like=source) as temporary, naming(source):
         chunks = read_chunks(source, options, as_written=columns.as_written)
-        return write_tables(applied(fitted, product, columns, chunks, options), temporary)
+        return write_tables(
+            applied(fitted, product, columns, chunks, options, carry=carry), temporary
+        )
 
 
 def refuse_overwriting(out: Path, inputs: Iterable[Path]) -> None:
@@ -95,18 +106,26 @@ def applied(
     chunks: Iterable[Chunk],
     options: ReadOptions,
     strict: bool = True,
+    carry: Sequence[str] = (),
 ) -> Iterator[pa.Table]:
-    """The output for each chunk, with the target last. `fitted` is altered to count unknowns."""
-    unknown = _count_unknown(fitted)
+    """The output for each chunk, with the `carry` columns first and the target last.
+
+    `fitted` is altered to count unknowns.
+    """
+    unknown, outliers = _count_unknown(fitted), Outliers(fitted)
     step = max(4 * CHUNK_CELLS // max(product.width, 1), 1)
     for number, chunk in enumerate(chunks):
         chunk = chunk.spelled_as(columns.names)
         if not number:
-            _check_columns(chunk, columns, options)
+            _check_columns(chunk, columns, options, carry)
+        carried = [n for n in dict.fromkeys(matched(carry, chunk.columns)) if n != columns.target]
         for start in range(0, max(len(chunk), 1), step):
             part = chunk.rows(start, start + step)
             X = to_frame(part, columns.types, options, strict)
-            yield appended(_apply(product, X, part), target_of(part, columns))
+            outliers.count(X)
+            before = {name: _untouched(part.columns[name]) for name in carried}
+            yield appended(_apply(product, X, part), target_of(part, columns), before)
+    outliers.warn()
     for name, count in (+unknown).items():
         warnings.warn(
             f'column "{name}" has {count:,} unknown value{"s" * (count > 1)}, outside the fitted '
@@ -118,17 +137,21 @@ def applied(
 def target_of(chunk: Chunk, columns: Columns) -> dict[str, Any]:
     if columns.target not in chunk.columns:
         return {}
-    cells = chunk.columns[columns.target]
-    if is_text(cells):
-        cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    return {columns.target: cells}
+    return {columns.target: _untouched(chunk.columns[columns.target])}
 
 
-def _check_columns(chunk: Chunk, columns: Columns, options: ReadOptions) -> None:
+def _untouched(cells: Any) -> Any:
+    return pc.if_else(pc.equal(cells, ""), None, cells) if is_text(cells) else cells
+
+
+def _check_columns(
+    chunk: Chunk, columns: Columns, options: ReadOptions, carry: Sequence[str]
+) -> None:
+    require(chunk.columns, carry, " to carry")
     require(chunk.columns, columns.types, ", which the fit had")
     if absent := [name for name in columns.types if name not in chunk.columns]:
         raise ValueError(f"it has no column {quoted(absent)} in that letter case, as the fit had")
-    known = {*columns.names, *matched((*options.drop, *columns.dropped), chunk.columns)}
+    known = {*columns.names, *matched((*options.drop, *columns.dropped, *carry), chunk.columns)}
     if unused := [name for name in chunk.columns if name not in known]:
         if columns.target is not None and columns.target.casefold() in map(str.casefold, unused):
             require(chunk.columns, [columns.target], ", the target")

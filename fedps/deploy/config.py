@@ -16,7 +16,7 @@ from fedps.protocol.rules import Rules, rules_from
 from privacy import Refused, from_config
 
 # These decide which bytes of a file are its columns' names, and names travel in clear.
-_LAYOUT = ("sep", "encoding", "header", "names", "skip_rows", "skip_footer", "multiline")
+_LAYOUT = ("sep", "encoding", "header", "names", "skip_rows", "skip_footer", "multiline", "sheet")
 
 
 class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -27,6 +27,7 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     data: str | None = None
     fitted: str = "fitted.json"
     transformed: str = "transformed.csv"
+    report: str = "report.html"
     records: str = "records.sqlite"
     log: str | None = None
     keep: tuple[str, ...] = ()
@@ -34,12 +35,17 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     min_clients: int = 2
     allow_cohort_change: bool = False
     read: dict[str, Any] = {}
+    columns: dict[str, Any] = {}
     rules: dict[str, Any] = {}
     privacy: str | dict[str, Any] | list[str | dict[str, Any]] = "masking"
 
     @property
     def log_path(self) -> Path:
         return Path(self.records).with_name("log.jsonl") if self.log is None else Path(self.log)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return merged(self.read, {"columns": self.columns})
 
     def policy(self, rules: Rules | None = None) -> MinimumPolicy:
         """`rules` are those in force, if they are not just the site's own."""
@@ -62,11 +68,16 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
     def read_options(self, recipe: Recipe) -> ReadOptions:
         """The recipe's options under the site's, if they leave its rows and names as they are."""
-        own, options = ReadOptions.of(self.read), ReadOptions.of(merged(recipe.read, self.read))
+        own, options = map(ReadOptions.of, (self.reading, merged(recipe.reading, self.reading)))
         if taken := [key for key in _LAYOUT if getattr(options, key) != getattr(own, key)]:
             raise Refused(
                 f"it takes {', '.join(taken)} only from [read] in its own site file, since a "
                 f"recipe could otherwise pass a row off as column names. Set that at each site."
+            )
+        if any(rule.source for rule in ReadOptions.of(recipe.reading).columns.values()):
+            raise Refused(
+                "it takes `from` only from [columns] in its own site file, since a recipe could "
+                "otherwise pass a withheld column off as another. Set that at each site."
             )
         if recipe.target is not None and recipe.target.casefold() in map(str.casefold, own.drop):
             raise Refused("the recipe's target is a column that its site file drops")
@@ -79,13 +90,15 @@ def read_config(path: str | os.PathLike[str]) -> SiteConfig:
         config = as_struct(read_toml(Path(path)), SiteConfig, UNKNOWN_KEY)
         for module in config.imports:
             imported(module)
-        ReadOptions.of(config.read)
+        ReadOptions.of(config.reading)
         config.policy()
         paths = {
             key: str((Path(path).parent / value).resolve())
-            for key in ("data", "fitted", "transformed", "records", "log")
+            for key in ("data", "fitted", "transformed", "report", "records", "log")
             if (value := getattr(config, key)) is not None
         }
         if len({*paths.values(), str(Path(path).resolve())}) <= len(paths):
-            raise ValueError("data, fitted, transformed, records and log must be different files")
+            raise ValueError(
+                "data, fitted, transformed, report, records and log must be different files"
+            )
     return msgspec.structs.replace(config, **paths)

@@ -19,12 +19,10 @@ from fedps.csvfiles.tables import Types, naming, read_cells, to_frame, types_of
 from fedps.deploy.recipes import Recipe
 from fedps.deploy.steps import first_to_name, may_fit_text
 from fedps.deploy.targets import read_target
+from fedps.describing.notes import is_mostly_unique
 from fedps.protocol.ledger import DisclosureWarning
 from fedps.protocol.rules import Rules, rules_from, unlisted
 from privacy import Mechanism
-
-# With fewer distinct values than this, a column of a small file is taken for categories.
-MIN_IDENTIFIERS = 8
 
 
 @dataclass(frozen=True)
@@ -58,8 +56,9 @@ def read_site(
     spellings: Sequence[str] = (),
     deployed: bool = False,
     rules: Sequence[Rules] = (),
+    describing: bool = False,
 ) -> SiteData:
-    """The recipe's rules apply, and the site's own `rules`.
+    """The recipe's rules apply, and the site's own `rules`. `describing` forgives doubtful columns.
 
     Columns take the letter case that the recipe gives them, or else that of `spellings`.
 
@@ -88,15 +87,20 @@ def read_site(
         require(cells.columns, [] if target is None else [target], " for the target")
         types: dict[str, ColumnType | None]
         if text is not None:
-            require(cells.columns, text)
+            require(cells.columns, () if describing else text)
             text = dict(zip(matched(text, cells.columns), text.values(), strict=True))
             types = {n: text.get(n, "number") for n in cells.columns if n not in left_out}
         else:
-            types = types_of(cells, msgspec.structs.replace(options, drop=left_out))
+            types = types_of(cells, msgspec.structs.replace(options, drop=left_out), not describing)
         if not types:
             raise ValueError("no column is left to fit. Check --drop, --target and --sep.")
         y = None
-        if target is not None and recipe.needs_target:
+        if target is not None and describing and not mechanism.noisy:
+            own = msgspec.structs.replace(options, drop=tuple(set(cells.columns) - {target}))
+            y = to_frame(cells, types_of(cells, own, strict=False), options)[target].to_numpy()
+        elif target is not None and describing:
+            y = read_target(cells, target, options, mechanism, None, strict)
+        elif target is not None and recipe.needs_target:
             y = read_target(cells, target, options, mechanism, recipe.model, strict)
     return SiteData(path, options, cells, types, y, strict, in_force)
 
@@ -111,7 +115,7 @@ def _in_force(rules: Sequence[Rules], cells: Chunk) -> Rules:
     return reduce(and_, spelled)
 
 
-def check_listed(client: str, site: SiteData, recipe: Recipe) -> None:
+def check_listed(client: str, site: SiteData, recipe: Recipe, describing: bool = False) -> None:
     """Refuse a recipe whose first step, or whose use of the target, needs a withheld column."""
     if (listed := site.rules.columns) is None:
         return
@@ -120,6 +124,8 @@ def check_listed(client: str, site: SiteData, recipe: Recipe) -> None:
     wanted = {name: str(first["use"]) for name in named} if isinstance(named, list) else {}
     if readers := recipe.needs_target:
         wanted[recipe.target] = readers[0]
+    if describing:
+        wanted = {recipe.target: "the description"}
     for name, step in wanted.items():
         if isinstance(name, str) and name not in listed:
             raise unlisted([name]).by(client, step)
@@ -131,7 +137,7 @@ def warn_of_numbers(parts: Sequence[pd.DataFrame], recipe: Recipe, min_count: in
         step = first_to_name(recipe.steps, str(name))
         if step is not None and dtype.kind == "f" and name not in recipe.keep:
             column = pd.concat([part[name] for part in parts])
-            if _is_mostly_unique(column):
+            if is_mostly_unique(column):
                 warnings.warn(
                     f'column "{name}" has {column.nunique():,} different numbers in '
                     f"{column.count():,} cells, like patient numbers, and {step} is about to put "
@@ -140,10 +146,6 @@ def warn_of_numbers(parts: Sequence[pd.DataFrame], recipe: Recipe, min_count: in
                     DisclosureWarning,
                     stacklevel=2,
                 )
-
-
-def _is_mostly_unique(column: pd.Series) -> bool:
-    return bool((distinct := column.nunique()) >= MIN_IDENTIFIERS and distinct > column.count() / 2)
 
 
 def refuse_identifiers(
@@ -159,7 +161,7 @@ def refuse_identifiers(
         texts[str(recipe.target)] = pd.Series(site.y)
     keep = matched(keep, site.cells.columns)
     for name, column in texts.items():
-        if name not in keep and _is_mostly_unique(column):
+        if name not in keep and is_mostly_unique(column):
             distinct, present = column.nunique(), column.count()
             way_out = (
                 "Name another --target"

@@ -34,6 +34,7 @@ class SiteEnvelope(msgspec.Struct, frozen=True, array_like=True):
     recipe: Recipe
     types: dict[str, ColumnType]
     spellings: tuple[str, ...] = ()
+    describing: bool = False
 
 
 class FileTraits(TraitFlags, tag="fedps/file-traits"):

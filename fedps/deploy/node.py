@@ -4,7 +4,7 @@ import hashlib
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,16 +19,22 @@ from fedps.deploy.config import SiteConfig
 from fedps.deploy.data import SiteData, check_listed, read_site, refuse_identifiers
 from fedps.deploy.envelopes import TYPES, SiteEnvelope
 from fedps.deploy.fitted import Columns, columns_of, fitted_bytes
+from fedps.deploy.noting import warn_of_differences
 from fedps.deploy.output import appended, arrow_table, write_tables
 from fedps.deploy.products import transformed
-from fedps.deploy.recipes import Recipe
 from fedps.deploy.records import open_records
 from fedps.deploy.site_log import Entry, append
 from fedps.deploy.summary import named_values
+from fedps.describing import report
+from fedps.describing.describer import Describer
+from fedps.describing.description import notes_of
+from fedps.describing.figures import Figures
+from fedps.protocol.exposure import RARE
 from fedps.protocol.ledger import printable
 from fedps.protocol.messages import Body, Hello, decode
 from fedps.protocol.party import Helper, Participant, refusal
 from fedps.protocol.requests import from_bytes, to_bytes
+from fedps.protocol.rules import Rules
 from fedps.protocol.schema import quoted
 from fedps.session.client import Client
 from privacy import Mechanism, ProtocolError, Refused
@@ -60,7 +66,7 @@ def answer(
             message = decode(envelope.message)
             entry = partial(entry, run=message.session.hex(), round=message.round)
             if isinstance(message.body, Hello):
-                entries.append(entry(event="asked", details=_asked(message.body, envelope.recipe)))
+                entries.append(entry(event="asked", details=_asked(message.body, envelope)))
             reply, new_state, party = _answer(config, envelope, message.body, state)
         said = [entry(event=event, details=details) for event, details in _events(party)]
         append(config.log_path, entries + said)
@@ -79,10 +85,11 @@ def answer(
     return reply, new_state
 
 
-def _asked(hello: Hello, recipe: Recipe) -> tuple[str, ...]:
-    steps = ", ".join(str(step.get("use")) for step in recipe.steps) or "the default steps"
+def _asked(hello: Hello, envelope: SiteEnvelope) -> tuple[str, ...]:
+    steps = ", ".join(str(step.get("use")) for step in envelope.recipe.steps) or "the default steps"
     clients = quoted(hello.clients, most=30)
-    return f"to fit {steps:.2000}", f"with {clients:.2000}", f"under {hello.mechanism:.2000}"
+    task = "to describe its table" if envelope.describing else f"to fit {steps:.2000}"
+    return task, f"with {clients:.2000}", f"under {hello.mechanism:.2000}"
 
 
 def _events(party: Participant) -> Iterator[tuple[Any, tuple[str, ...]]]:
@@ -90,7 +97,9 @@ def _events(party: Participant) -> Iterator[tuple[Any, tuple[str, ...]]]:
         return
     if party.disclosed:
         yield "disclosed", tuple(dict.fromkeys(party.disclosed))
-    if party.fitted is not None:
+    if isinstance(party.fitted, Describer):
+        yield "finished", ("it has the report",)
+    elif party.fitted is not None:
         yield "finished", ("it has the fitted file", *named_values(party.fitted))
 
 
@@ -124,7 +133,7 @@ def _answer(
         else:
             X = site.features()
             X.attrs[TYPES] = site.types
-            if before is None and not policy.trusts_noise_of(mechanism):
+            if before is None and not (envelope.describing or policy.trusts_noise_of(mechanism)):
                 refuse_identifiers(site, X, envelope.recipe, config.keep)
             party = Client(
                 config.name, X, site.y, policy=config.policy(site.rules), records=records
@@ -133,7 +142,12 @@ def _answer(
             party.resume(before.party)
         reply = party.handle(envelope.message)
     if site is not None and isinstance(party, Client) and party.fitted is not None:
-        _save(config, site, envelope, party)
+        if isinstance(party.fitted, Describer) != envelope.describing:
+            raise ProtocolError("the result is not of the kind that was announced")
+        if envelope.describing:
+            _report(config, site, party)
+        else:
+            _save(config, site, envelope, party)
         return reply, b"", party
     return reply, to_bytes(_Suspended(party.suspend(), settings, source)), party
 
@@ -143,25 +157,51 @@ def _digest(config: SiteConfig, envelope: SiteEnvelope) -> bytes:
         return b""
     with Path(config.data).open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
-    digest.update(to_bytes([config.read, config.rules, envelope.recipe]))
+    digest.update(to_bytes([config.reading, config.rules, envelope.recipe, envelope.describing]))
     return digest.digest()
 
 
 def _read(config: SiteConfig, path: Path, envelope: SiteEnvelope, mechanism: Mechanism) -> SiteData:
-    for result in (config.fitted, config.transformed, config.records):
+    for result in (config.fitted, config.transformed, config.report, config.records):
         if not Path(result).parent.is_dir():
             raise ValueError(f"cannot write {result}: its folder does not exist")
     config.check_imports(recipe := envelope.recipe)
     options = config.read_options(recipe)
-    rules = [config.policy().rules]
-    site = read_site(path, options, recipe, mechanism, envelope.spellings, True, rules)
-    check_listed(config.name, site, recipe)
+    rules, describing = [config.policy().rules], envelope.describing
+    if describing and not rules[0].min_count:
+        # This stands in for the refusal of identifiers, so no recipe may lift it.
+        rules.append(Rules(min_count=RARE))
+    site = read_site(path, options, recipe, mechanism, envelope.spellings, True, rules, describing)
+    check_listed(config.name, site, recipe, describing)
     return site
+
+
+def _report(config: SiteConfig, site: SiteData, client: Client) -> None:
+    """The pooled figures with this site's own notes, which go nowhere else."""
+    figures = Figures.of(client.fitted.figures_)
+    with _kept_at_home(config, site, "no report"):
+        notes = notes_of(config.name, client.X, client.y, figures)
+        page = report.page(report.body(figures, notes, ()))
+        with replacing(config.report, like=site.path) as file:
+            file.write_bytes(page.encode(errors="backslashreplace"))
+
+
+@contextmanager
+def _kept_at_home(config: SiteConfig, site: SiteData, what: str) -> Iterator[None]:
+    """Under DP even the fact that the rows raised an error must not reach the server."""
+    try:
+        yield
+    except Exception as error:
+        if site.strict:
+            raise
+        log.error("%s: %s: %s", config.name, what, printable(str(error)))
 
 
 def _save(config: SiteConfig, site: SiteData, envelope: SiteEnvelope, client: Client) -> None:
     types = site.types_given(envelope.types)
     columns = columns_of(client.fitted, types, envelope.recipe.target, site.options)
+    with _kept_at_home(config, site, "no notes"):
+        warn_of_differences(config.name, client.X, client.fitted, not site.strict)
     with replacing(config.fitted) as fitted_file:
         fitted_file.write_bytes(fitted_bytes(client.fitted, columns))
         if model_in(client.fitted) is not None:

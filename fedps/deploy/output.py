@@ -40,10 +40,19 @@ def arrow_table(rows: pd.DataFrame, types: Mapping[str, str | None]) -> pa.Table
     return pa.table(arrays, names=[*map(str, rows.columns)])
 
 
-def appended(table: pa.Table, extra: Mapping[str, Any]) -> pa.Table:
-    if repeated := [name for name in extra if name in table.column_names]:
+def appended(
+    table: pa.Table, after: Mapping[str, Any], before: Mapping[str, Any] | None = None
+) -> pa.Table:
+    """With the target `after` its columns, and those that are carried `before` them."""
+    before = before or {}
+    if repeated := [name for name in after if name in table.column_names]:
         raise ValueError(f'a step makes a column "{repeated[0]}", like the target. Rename one.')
-    return pa.table([*table.columns, *extra.values()], names=[*table.column_names, *extra])
+    if repeated := [name for name in before if name in table.column_names]:
+        raise ValueError(
+            f'the output has a column "{repeated[0]}" already, so it cannot be carried'
+        )
+    names = [*before, *table.column_names, *after]
+    return pa.table([*before.values(), *table.columns, *after.values()], names=names)
 
 
 def format_of(path: Path) -> str:

@@ -19,11 +19,20 @@ from fedps.csvfiles.names import matched
 from fedps.csvfiles.options import USUAL_MARKS
 from fedps.csvfiles.tables import naming
 from fedps.deploy.steps import build_pipeline, declaration_for, default_pipeline
+from fedps.describing.describer import Describer
 from fedps.protocol.rules import rules_from
+from fedps.protocol.schema import quoted
 from privacy import Mechanism, from_config
 
 UNKNOWN_KEY = "it has an unknown key {key!r}. The keys are {keys}."
 _TRAINING_KEYS = [option.name for option in fields(Training) if option.name != "callback"]
+
+
+class Describing(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A recipe's `[describe]` table."""
+
+    by: str | None = None
+    budget_share: float | None = None
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -40,11 +49,29 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     training: dict[str, Any] = {}
     rules: dict[str, Any] = {}
     search_width: int | None = None
+    columns: dict[str, Any] = {}
+    describe: Describing | None = None
 
     def __post_init__(self) -> None:
         # A site runs this on the server's word, so it must not look up the steps.
-        ReadOptions.of(self.read)
+        ReadOptions.of(self.reading)
         rules_from(self.rules)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The read options for every file, `[columns]` among them."""
+        return merged(self.read, {"columns": self.columns})
+
+    def reading_of(self, client: str) -> dict[str, Any]:
+        if client not in self.clients:
+            known = f"Its clients are {quoted([*self.clients])}." * bool(self.clients)
+            raise ValueError(f"the recipe has no [clients.{client:.60}]. {known}".strip())
+        own = {k: v for k, v in self.clients[client].items() if k not in ("path", "rules")}
+        return merged(self.reading, own)
+
+    def describer(self) -> Describer:
+        by = None if self.describe is None else self.describe.by
+        return Describer(by, self.target or "y")
 
     def declarations(self) -> list[Declaration]:
         """The steps' declarations. This imports their modules, so a site checks those first."""
@@ -100,7 +127,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         lists += [getattr(mechanism, key, None) for key in ("bounds", "categories")]
         named = [name for names in lists if isinstance(names, list | Mapping) for name in names]
         named += self.fixed_text(mechanism) or ()
-        return [name for name in (self.target, *named) if isinstance(name, str)]
+        by = self.describer().by
+        return [name for name in (self.target, by, *named, *self.columns) if isinstance(name, str)]
 
     def fixed_text(self, mechanism: Mechanism) -> dict[str, ColumnType] | None:
         """The text columns if they are fixed beforehand, or None if the files' cells decide."""
@@ -132,9 +160,15 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
 
 
 def merged(general: Mapping[str, Any], particular: Mapping[str, Any]) -> dict[str, Any]:
-    """Read options in which `particular` wins, but `also_missing` and lists of columns add up."""
+    """Read options in which `particular` wins, but lists of columns and their rules add up."""
     options = {**general, **particular}
     for key in ("text", "numeric", "drop", "also_missing"):
         if isinstance(particular.get(key), list | tuple):
             options[key] = [*general.get(key, ()), *particular[key]]
+    shared, own = general.get("columns", {}), particular.get("columns", {})
+    if isinstance(shared, Mapping) and isinstance(own, Mapping):
+        rules = options["columns"] = {**shared, **own}
+        for name in shared.keys() & own.keys():
+            if isinstance(shared[name], Mapping) and isinstance(own[name], Mapping):
+                rules[name] = {**shared[name], **own[name]}
     return options

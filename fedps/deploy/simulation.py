@@ -1,7 +1,6 @@
 """Fitting a recipe on several files in one process, each file standing for a site."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -20,7 +19,9 @@ from fedps.csvfiles.tables import naming
 from fedps.deploy.data import SiteData, check_listed, read_site, refuse_identifiers, warn_of_numbers
 from fedps.deploy.envelopes import TRAITS, file_type
 from fedps.deploy.fitted import Columns, Result, explained
-from fedps.deploy.recipes import Recipe, merged
+from fedps.deploy.noting import warn_of_differences
+from fedps.deploy.recipes import Describing, Recipe
+from fedps.describing.description import Description
 from fedps.federation import Federation
 from fedps.protocol.ledger import Ledger
 from fedps.protocol.messages import SERVER
@@ -74,19 +75,17 @@ def sources_of(
     sources = [
         (
             path.stem if stems.count(path.stem) == 1 else str(path),
-            Source(path, ReadOptions.of(recipe.read)),
+            Source(path, ReadOptions.of(recipe.reading)),
         )
         for path in files
     ]
     for name, table in recipe.clients.items():
         with naming(f"[clients.{name}]"):
-            own = dict(table)
-            if not isinstance(path := own.pop("path", None), str):
+            if not isinstance(path := table.get("path"), str):
                 raise ValueError('it needs its file, as path = "FILE.csv"')
-            rules = rules_from(own.pop("rules", {}))
-            sources.append(
-                (name, Source(folder / path, ReadOptions.of(merged(recipe.read, own)), rules))
-            )
+            rules = rules_from(table.get("rules", {}))
+            options = ReadOptions.of(recipe.reading_of(name))
+            sources.append((name, Source(folder / path, options, rules)))
     seen = set()
     for _, source in sources:
         if source.path.resolve() in seen:
@@ -108,13 +107,36 @@ def read_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechani
             refuse_identifiers(site, parts[name], recipe, recipe.keep)
         min_count = max(site.rules.min_count or 0 for site in sites.values())
         warn_of_numbers(list(parts.values()), recipe, min_count)
-    _note_spellings(parts, columns)
     y = {name: site.y for name, site in sites.items()} if recipe.needs_target else None
     return Files(parts, y, {name: site.rules for name, site in sites.items()}, columns)
 
 
 def fit_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Result:
-    return _fit(read_files(sources, recipe, mechanism), recipe, mechanism)
+    result = _fit(files := read_files(sources, recipe, mechanism), recipe, mechanism)
+    for name, X in files.parts.items():
+        warn_of_differences(name, X, result.fitted, mechanism.noisy)
+    return result
+
+
+def describe_files(
+    sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism
+) -> tuple[Description, Ledger]:
+    sites = _read_sites(sources, recipe, mechanism, describing=True)
+    for name, site in sites.items():
+        check_listed(name, site, recipe, describing=True)
+    y = {name: pd.Series(site.y, name=recipe.target) for name, site in sites.items()}
+    rules = {name: site.rules for name, site in sites.items()}
+    sets_rules = recipe.rules or any(own != Rules() for own in rules.values())
+    federation = Federation(
+        {name: site.features() for name, site in sites.items()},
+        None if recipe.target is None else y,
+        privacy=mechanism,
+        rules=rules if sets_rules else None,
+        search_width=recipe.search_width,
+    )
+    settings = recipe.describe or Describing()
+    with explained(federation.ledger):
+        return federation.describe(settings.by, settings.budget_share), federation.ledger
 
 
 def dry_run(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Ledger:
@@ -151,7 +173,7 @@ def _stand_ins(files: Files, mechanism: Mechanism) -> Files:
 
 
 def _read_sites(
-    sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism
+    sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism, describing: bool = False
 ) -> dict[str, SiteData]:
     sites: dict[str, SiteData] = {}
     spellings: dict[str, None] = {}
@@ -164,6 +186,7 @@ def _read_sites(
                 mechanism,
                 list(spellings),
                 rules=[source.rules],
+                describing=describing,
             )
         except ValueError as error:
             if len(sources) == 1 or not _LAYOUT_OPTION.search(str(error)):
@@ -174,19 +197,6 @@ def _read_sites(
             ) from None
         spellings.update(dict.fromkeys(sites[name].types))
     return sites
-
-
-def _note_spellings(parts: Mapping[str, pd.DataFrame], columns: Columns) -> None:
-    for name in (name for name, kind in columns.types.items() if kind == "text"):
-        seen: dict[str, str] = {}
-        for value in (value for X in parts.values() for value in X[name].dropna().unique()):
-            if (other := seen.setdefault(value.casefold(), value)) != value:
-                warnings.warn(
-                    f'column "{name}" has both {other!r:.40} and {value!r:.40}, which count as '
-                    f"different categories",
-                    stacklevel=2,
-                )
-                break
 
 
 def _agreed_columns(sites: Sequence[SiteData], recipe: Recipe) -> Columns:

@@ -4,6 +4,7 @@ Each line is one JSON object. The site only ever appends, and does so before its
 """
 
 import os
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import groupby
@@ -47,7 +48,7 @@ def append(path: Path, entries: list[Entry]) -> None:
 
 def is_log(path: Path) -> bool:
     with path.open("rb") as file:
-        return FORMAT.encode() in file.read(64)
+        return bool(re.search(rb'"format"\s*:\s*"%s"' % FORMAT.encode(), file.read(2**16)))
 
 
 def read_log(path: Path) -> Iterator[Entry | int]:

@@ -17,7 +17,8 @@ class Spellings:
     `names` must go to the sites with each later message. It stays empty if they already agree.
     """
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, must_agree: bool = True) -> None:
+        self._must_agree = must_agree
         self._transport, self._is_settled = transport, False
         self.names: tuple[str, ...] = ()
 
@@ -39,7 +40,8 @@ class Spellings:
                     replace(envelope, body=replace(envelope.body, holdings=held))
                 )
                 self.names = tuple(agreed)
-        require_same(tables, " (in a recipe, list it as drop under [read])")
+        if self._must_agree:
+            require_same(tables, " (in a recipe, list it as drop under [read])")
         return replies
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedps.csvfiles.chunks import is_text
+from fedps.csvfiles.xlsx import unescaped
 
 # Excel's limits. The header takes one of its 2**20 rows.
 MAX_ROWS = 2**20 - 1
@@ -19,7 +20,6 @@ MAX_CHARACTERS = 2**15 - 1
 
 # The format writes as _x001B_ what XML cannot hold, and escapes text that looks like that.
 _NOT_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-_ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
 
 
 def write_workbook(tables: Iterable[pa.Table], schema: pa.Schema, path: Path) -> None:
@@ -92,6 +92,4 @@ def read_workbook(path: Path) -> list[list[Any]]:
 
 
 def _unescaped(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)
+    return unescaped(value) if isinstance(value, str) else value

@@ -14,7 +14,7 @@ from fedps.core.sketch import load_datasketches
 from fedps.core.steps import fit_step, output_of
 from fedps.core.table import Table
 from fedps.core.training import Training
-from fedps.core.views import Arranged, input_columns
+from fedps.core.views import Arranged, Widened, input_columns
 from fedps.core.walk import named
 from fedps.dp.budget import UNSPENT, Accounts
 from fedps.dp.fitting import check_noisy, run_noisy
@@ -160,16 +160,19 @@ class ModelOutput(Derivation, tag="fedps/model-output"):
 
 
 def _agreed_table(context: Context, holdings: Mapping[str, Holdings]) -> Table:
-    schema = agree({name: held.table for name, held in holdings.items()})
+    schemas, view = {name: held.table for name, held in holdings.items()}, OWN_TABLE
+    named = [schema.names for schema in schemas.values() if schema.names is not None]
+    if declaration_of(context.job.recipe).takes_any_columns and len(named) == len(schemas):
+        every = tuple(dict.fromkeys(name for names in named for name in names))
+        schema, view = Schema(len(every), every), View(Widened(every), (view,))
+    elif (schema := agree(schemas)).names and any(names != schema.names for names in named):
+        view = View(Arranged(schema.names), (view,))
     targets = {name: held.target for name, held in holdings.items() if held.target is not None}
     if targets and (unlabelled := [name for name in holdings if name not in targets]):
         raise ValueError(f"client {quoted(unlabelled)} has no y; the other clients do")
     weighted = context.job.weighted
     if odd := [name for name, held in holdings.items() if held.weighted != weighted]:
         raise ValueError(f"client {quoted(odd)} {'lacks' if weighted else 'has'} sample weights")
-    view = OWN_TABLE
-    if schema.names and any(held.table.names != schema.names for held in holdings.values()):
-        view = View(Arranged(schema.names), (view,))
     target = agree(targets, "y") if targets else None
     context.server.ledger.columns = input_columns(schema.labels, target.width if target else 0)
     lineage = Lineage.of(range(schema.width))

@@ -79,7 +79,8 @@ def _minority(n: int, *sums: int) -> int:
     return (n - math.isqrt(int(n * n - 4 * product))) // 2
 
 
-def _minorities(table: Table) -> Steps[list[int]]:
+def minorities(table: Table) -> Steps[list[int]]:
+    """For each column of two values, the rarer one's count. For any other, 0."""
     yield from table.context.server.share_key()
     totals = yield from table.ask(TagPowers(table.width, next(table.context.scopes)))
     return [_minority(*sums) for sums in totals.reshape(-1, _POWERS).tolist()]
@@ -98,7 +99,7 @@ def require_common(table: Table, with_target: bool) -> Steps[None]:
         return
     small = [inputs[j] for j, sizes in _small_groups(table).items() if min(sizes) < least]
     tables = [] if small else [table, *([table.target()] if with_target else [])]
-    found = yield from together(*map(_minorities, tables))
+    found = yield from together(*map(minorities, tables))
     for part, sizes in zip(tables, found, strict=True):
         # By the input's name, since an encoder's output is named after its category.
         small += part.select([j for j, n in enumerate(sizes) if 0 < n < least])._sources

@@ -1,6 +1,6 @@
 """Fit a recipe across real sites, over Flower's Message API.
 
-Public: `fit` for a ServerApp; `serve` and `transformed_rows` for a ClientApp.
+Public: `fit` and `describe` for a ServerApp; `serve` and `transformed_rows` for a ClientApp.
 """
 
 import logging
@@ -22,13 +22,14 @@ from fedps.deploy.config import SiteConfig, read_config
 from fedps.deploy.fitted import Result
 from fedps.deploy.node import answer
 from fedps.deploy.recipes import read_recipe
-from fedps.deploy.server import fit_sites
+from fedps.deploy.server import describe_sites, fit_sites
 from fedps.deploy.transformed import read_transformed
+from fedps.describing.description import Description
 from fedps.protocol.ledger import printable
 from fedps.protocol.schema import quoted
 from privacy import ClientLost, ProtocolError
 
-__all__ = ["Result", "fit", "serve", "transformed_rows"]
+__all__ = ["Result", "describe", "fit", "serve", "transformed_rows"]
 
 T = TypeVar("T")
 
@@ -73,11 +74,39 @@ def fit(
     ConnectionError
         If the SuperLink does not take a message, in time or at its size.
     """
+    return _over_flower(fit_sites, grid, recipe, sites, timeout)
+
+
+def describe(
+    grid: Grid, recipe: str | os.PathLike[str], sites: Sequence[str], *, timeout: float = 300.0
+) -> Description:
+    """Describe the sites' pooled table. Each site writes a report with its own notes.
+
+    Parameters
+    ----------
+    grid, recipe, sites, timeout
+        As for `fit`, whose errors it raises too. The recipe's `[describe]` table may name `by`.
+
+    Returns
+    -------
+    Description
+        The pooled figures, without notes.
+    """
+    return _over_flower(describe_sites, grid, recipe, sites, timeout)
+
+
+def _over_flower(
+    run: Callable[..., T],
+    grid: Grid,
+    recipe: str | os.PathLike[str],
+    sites: Sequence[str],
+    timeout: float,
+) -> T:
     if not 0 < timeout < math.inf:
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
     pipe = _Pipe(grid, timeout)
     try:
-        return fit_sites(read_recipe(recipe), sites, pipe)
+        return run(read_recipe(recipe), sites, pipe)
     except Exception as error:
         if hasattr(error, "ledger"):
             run_log.warning("%s", error.ledger)

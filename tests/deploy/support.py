@@ -7,7 +7,7 @@ import msgspec
 from fedps.deploy.config import read_config
 from fedps.deploy.node import answer
 from fedps.deploy.recipes import Recipe
-from fedps.deploy.server import fit_sites
+from fedps.deploy.server import describe_sites, fit_sites
 
 
 class Sites:
@@ -24,7 +24,10 @@ class Sites:
     def path(self, name, file):
         return self.folder / name / file
 
-    def fit(self, recipe, names=None, interfere=lambda number, messages: messages):
+    def describe(self, recipe):
+        return self.fit(recipe, run=describe_sites)
+
+    def fit(self, recipe, names=None, interfere=lambda number, messages: messages, run=fit_sites):
         states, rounds = {}, []
 
         def transport(messages):
@@ -36,7 +39,7 @@ class Sites:
             return rounds[-1]
 
         recipe = msgspec.convert(tomllib.loads(recipe), Recipe)
-        return fit_sites(recipe, names or self.names, transport)
+        return run(recipe, names or self.names, transport)
 
     def results(self):
         files = {path.name for path in self.folder.glob("*/*")}

@@ -1,0 +1,1 @@
+"""Describing the pooled table, and how each client differs from it."""

@@ -1,0 +1,274 @@
+"""A description as a program for the server. It is a fit, so it runs wherever fits do."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from fedps.core import names
+from fedps.core.registry import Parameters, fits
+from fedps.core.table import Table
+from fedps.describing.figures import Column, Figures
+from fedps.describing.numbers import counted, describe_numbers
+from fedps.describing.queries import ColumnKinds, Filled, Members, Typed
+from fedps.dp.measurement import MeasuredTable
+from fedps.protocol.exposure import CLIENTS, RARE
+from fedps.protocol.messages import SERVER
+from fedps.protocol.rules import Rules
+from fedps.protocol.schema import Label, Schema, quoted
+from fedps.protocol.steps import Steps, done, together
+from fedps.statistics.categories import note_named
+from fedps.statistics.lenient_names import names_of
+from fedps.statistics.readings import EVERYONE, note_cells, note_rows, note_size, warn
+from fedps.statistics.tags import common_names
+
+MAX_GROUPS = 50
+# With fewer values, a quartile may be the least or the greatest.
+_INNER_QUARTILES = 5
+# A numeric target with a wider spread is a quantity, and its values are not listed.
+_CLASS_SPREAD = 20
+_MISSING = (names.NAN, names.NONE, names.NA)
+
+
+class Describer(BaseEstimator):
+    """Internal. `target` is what to call y, and `figures_` are the Figures as plain data."""
+
+    figures_: dict[str, Any]
+
+    def __init__(self, by: Label | None = None, target: Label = "y") -> None:
+        self.by, self.target = by, target
+
+
+def least_rows(rules: Iterable[Rules] | None) -> int:
+    """The job's `min_count`: the default, unless the caller's rules set one or are empty."""
+    own = set(rules or ())
+    return 0 if own == {Rules()} or any(each.min_count for each in own) else RARE
+
+
+class _Kind(NamedTuple):
+    is_number: bool
+    is_text: bool
+    is_whole: bool = False
+    is_listed: bool = False
+
+
+@fits(Describer, takes_any_columns=True)
+def describe(describer: Describer, table: Table) -> Steps[Parameters]:
+    table, partial = _shared_columns(replace(table, step="description"))
+    features, target = table, _target_of(table)
+    if not table.width and target is None:
+        return {"figures_": asdict(Figures((yield from table.row_count()), [], partial=partial))}
+    if target is not None:
+        labels = (*table.labels, describer.target)
+        table = table.stacked([table, target], [None, None], Schema(len(labels), labels))
+    if describer.by is not None and describer.by not in table.labels:
+        raise ValueError(
+            f"by names {quoted([describer.by]):.100}, which is not a column of every client. "
+            f"Those are {quoted(table.labels, most=12):.400}."
+        )
+    by = None if describer.by is None else table.labels.index(describer.by)
+    kinds, figures = yield from together(_kinds(features, table, by), _counts(table))
+    if not table.noisy:
+        table = replace(table.derive(Typed()), schema=Schema(table.width, table.labels))
+    figures.target = None if target is None else describer.target
+    figures.by, figures.partial = describer.by, partial
+    figures.mixed = [
+        label for label, k in zip(table.labels, kinds, strict=True) if k.is_number and k.is_text
+    ]
+    if describer.by in figures.mixed:
+        raise ValueError(
+            f"by names {quoted([table.labels[by or 0]])}, which is numbers at some clients and "
+            f"text at others. Describe without it first, and mend what the notes say."
+        )
+    if isinstance(table, MeasuredTable) and (numeric := _positions(kinds)):
+        # Before any branch, so that private bounds are paid for once.
+        yield from table.select(numeric).bounds()
+    (figures.correlated, figures.correlation), _ = yield from together(
+        _numbers(table, figures, kinds, is_group=False),
+        _lists_and_groups(table, figures, kinds, by),
+    )
+    if target is not None and kinds[-1].is_whole and figures.columns[-1].categories is None:
+        low, _, high = figures.columns[-1].quartiles
+        if high - low <= _CLASS_SPREAD and figures.columns[-1].std <= 10 * _CLASS_SPREAD:
+            yield from _lists(table.select([table.width - 1]), figures.columns[-1:])
+    table.disclose(CLIENTS, "the description's figures")
+    return {"figures_": asdict(_reportable(figures, kinds))}
+
+
+def _shared_columns(table: Table) -> tuple[Table, dict[Label, list[str]]]:
+    """The table of the columns that all clients have, and who has each of the others."""
+    held = {name: set(own.table.labels) for name, own in table.context.holdings.items()}
+    holders = {label: [name for name in held if label in held[name]] for label in table.labels}
+    partial = {label: own for label, own in holders.items() if len(own) < len(held)}
+    return table.select([j for j, n in enumerate(table.labels) if n not in partial]), partial
+
+
+def _target_of(table: Table) -> Table | None:
+    """y, if it is one column. Under DP it must also be declared."""
+    if table.target_schema is None or table.target_schema.width != 1:
+        return None
+    if isinstance(table, MeasuredTable):
+        (domain,) = table.target_domains
+        if domain.bounds is None and domain.categories is None:
+            return None
+    return table.target()
+
+
+def _kinds(features: Table, table: Table, by: int | None) -> Steps[list[_Kind]]:
+    if not isinstance(table, MeasuredTable):
+        totals, _ = yield from together(
+            table.ask(ColumnKinds(table.width)), table.context.server.share_key()
+        )
+        return [
+            _Kind(number, text, number and not (fraction or text), j == by or (text and not many))
+            for j, (number, fraction, text, many) in enumerate(
+                (totals != 0).reshape(-1, 4).tolist()
+            )
+        ]
+    are_numbers = [own.is_number for own in (yield from features.column_types(dtypes=True))]
+    are_numbers += [domain.bounds is not None for domain in table.domains[features.width :]]
+    declared = [d.categories if isinstance(d.categories, tuple) else () for d in table.domains]
+    if by is not None and not declared[by]:
+        raise ValueError(
+            f"under differential privacy, by needs the values of {quoted([table.labels[by]])} to "
+            f"split the budget. Declare them in categories, or for y in target_classes."
+        )
+    return [
+        _Kind(number, not number, bool(own) and number and _are_whole(own), bool(own) or not number)
+        for number, own in zip(are_numbers, declared, strict=True)
+    ]
+
+
+def _are_whole(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, int | float) and not value % 1 for value in values)
+
+
+def _positions(kinds: Sequence[_Kind]) -> list[int]:
+    return [j for j, kind in enumerate(kinds) if kind.is_number and not kind.is_text]
+
+
+def _counts(table: Table) -> Steps[Figures]:
+    (n_rows, *counts), noise = yield from counted(table, Filled(table.width), (table.width + 1) / 4)
+    note_size(table, n_rows)
+    columns = [
+        Column(label, False, int(min(count, n_rows)), noise=noise)
+        for label, count in zip(table.labels, counts, strict=True)
+    ]
+    return Figures(int(n_rows), columns, table.context.min_count, table.noisy)
+
+
+def _numbers(table: Table, figures: Figures, kinds: Sequence[_Kind], is_group: bool) -> Steps[Any]:
+    shows_extremes = all(held.extremes for held in table.context.holdings.values())
+    enough = max(figures.least, 1 if shows_extremes else _INNER_QUARTILES)
+    # Under DP the totals may not decide what is asked.
+    asked = [j for j in _positions(kinds) if table.noisy or figures.columns[j].count >= enough]
+    if not asked:
+        return done(([], None))
+    whole = None if is_group else [kinds[j].is_whole for j in asked]
+    columns = [figures.columns[j] for j in asked]
+    return describe_numbers(table.select(asked), columns, figures.n_rows, whole)
+
+
+def _lists(table: Table, columns: Sequence[Column], known: Sequence[Any] = ()) -> Steps[None]:
+    """Fill in the columns' categories, from among the `known` ones if those are given."""
+    counts: list[dict[Any, Any]]
+    if table.noisy:
+        ledger = table.context.server.ledger
+        found = yield from table.declared_categories(known, True) if known else table.categories()
+        counts = [dict(zip(c.values.tolist(), c.counts.tolist(), strict=True)) for c in found]
+        own = (e for e in ledger.disclosures if e.step == table.step and "categor" in e.learned)
+        noise = max((entry.noise or 0 for entry in own), default=0)
+        for column in columns:
+            column.noise = max(column.noise, noise)
+    else:
+        declared = tuple(tuple(map(names.name_of, values)) for values in known) or None
+        types, named, _ = yield from common_names(table, declared)
+        note_named(table, named)
+        counts = [
+            {
+                kind.as_object(names.value_of(name)): own[name]
+                for name in sorted(own)
+                if name not in _MISSING
+            }
+            for kind, own in zip(types, named, strict=True)
+        ]
+    for column, tallies in zip(columns, counts, strict=True):
+        ranked = sorted(tallies.items(), key=lambda pair: -pair[1])
+        column.categories = {v: n for v, n in ranked if v is not None and v == v}
+
+
+def _lists_and_groups(
+    table: Table, figures: Figures, kinds: Sequence[_Kind], by: int | None
+) -> Steps[None]:
+    listed = [j for j, k in enumerate(kinds) if k.is_listed and not (k.is_number and k.is_text)]
+    if listed:
+        yield from _lists(table.select(listed), [figures.columns[j] for j in listed])
+    if by is None:
+        return
+    sizes = figures.columns[by].categories or {}
+    if not 0 < len(sizes) <= MAX_GROUPS:
+        raise ValueError(
+            f"by needs a column with 1 to {MAX_GROUPS} values that enough rows hold, and "
+            f"{quoted([table.labels[by]])} has {len(sizes):,}. Cut it into bands first."
+        )
+    if not table.noisy:
+        _check_ungrouped(table, int(figures.n_rows - sum(sizes.values())))
+    values = _in_order(list(sizes))
+    known = {j: list(figures.columns[j].categories or ()) for j in listed if j != by}
+    # Noise decides which categories are found, but not which columns are paid for.
+    known = {j: _in_order(own) for j, own in known.items() if own or table.noisy}
+
+    def group(number: int, value: Any) -> Steps[Figures]:
+        name = names_of([[value]])[0][0] if table.noisy else names.name_of(value)
+        part = replace(table.derive(Members(by, name)), step=f"description of group {number}")
+        own = yield from _counts(part)
+        columns = [own.columns[j] for j in known]
+        lists = (
+            _lists(part.select(list(known)), columns, [*known.values()]) if known else done(None)
+        )
+        yield from together(_numbers(part, own, kinds, is_group=True), lists)
+        return own
+
+    groups = yield from together(*(group(k, value) for k, value in enumerate(values, start=1)))
+    figures.groups = dict(zip(values, groups, strict=True))
+    # The whole less the groups that are described leaves the sums of the other cells.
+    counts = np.array([[column.count for column in own.columns] for own in groups])
+    left = [c.count for c in figures.columns] - (counts * (counts >= figures.least)).sum(axis=0)
+    for party in EVERYONE:
+        note_cells(table, left * (left <= 2), left * (left <= 2), True, party)
+
+
+def _in_order(values: list[Any]) -> list[Any]:
+    return sorted(values, key=lambda value: (type(value).__name__, value)) or [math.nan]
+
+
+def _check_ungrouped(table: Table, n_rows: int) -> None:
+    """The whole less all the groups is the rows in none of them."""
+    context, problem = table.context, "the rows that are in no group"
+    if 0 < n_rows < max(held.min_count for held in context.holdings.values()):
+        way_out = "Group by another column, merge its rare values into a common one"
+        raise context.refusal(table.step, f"{problem} number fewer", way_out)
+    if 0 < n_rows < RARE:
+        table.disclose(SERVER, f"by subtraction, the sums of {problem}")
+        note_rows(table, n_rows * (n_rows <= 2), False, EVERYONE)
+        warn(table, f"subtracting the groups from the whole gives the sums of {problem}: {n_rows}.")
+
+
+def _reportable(figures: Figures, kinds: Sequence[_Kind]) -> Figures:
+    """Without what too few rows stand behind, and without the columns of mixed type."""
+    least, columns = figures.least, []
+    for column, kind in zip(figures.columns, kinds, strict=True):
+        if column.count < least:
+            column = Column(column.name, False, column.count, noise=column.noise)
+        column.is_number = not kind.is_text
+        column.bins = [n if n >= max(least, 1) else math.nan for n in column.bins]
+        if column.categories is not None:
+            column.categories = {v: n for v, n in column.categories.items() if n >= least}
+        columns += [column] * (not (kind.is_number and kind.is_text))
+    groups = {
+        v: _reportable(own, kinds) for v, own in figures.groups.items() if own.n_rows >= least
+    }
+    return replace(figures, columns=columns, groups=groups)

@@ -1,0 +1,162 @@
+"""The figures of numeric columns: moments, quartiles, histograms and correlations."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedps.core.results import Excerpt, Moments
+from fedps.core.table import Table
+from fedps.describing.figures import LEVELS, Column
+from fedps.describing.queries import PairSums
+from fedps.dp.measurement import MeasuredTable
+from fedps.dp.queries import BinCounts
+from fedps.protocol.exposure import RARE
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import Query
+from fedps.protocol.schema import Label
+from fedps.protocol.steps import Steps, done, together
+from fedps.statistics.fixed_point import nearest_floats, real_sums
+from fedps.statistics.gram import symmetric
+from fedps.statistics.indicators import minorities
+from fedps.statistics.readings import EVERYONE, note_cells, note_rows
+
+MAX_CORRELATED = 500
+
+Correlation = tuple[list[Label], Any]
+
+
+def counted(table: Table, query: Query, weight: float) -> Steps[tuple[np.ndarray, float]]:
+    """A query's counts, and the deviation of their noise."""
+    if not isinstance(table, MeasuredTable):
+        return (yield from table.ask(query)), 0.0
+    counts, noise = yield from table.measure(query, table.allocation(type(query).__name__, weight))
+    return np.rint(np.maximum(counts, 0)), float(noise)
+
+
+def describe_numbers(
+    table: Table, columns: Sequence[Column], n_rows: float, whole: Sequence[bool] | None
+) -> Steps[Correlation]:
+    """Fill in the `columns`. Given which are `whole` numbers, also histograms and correlations."""
+
+    def spreads() -> Steps[Correlation]:
+        moments, rarer = yield from together(table.moments(), _rarer_values(table, whole is None))
+        for column, mean, deviation in zip(columns, moments.mean, moments.deviation, strict=True):
+            n = math.inf if table.noisy else column.count
+            column.mean = float(mean)
+            column.std = float(deviation) / math.sqrt(1 - 1 / n) if n > 1 else math.nan
+        if whole is None:
+            return [], None
+        return (yield from _correlation(table, moments, rarer, n_rows))
+
+    quartiles, correlation = yield from together(table.quantiles(list(LEVELS.values())), spreads())
+    for column, own in zip(columns, quartiles.T, strict=True):
+        column.quartiles = own.tolist()
+    _add_error_bars(table, columns)
+    if whole is not None:
+        yield from _histograms(table, columns, whole)
+    return correlation
+
+
+def _rarer_values(table: Table, is_needless: bool) -> Steps[list[int]]:
+    if is_needless or table.noisy or not 1 < table.width <= MAX_CORRELATED:
+        return done([0] * table.width)
+    return minorities(table)
+
+
+def _add_error_bars(table: Table, columns: Sequence[Column]) -> None:
+    names = {level: name for name, level in LEVELS.items()}
+    for bars in (
+        bars for bars in table.context.server.ledger.error_bars if bars.step == table.step
+    ):
+        name = {"mean": "mean", "scale": "std"}.get(bars.statistic) or names[
+            np.ravel(bars.level)[0]
+        ]
+        for column, low, high in zip(columns, bars.low.tolist(), bars.high.tolist(), strict=True):
+            column.bars[name] = [low, high]
+
+
+def round_edges(quartiles: Sequence[float], deviation: float, is_whole: bool) -> list[float]:
+    """Round numbers that reach about 1.5 times the quartiles' distance beyond them."""
+    low, _, high = quartiles
+    spread = high - low or (deviation if deviation > 0 else 0)
+    if not (1e-300 < spread < 1e300 and max(-low, high) < spread * 1e12):
+        return []
+    power = math.floor(math.log10(spread / 5))
+    digit = next(d for d in (1, 2, 5, 10) if d * 10.0**power >= spread / 5 * (1 - 1e-9))
+    if is_whole and digit * 10.0**power < 1:
+        digit, power = 1, 0
+    step = digit * 10.0**power
+    first, last = math.floor((low - 1.5 * spread) / step), math.floor((high + 1.5 * spread) / step)
+    return [float(f"{k * digit}e{power}") for k in range(first, last + 2)]
+
+
+def _histograms(table: Table, columns: Sequence[Column], whole: Sequence[bool]) -> Steps[None]:
+    for column, is_whole in zip(columns, whole, strict=True):
+        column.edges = round_edges(column.quartiles, column.std, is_whole)
+        column.is_whole = is_whole
+    edges = tuple(np.array(column.edges) for column in columns)
+    sizes = [len(own) + 1 for own in edges]
+    counts, noise = yield from counted(
+        table, BinCounts(edges, np.ones(sum(sizes), bool)), len(sizes)
+    )
+    read = np.zeros((2, table.width))
+    for j, bins in enumerate(np.split(counts, np.cumsum(sizes)[:-1])):
+        columns[j].bins, columns[j].bin_noise = bins.tolist(), noise
+        if whole[j]:
+            # A bin with room for one whole number shows its cells.
+            single = bins[1:-1][np.diff(edges[j]) == 1]
+            read[:, j] = single.sum(), single[single < RARE].sum()
+    for party in EVERYONE:
+        note_cells(table, read[0], read[1], party != SERVER, party)
+
+
+def _correlation(
+    table: Table, moments: Moments, rarer: Sequence[int], n_rows: float
+) -> Steps[Correlation]:
+    if table.width > MAX_CORRELATED:
+        limit = f"over the limit of {MAX_CORRELATED:,} numeric columns"
+        warnings.warn(f"the description has no correlations: the table is {limit}", stacklevel=2)
+        return [], None
+    matrix, least = np.full((table.width, table.width), np.nan), table.context.min_count
+    # Products with an indicator of a few rows would show those rows.
+    is_rare = (np.array(rarer) > 0) & (np.array(rarer) < least)
+    kept = np.flatnonzero(table.noisy | (moments.deviation > 0) & ~is_rare)
+    part = replace(table.select(kept.tolist()), step="correlations")
+    if len(kept) < 2:
+        matrix[kept, kept] = 1
+    elif table.noisy:
+        with warnings.catch_warnings(action="ignore"):
+            matrix = (yield from part.gram(Excerpt(tuple(range(table.width))))).correlations()
+    else:
+        note_rows(part, sum(rarer[j] == 1 for j in kept.tolist()), False, EVERYONE)
+        count, mean, deviation = moments.count[kept], moments.mean[kept], moments.deviation[kept]
+        matrix[np.ix_(kept, kept)] = yield from _pairwise(part, count, mean, deviation, n_rows)
+    return list(table.labels), np.clip(matrix, -1, 1)
+
+
+def _pairwise(
+    table: Table, count: np.ndarray, mean: np.ndarray, deviation: np.ndarray, n_rows: float
+) -> Steps[np.ndarray]:
+    """Pearson's coefficient over the rows that have both columns, as pandas gives it."""
+    gappy, width, least = np.flatnonzero(count < n_rows), table.width, table.context.min_count
+    query = PairSums(mean, deviation, tuple(gappy.tolist()), least)
+    sums = nearest_floats((yield from real_sums(table, query)))
+    triangle, by_gappy = np.split(sums, [width * (width + 1) // 2])
+    products = symmetric(triangle, width)
+    # Entry [i, j] is of column i, over the rows that have column j too.
+    n, first, second = own = np.array([count, 0 * count, products.diagonal()])[..., None].repeat(
+        width, 2
+    )
+    own[:, :, gappy] = by_gappy.reshape(3, width, len(gappy))
+    # The sums of one or two rows give their cells, as does a difference of that many.
+    sizes = np.hstack([n[:, gappy], count[:, None] - n[:, gappy]])
+    isolated = np.minimum((sizes * (sizes <= 2)).sum(axis=1), count)
+    note_cells(table, isolated, isolated, bound=True)
+    with np.errstate(all="ignore"):
+        scatter = second - first * first / n
+        scatter[(scatter <= 1e-12 * second) | (n < least)] = np.nan
+        return (products - first * first.T / n) / np.sqrt(scatter * scatter.T)
