@@ -187,7 +187,7 @@ def test_text_never_becomes_a_formula_or_a_terminal_code():
 
 def test_spellings_that_differ_in_case_are_noted():
     write(b=B.replace("z", "X"))
-    assert "both 'x' and 'X'" in fit()
+    assert 'differ only in spelling from "X"' in fit()
 
 
 def test_differential_privacy_comes_from_the_recipe_and_covers_one_run():

@@ -117,6 +117,8 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             raise ValueError("skip_rows and skip_footer must be from 0 to 1,000,000")
         if both := sorted(set(self.text) & set(self.numeric)):
             raise ValueError(f'the column "{both[0]}" cannot be both text and numeric')
+        if len({name.casefold() for name in self.columns}) < len(self.columns):
+            raise ValueError("[columns] has two names that differ only in letter case. Keep one.")
         if not all(isinstance(rule, ColumnRule) for rule in self.columns.values()):
             raise ValueError('give columns as in TOML, with ReadOptions.of({"columns": ...})')
         try:

@@ -112,7 +112,10 @@ def applied(
 
     `fitted` is altered to count unknowns.
     """
-    unknown, outliers = _count_unknown(fitted), Outliers(fitted)
+    try:
+        unknown, outliers = _count_unknown(fitted), Outliers(fitted)
+    except (TypeError, AttributeError, LookupError, ArithmeticError) as error:
+        raise ValueError(f"the fitted steps are damaged: {error}") from None
     step = max(4 * CHUNK_CELLS // max(product.width, 1), 1)
     for number, chunk in enumerate(chunks):
         chunk = chunk.spelled_as(columns.names)

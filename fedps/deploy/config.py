@@ -74,10 +74,10 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
                 f"it takes {', '.join(taken)} only from [read] in its own site file, since a "
                 f"recipe could otherwise pass a row off as column names. Set that at each site."
             )
-        if any(rule.source for rule in ReadOptions.of(recipe.reading).columns.values()):
+        if recipe.reading["columns"]:
             raise Refused(
-                "it takes `from` only from [columns] in its own site file, since a recipe could "
-                "otherwise pass a withheld column off as another. Set that at each site."
+                "it takes [columns] only from its own site file, since a recipe could otherwise "
+                "single out a person, or bring back a withheld column. Set that at each site."
             )
         if recipe.target is not None and recipe.target.casefold() in map(str.casefold, own.drop):
             raise Refused("the recipe's target is a column that its site file drops")

@@ -133,7 +133,8 @@ def _answer(
         else:
             X = site.features()
             X.attrs[TYPES] = site.types
-            if before is None and not (envelope.describing or policy.trusts_noise_of(mechanism)):
+            is_counted = envelope.describing and not mechanism.noisy
+            if before is None and not (is_counted or policy.trusts_noise_of(mechanism)):
                 refuse_identifiers(site, X, envelope.recipe, config.keep)
             party = Client(
                 config.name, X, site.y, policy=config.policy(site.rules), records=records

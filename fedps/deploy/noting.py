@@ -56,7 +56,7 @@ class Outliers:
 
     def __init__(self, fitted: Any) -> None:
         # By column: ends that few fitted values were beyond, and ends that none was.
-        self._ends: dict[str, tuple[float, float, float, float]] = {}
+        self._ends: dict[str, tuple[float, ...]] = {}
         self._seen, self._far, self._beyond = Counter[str](), Counter[str](), Counter[str]()
         for step, j, name in _first_steps(fitted):
             if isinstance(step, StandardScaler) and step.var_ is not None:
@@ -77,6 +77,7 @@ class Outliers:
             elif (ends := _range_of(step, j)) is not None:
                 low, high = ends
                 self._ends[name] = low, high, low - (high - low or 1), high + (high - low or 1)
+        self._ends = {name: tuple(map(float, ends)) for name, ends in self._ends.items()}
 
     def count(self, X: pd.DataFrame) -> None:
         for name, (low, high, lowest, highest) in self._ends.items():

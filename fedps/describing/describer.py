@@ -128,8 +128,11 @@ def _kinds(features: Table, table: Table, by: int | None) -> Steps[list[_Kind]]:
                 (totals != 0).reshape(-1, 4).tolist()
             )
         ]
-    are_numbers = [own.is_number for own in (yield from features.column_types(dtypes=True))]
-    are_numbers += [domain.bounds is not None for domain in table.domains[features.width :]]
+    are_numbers = [d.kind.is_numeric if d.kind else d.categories is None for d in table.domains]
+    if any(d.bounds and d.categories and not d.kind for d in table.domains[: features.width]):
+        types = yield from features.column_types(dtypes=True)
+        are_numbers[: features.width] = [own.is_number for own in types]
+    are_numbers[features.width :] = [bool(d.bounds) for d in table.domains[features.width :]]
     declared = [d.categories if isinstance(d.categories, tuple) else () for d in table.domains]
     if by is not None and not declared[by]:
         raise ValueError(

@@ -133,15 +133,14 @@ def _correlation(
             matrix = (yield from part.gram(Excerpt(tuple(range(table.width))))).correlations()
     else:
         note_rows(part, sum(rarer[j] == 1 for j in kept.tolist()), False, EVERYONE)
-        count, mean, deviation = moments.count[kept], moments.mean[kept], moments.deviation[kept]
-        matrix[np.ix_(kept, kept)] = yield from _pairwise(part, count, mean, deviation, n_rows)
+        own = np.array([moments.count, moments.mean, moments.deviation, rarer])[:, kept]
+        matrix[np.ix_(kept, kept)] = yield from _pairwise(part, own, n_rows)
     return list(table.labels), np.clip(matrix, -1, 1)
 
 
-def _pairwise(
-    table: Table, count: np.ndarray, mean: np.ndarray, deviation: np.ndarray, n_rows: float
-) -> Steps[np.ndarray]:
+def _pairwise(table: Table, columns: np.ndarray, n_rows: float) -> Steps[np.ndarray]:
     """Pearson's coefficient over the rows that have both columns, as pandas gives it."""
+    count, mean, deviation, rarer = columns
     gappy, width, least = np.flatnonzero(count < n_rows), table.width, table.context.min_count
     query = PairSums(mean, deviation, tuple(gappy.tolist()), least)
     sums = nearest_floats((yield from real_sums(table, query)))
@@ -159,4 +158,10 @@ def _pairwise(
     with np.errstate(all="ignore"):
         scatter = second - first * first / n
         scatter[(scatter <= 1e-12 * second) | (n < least)] = np.nan
+        # Among a pair's rows an indicator may mark fewer, k. Its scatter then gives k(n − k).
+        product = scatter * n * (rarer / count * (1 - rarer / count))[:, None]
+        marked = np.rint((n - np.sqrt(np.maximum(n * n - 4 * product, 0))) / 2)
+        lone = ((marked == 1) & (rarer != 1)[:, None]).sum(axis=0)
+        note_cells(table, lone, lone, bound=True)
+        scatter[(marked > 0) & (marked < least)] = np.nan
         return (products - first * first.T / n) / np.sqrt(scatter * scatter.T)

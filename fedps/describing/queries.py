@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedps.core.column_types import objects
+from fedps.protocol.cells import factorised
 from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.statistics import name_counts
@@ -78,9 +80,14 @@ class Filled(Query, tag="fedps/filled-counts"):
     def local(self, rows: Rows) -> np.ndarray:
         counts: list[Any] = [len(rows)]
         for j in range(self.width):
-            # Under DP no row may change how another is read.
-            values = None if rows.site.mechanism.noisy else _numbers(rows, j)
-            counts.append(np.count_nonzero(pd.notna(rows.column(j) if values is None else values)))
+            if rows.site.mechanism.noisy:
+                # No row may change how another is read.
+                distinct, places = factorised(rows.column(j))
+                is_filled = pd.notna(objects(distinct))[places]
+            else:
+                values = _numbers(rows, j)
+                is_filled = pd.notna(rows.column(j) if values is None else values)
+            counts.append(np.count_nonzero(is_filled))
         return np.array(counts)
 
 

@@ -14,6 +14,7 @@ MAX_PLOTS, MAX_HEATMAP, MAX_CATEGORIES = 300, 60, 12
 
 Notes = Sequence[Sequence[Any]]
 
+_EXACT_NOTES = "These come from each site's own rows, without noise. ε does not cover them."
 _STYLE = """
 .fedps { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 1120px;
   margin: auto; padding: 8px 24px 32px; overflow-wrap: anywhere }
@@ -58,7 +59,7 @@ def body(figures: Figures, notes: Notes, verdict: Sequence[str]) -> str:
     key += f" The first {MAX_PLOTS} columns are shown." * (len(plotted) > MAX_PLOTS)
     sections = {
         "What this showed, and to whom": "".join(f"<li>{_safe(line)}</li>" for line in verdict),
-        "Notes": _notes(notes),
+        "Notes": _aside(_EXACT_NOTES) * bool(figures.noisy and notes) + _notes(notes),
         "Columns and missing values": _columns(figures),
         "Histograms and categories": plots and f'<div class="plots">{plots}</div>{_aside(key)}',
         "Correlations": _heatmap(figures),
@@ -87,7 +88,7 @@ def lines(figures: Figures, notes: Notes) -> Iterator[str]:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
     if (more := len(figures.columns) - MAX_HEATMAP) > 0:
         yield f"and {more:,} more columns"
-    yield from ["", "Notes"] * bool(notes)
+    yield from ["", "Notes", *[_EXACT_NOTES] * figures.noisy] * bool(notes)
     for client, column, note in notes:
         yield printable(f"  {client}{'' if column is None else f', {quoted([column])}'}: {note}")
 
@@ -125,7 +126,7 @@ def _opening(figures: Figures) -> str:
         text += f" Not described, since the sites disagree: {quoted(left_out, most=8):.400}."
     if figures.least:
         text += f" Whatever fewer than {figures.least} rows hold is left out."
-    return text + " Every figure has noise." * figures.noisy
+    return text + " Every pooled figure has noise." * figures.noisy
 
 
 def _safe(text: Any) -> str:

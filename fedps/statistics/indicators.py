@@ -56,7 +56,7 @@ class TagPowers(Query, tag="fedps/tag-powers"):
         for j in range(self.width):
             cells = dense_column(rows.numbers(), j)
             cells = cells if rows.weights is None else cells[rows.weights > 0]
-            values, counts = np.unique(cells, return_counts=True)
+            values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
             if len(values) > 2:
                 slots[j] = [secrets.randbits(self.bits) for _ in range(_POWERS)]
                 continue

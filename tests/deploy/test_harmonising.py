@@ -243,14 +243,14 @@ def test_a_deployed_site_keeps_its_notes(sites, privacy):
     assert not any(b"scale" in reply for reply in sites.replies)
 
 
-def test_a_site_applies_its_own_columns_and_no_recipe_can_rename_one(sites):
+def test_a_site_applies_its_own_columns_and_takes_none_from_the_server(sites):
     sites.add("c", 'data = "rows.csv"\nread.drop = ["secret_name"]\ncolumns.weight.scale = 0.001')
     fitted = sites.fit('[[steps]]\nuse = "StandardScaler"\ncolumns = ["weight"]').fitted
     assert fitted[0]["chosen"].mean_ == pytest.approx(CLEAN["weight"].mean())
     run("transform c/fitted.json c/rows.csv --site c/site.toml --out o.csv")
     assert Path("o.csv").read_text() == sites.path("c", "transformed.csv").read_text()
-    for recipe in ("columns.x.from = 'secret_name'", "read.columns.x.from = 'secret_name'"):
-        with pytest.raises(Refused, match=r"only from .columns. in its own site file"):
+    for recipe in ("columns.x.from = 'secret_name'", "read.columns.sex.map.F = 1"):
+        with pytest.raises(Refused, match=r"takes .columns. only from its own site file"):
             sites.fit(recipe)
 
 
@@ -260,3 +260,11 @@ def test_under_dp_a_faulty_date_is_only_missing(tmp_path, caplog):
     recipe = '[[steps]]\nuse = "SimpleImputer"\ncolumns = ["day"]\n' + DP.replace("20000", "6")
     assert sites.fit(recipe).fitted[0]["chosen"].statistics_ == pytest.approx(3, abs=0.3)
     assert "is not an ISO date" in caplog.text
+
+
+def test_a_huge_epsilon_does_not_get_identifiers_described(tmp_path):
+    table = "name\n" + "".join(f"P-{k}\n" for k in range(20))
+    sites = Sites(tmp_path, {"a": table, "b": table})
+    with pytest.raises(Refused, match="could not answer"):
+        sites.describe(DP.replace('sex = ["F", "M"]', 'name = "private"'))
+    assert sites.describe("").categories["name"].empty

@@ -193,7 +193,7 @@ def test_heavy_noise_and_sites_that_disagree_never_stop_it(declared):
     parts = PARTS | {"odd": ROWS[:5].drop(columns="dose").assign(age="old"), "none": ROWS[:0]}
     description = Federation(parts, privacy=DifferentialPrivacy(0.05, **declared)).describe()
     assert list(description.table.index) == [name for name in ROWS if name != "dose"]
-    assert "Every figure has noise" in description._repr_html_()
+    assert "Every pooled figure has noise" in description._repr_html_()
 
 
 def test_users_text_stays_text_and_the_page_fetches_nothing(tmp_path):
@@ -209,3 +209,18 @@ def test_users_text_stays_text_and_the_page_fetches_nothing(tmp_path):
     assert {"svg", "table", "li"} <= set(tags)
     assert "&lt;img" in page
     assert "\x1b" not in page + repr(description)
+
+
+@pytest.mark.parametrize("n_marked", [1, 6])
+def test_no_correlation_rests_on_one_marked_row(n_marked):
+    pooled = pd.DataFrame({"a": rng.normal(size=60), "b": 1.0 * (np.arange(60) < n_marked)})
+    pooled.loc[1:5, "a"] = pooled.loc[30, "b"] = np.nan
+    assert np.isnan(Federation(dealt(pooled, 2)).describe().correlation.loc["a", "b"])
+
+
+@pytest.mark.filterwarnings("ignore:description")
+def test_under_dp_bounds_alone_make_columns_numeric_and_notes_are_marked():
+    parts = [np.zeros((50, 2)), rng.normal(size=(50, 2)), np.zeros((0, 2))]
+    description = Federation(parts, privacy=DifferentialPrivacy(1e4, bounds=(-9, 9))).describe()
+    assert description.table["mean"].notna().all()
+    assert "ε does not cover them" in description._repr_html_()
