@@ -13,7 +13,7 @@ from fedps.core.registry import Parameters, fits
 from fedps.core.table import Table
 from fedps.describing.figures import Column, Figures
 from fedps.describing.numbers import counted, describe_numbers
-from fedps.describing.queries import ColumnKinds, Filled, Members, Typed
+from fedps.describing.queries import ColumnKinds, FilledCounts, Members, Typed
 from fedps.dp.measurement import MeasuredTable
 from fedps.protocol.exposure import CLIENTS, RARE
 from fedps.protocol.messages import SERVER
@@ -154,7 +154,9 @@ def _positions(kinds: Sequence[_Kind]) -> list[int]:
 
 
 def _counts(table: Table) -> Steps[Figures]:
-    (n_rows, *counts), noise = yield from counted(table, Filled(table.width), (table.width + 1) / 4)
+    (n_rows, *counts), noise = yield from counted(
+        table, FilledCounts(table.width), (table.width + 1) / 4
+    )
     note_size(table, n_rows)
     columns = [
         Column(label, False, int(min(count, n_rows)), noise=noise)

@@ -64,7 +64,7 @@ class ColumnKinds(FlagQuery, tag="fedps/column-kinds"):
         return flags(raised)
 
 
-class Filled(Query, tag="fedps/filled-counts"):
+class FilledCounts(Query, tag="fedps/filled-counts"):
     reveals = "the number of rows, and of each column's cells that are not missing"
 
     width: int

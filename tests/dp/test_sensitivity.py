@@ -18,7 +18,7 @@ from fedps.core.column_types import objects
 from fedps.core.documents import code_in, dumps
 from fedps.core.names import name_of
 from fedps.core.results import Excerpt
-from fedps.describing.queries import Filled
+from fedps.describing.queries import FilledCounts
 from fedps.dp import discovery, queries, targets, variation
 from fedps.dp.categories import KnownCounts
 from fedps.dp.clusters import ClippedClusterSums
@@ -79,7 +79,7 @@ CASES = [
     (queries.NoisyRowCount(), None),
     (queries.Rounded(pack(ClippedThirds())), None),
     (queries.FilledCells(), None),
-    (Filled(WIDTH), None),
+    (FilledCounts(WIDTH), None),
     (queries.TypeVotes(WIDTH), None),
     (KnownCounts((NAMES, NAMES * 3)), None),
     (discovery.CoarseNameCounts(WIDTH, b"salt"), None),
