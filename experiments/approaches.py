@@ -132,6 +132,7 @@ def federated(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepa
         privacy=mechanism,
         sketch=fedps.Sketch(rank_error=options.rank_error) if options.rank_error else None,
         allow_row_disclosure=options.allow_row_disclosure,
+        adversary=options.adversary,
         dropouts={dropouts.client_name(i): dropouts.worst_round(mechanism) for i in lost},
     )
     share = fedsgd.preprocessing_share(config, mechanism)

@@ -33,7 +33,7 @@ _UNSWEPT += ("metrics", "plot")
 # Keys that version 1 of the stored formats lacks. At their defaults they are left out of manifests
 # and of checkpoints' names, so that older folders resume.
 _LATER_KEYS = {"algorithm", "sampling_rate", "clip", "share", "client_share", "optimizer"}
-_LATER_KEYS |= {"mechanisms", "metrics", "network", "plot", "dp_epsilons", "dp_bounds"}
+_LATER_KEYS |= {"mechanisms", "metrics", "network", "plot", "dp_epsilons", "dp_bounds", "adversary"}
 WITHOUT_NOISE = "FedSGD, no noise"
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -55,6 +55,7 @@ class Preprocessing(Struct, frozen=True):
     dropout_rate: Rate = 0.0
     rank_error: Share | None = None
     allow_row_disclosure: bool = False
+    adversary: Literal["passive", "active"] = "passive"
 
 
 class Training(Struct, frozen=True):

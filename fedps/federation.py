@@ -31,12 +31,15 @@ from fedps.session.fitting import score_program
 from fedps.session.in_process import InProcess
 from fedps.session.rules import check_rules, permitted
 from fedps.session.transforming import in_library, transform_parts
+from fedps.session.wary import client_for
 from fedps.statistics.presence import NO_ROWS
 from fedps.vertical.checks import check_vertical
 from fedps.vertical.local_steps import kept_estimator
 from fedps.vertical.sessions import fit_session
 from privacy import ClientLost, Masking, Mechanism
+from privacy.identity import fresh_credentials
 from privacy.simulation import Message
+from privacy.witness import is_active
 
 PerClient = Sequence[Any] | Mapping[str, Any]
 
@@ -70,6 +73,9 @@ class Federation:
     search_width : int, optional
         Into how many parts a quantile search splits a range in each round. Fewer parts show fewer
         cells and take more rounds. By default 64, or 16 where there are very many ranges.
+    adversary : "passive" or "active"
+        Whether the server follows the protocol, or may cheat. Against an active one, clients sign
+        their replies and replay exact fits. That needs Masking, or DP over it.
 
     Raises
     ------
@@ -104,6 +110,7 @@ class Federation:
         restart_on_dropout: bool = False,
         rules: Rules | Mapping[str, Rules] | None = None,
         search_width: int | None = None,
+        adversary: str = "passive",
     ) -> None:
         mechanism = Masking() if privacy is None else privacy
         if not isinstance(mechanism, Mechanism):
@@ -113,6 +120,8 @@ class Federation:
         self._is_vertical = layout == "vertical"
         if self._is_vertical and restart_on_dropout:
             raise ValueError("restart_on_dropout cannot replace a client's columns. Leave it out.")
+        if self._is_vertical and is_active(adversary):
+            raise ValueError('the vertical layout cannot meet adversary="active"')
         if not isinstance(sketch, Sketch | None):
             raise ValueError(f"sketch must be None or a Sketch(rank_error=...), not {sketch!r}")
         tables = _by_name(parts, "parts")
@@ -122,6 +131,7 @@ class Federation:
             restart_on_dropout,
             Transcript() if record else None,
             self._is_vertical,
+            adversary=adversary,
         )
         labels = self._per_row(y, "y", list(tables))
         policy = Policy(
@@ -134,12 +144,15 @@ class Federation:
         if self._is_vertical and any(own != Rules() for own in self._rules.values()):
             raise ValueError("rules cover clients that hold rows. Leave them out in this layout.")
         policies = {own: replace(policy, rules=own) for own in set(self._rules.values())}
+        credentials = fresh_credentials(tables if is_active(adversary) else ())
         self._clients = {
-            name: Client(
+            name: client_for(
                 name,
                 permitted(name, as_table(name, tables[name]), own),
                 labels.get(name),
-                policy=policies[own],
+                policy=replace(policies[own], credentials=credentials[name])
+                if credentials
+                else policies[own],
             )
             for name, own in self._rules.items()
         }
@@ -531,7 +544,7 @@ class Federation:
         for name, own in self._clients.items():
             X = ordered_like(tables[name], names_of(own.X))
             records = self._test_records[name] if are_new else own.records
-            clients[name] = Client(name, X, y.get(name), policy=own.policy, records=records)
+            clients[name] = client_for(name, X, y.get(name), policy=own.policy, records=records)
             clients[name].prepare(recipe)
             clients[name].kept = self._kept_for(fitted)[name] if is_local else {}
         return recipe, clients
@@ -542,6 +555,8 @@ class Federation:
         return self._kept[fitted]
 
     def _run(self, job: Job, clients: Mapping[str, Client]) -> Any:
+        for client in clients.values():
+            client.approve(job, self._coordinator.mechanism)
         try:
             return self._coordinator.fit(job, self._transport([*clients.values(), *self._helpers]))
         finally:

@@ -137,6 +137,9 @@ class DifferentialPrivacy(NoisyMechanism):
     def disclosures(self, session: Session) -> list[tuple[str, str]]:
         return self.over.disclosures(session)
 
+    def check_active(self, n_clients: int, colluders: int = 0) -> None:
+        self.over.check_active(n_clients, max(colluders, self.colluders))
+
     def contributor(self, seat: Seat) -> Contributor:
         check_quorum(self, seat.session)
         return _NoisyContributor(seat, self)

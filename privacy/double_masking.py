@@ -93,6 +93,8 @@ class DoubleContributor(PairwiseContributor):
         """Open the boxes from the neighbours that dealt, and return those neighbours."""
         graph, start = self.roster[0], set_bytes(len(self.names))
         dealers = self._read_subset(message[:start], graph.members)
+        if (witness := self.seat.witness) is not None and self._named(dealers) != witness.present:
+            raise witness.refusal("sent another list of dealers than the one that is signed")
         peers = [peer for peer in self.roster[1] if dealers[peer]]
         if len(message) != start + len(peers) * _BOX_BYTES:
             raise self.damaged("list of shares")
@@ -113,6 +115,10 @@ class DoubleContributor(PairwiseContributor):
             raise self.refusal("release shares before it has sent its vector")
         dealers = unpack_set(memory[_DEALERS], len(self.names))
         survivors = self._read_subset(message, dealers)
+        if (witness := self.seat.witness) is not None and self._named(
+            survivors
+        ) != witness.survivors:
+            raise witness.refusal("sent a list of survivors that no quorum has signed")
         if not graph.connects(survivors):
             raise self.refusal("release shares: the remaining clients are not connected")
         circle = graph.circle(self.index)
@@ -124,6 +130,9 @@ class DoubleContributor(PairwiseContributor):
         shares = zip(owners, split(memory.pop(_SHARES), 2 * KEY_BYTES), strict=True)
         released = [share[SELF_PART if survivors[owner] else KEY_PART] for owner, share in shares]
         return _with_checksum(b"".join(released))
+
+    def _named(self, clients: np.ndarray) -> tuple[str, ...]:
+        return tuple(self.names[client] for client in np.flatnonzero(clients).tolist())
 
     def _read_subset(self, data: bytes, of: np.ndarray) -> np.ndarray:
         """The clients that remain: a quorum of those that there were, this one among them."""

@@ -72,6 +72,19 @@ class Masking(Mechanism):
         is_as_dense = run.neighbours is None or len(graphs) == 1
         return is_as_dense and waits_as_long(run.threshold, self.threshold)
 
+    def check_active(self, n_clients: int, colluders: int = 0) -> None:
+        if self.neighbours is not None:
+            raise ValueError(
+                'Masking(neighbours=...) cannot meet adversary="active", since the server draws '
+                "who masks with whom. Leave neighbours out."
+            )
+        if self.threshold is not None and 2 * self.threshold <= n_clients + colluders:
+            raise ValueError(
+                f'Masking(threshold={self.threshold}) cannot meet adversary="active" with '
+                f"{n_clients} clients and {colluders} colluders, who could sign two lists of "
+                f"survivors. Raise it to {(n_clients + colluders) // 2 + 1}."
+            )
+
     def quorum(self, n_clients: int) -> int:
         return threshold_quorum(self.threshold, super().quorum(n_clients))
 

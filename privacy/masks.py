@@ -7,6 +7,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.algorithms import AES
 from cryptography.hazmat.primitives.ciphers.modes import CTR
 
+from privacy.keys import derive_key
 from privacy.mechanism import Request
 from privacy.vector import Vector
 
@@ -17,7 +18,12 @@ class Stream:
     """One key's keystream. Setting a key up costs more than a short mask, so keep the object."""
 
     def __init__(self, key: bytes) -> None:
+        self._key = key
         self._context = Cipher(AES(key), _FIRST_BLOCK).encryptor()
+
+    def bound_to(self, transcript: bytes) -> "Stream":
+        """A stream of its own for each transcript. A counter has no room for a whole hash."""
+        return Stream(derive_key(self._key, transcript, b"transcript")) if transcript else self
 
     def expand(self, counter: bytes, zeros: bytes) -> bytes:
         """As much keystream as `zeros` is long, from a 16-byte `counter` on."""
@@ -31,8 +37,8 @@ def apply_masks(
     """Add and subtract the masks that the streams give for this request."""
     counter, zeros = _counter(request), bytes(len(vector.data))
     return vector.combine(
-        (stream.expand(counter, zeros) for stream in plus),
-        (stream.expand(counter, zeros) for stream in minus),
+        (stream.bound_to(request.transcript).expand(counter, zeros) for stream in plus),
+        (stream.bound_to(request.transcript).expand(counter, zeros) for stream in minus),
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from privacy.errors import ClientLost, ProtocolError
 from privacy.vector import Block, Vector
+from privacy.witness import Witness
 
 T = TypeVar("T")
 
@@ -47,11 +48,15 @@ class Request:
         A digest of what is asked.
     blocks : tuple of Block
         The shape of each client's vector.
+    transcript : bytes, optional
+        Against an active adversary, a hash of all that clients were told in common. Masks must
+        cancel only if every client has the same.
     """
 
     number: int
     context: bytes
     blocks: tuple[Block, ...]
+    transcript: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,9 @@ class Seat:
         State that lasts for good, such as a budget or a key.
     policy : Mechanism, optional
         The noisy mechanism whose budget is the party's own, if the session's may be smaller.
+    witness : optional
+        Against an active adversary, what the client has verified: everyone's signed
+        `introductions`, who is `present`, and the `survivors` once a quorum agrees on them.
     """
 
     session: Session
@@ -118,6 +126,7 @@ class Seat:
     memory: MutableMapping[str, bytes] = field(default_factory=dict)
     records: MutableMapping[str, bytes] = field(default_factory=dict)
     policy: "Mechanism | None" = None
+    witness: Witness | None = None
 
 
 class Party:
@@ -330,6 +339,29 @@ class Mechanism(ABC):
             add noise over a mechanism that has.
         """
         return self.settings() in (run.settings(), run.carrier.settings())
+
+    def check_active(self, n_clients: int, colluders: int = 0) -> None:
+        """Raise unless it keeps its promises against a server that cheats. By default it does not.
+
+        One that does must check keys and dropouts against `seat.witness`, and bind its masks to
+        `request.transcript`. Its aggregator must be deterministic, since clients run it too.
+
+        Parameters
+        ----------
+        n_clients : int
+            How many clients the session has.
+        colluders : int
+            How many of them may help the server.
+
+        Raises
+        ------
+        ValueError
+            With the reason.
+        """
+        raise ValueError(
+            f'{type(self).__name__} cannot meet adversary="active". Use Masking, or DP over it, or '
+            f'set adversary="passive".'
+        )
 
     def spent(self, records: Mapping[str, bytes]) -> float:
         """The budget that a client has spent, under any settings.

@@ -65,6 +65,10 @@ class PairwiseContributor(Contributor):
             raise self.refusal("take a second set of neighbours")
         graph, introductions = self._read_roster(roster)
         self.require_quorum(int(graph.members.sum()))
+        if (witness := self.seat.witness) is not None:
+            given = {self.names[peer]: keys for peer, keys in introductions.items()}
+            if given | {self.seat.name: self.introduce()} != witness.introductions:
+                raise witness.refusal("swapped a key, or left one out")
         self.channels.connect(
             {self.names[peer]: keys[:KEY_BYTES] for peer, keys in introductions.items()}
         )
@@ -122,7 +126,8 @@ class PairwiseAggregator(Aggregator):
     ) -> None:
         super().__init__(session, introductions)
         check_lengths({name: introductions[name] for name in self.cohort}, self.introduction_bytes)
-        self._seed = os.urandom(KEY_BYTES)
+        # All pairs need no lot, and clients that replay the fit must get the same messages.
+        self._seed = bytes(KEY_BYTES) if degree is None else os.urandom(KEY_BYTES)
         self.graph = Graph(self.as_set(introductions), degree, self._seed)
         self.has_sent_rosters = False
 

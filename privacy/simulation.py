@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+from privacy.errors import ClientLost, Refused
+from privacy.identity import fresh_credentials
 from privacy.mechanism import (
     Aggregator,
     Contributor,
@@ -15,6 +18,7 @@ from privacy.mechanism import (
     Total,
 )
 from privacy.vector import Vector
+from privacy.witness import Signed, Witness, extended, first_transcript, is_active, signed
 
 SERVER = "server"
 
@@ -46,6 +50,8 @@ class Simulation:
         Keep every message in `transcript`.
     rebuild : bool, default False
         Build each party anew from its seat for each message, as a deployment does.
+    adversary : "passive" or "active"
+        Under "active", clients sign their replies and check each other's. Traffic leaves that out.
 
     Attributes
     ----------
@@ -72,6 +78,7 @@ class Simulation:
         records: Mapping[str, MutableMapping[str, bytes]] | None = None,
         record: bool = False,
         rebuild: bool = False,
+        adversary: str = "passive",
     ) -> None:
         names = tuple(
             [f"client-{i}" for i in range(clients)] if isinstance(clients, int) else clients
@@ -100,6 +107,15 @@ class Simulation:
         self._parties: dict[str, Party] = {}
         self._aggregator: Aggregator | None = None
         self._n_sums = 0
+        if is_active(adversary):
+            mechanism.check_active(len(names))
+        self._credentials = fresh_credentials(names if is_active(adversary) else ())
+        self._evidence: dict[str, Signed] = {}
+        self._hash = first_transcript(self.session.id, names, self.session.quorum, b"")
+        # For scripted cheats: clients that the server plays, their signatures, and what each hears.
+        self._unchecked: set[str] = set()
+        self._forged: dict[str, bytes] = {}
+        self._told: dict[str, bytes] = {}
 
     def sum(self, vectors: Sequence[Vector] | Mapping[str, Vector], context: bytes = b"") -> Total:
         """Run one sum.
@@ -129,11 +145,10 @@ class Simulation:
         layouts = {vector.blocks for vector in vectors.values()}
         if len(layouts) != 1:
             raise ValueError("a sum needs vectors that all have the same blocks")
-        if self._aggregator is None:
-            everyone = dict.fromkeys(self.seats, b"")
-            introductions = self._exchange(everyone, lambda party, _: party.introduce())
-            self._aggregator = self.mechanism.aggregator(self.session, introductions)
-        request = Request(self._n_sums, context, layouts.pop())
+        aggregator, self._hash = self._aggregator or self._open(), extended(self._hash, context)
+        request = Request(
+            self._n_sums, context, layouts.pop(), self._hash * bool(self._credentials)
+        )
         self._n_sums += 1
 
         def collect(party: Party, message: bytes) -> bytes:
@@ -141,14 +156,21 @@ class Simulation:
                 return party.respond(message)
             if party.seat.name not in vectors:
                 raise ValueError(f'client "{party.seat.name}" is asked for a vector and has none')
-            return party.contribute(request, vectors[party.seat.name], message)
+            own = request
+            if (witness := party.seat.witness) is not None:
+                witness.learn(self._told.get(party.seat.name, context))
+                own = replace(request, transcript=witness.transcript)
+            return party.contribute(own, vectors[party.seat.name], message)
 
-        exchange = self._aggregator.sum(request)
+        exchange = aggregator.sum(request)
         try:
             step = next(exchange)
             while True:
                 answer = collect if step.collect else lambda party, message: party.respond(message)
-                step = exchange.send(self._exchange(step.messages, answer))
+                has_collected = step.collect
+                step = exchange.send(replies := self._exchange(step.messages, answer))
+                if has_collected and self._credentials:
+                    self._agree_on_survivors(replies)
         except StopIteration as finished:
             return finished.value
 
@@ -187,16 +209,51 @@ class Simulation:
             self.transcript.append(message)
         return message.payload
 
+    def _open(self) -> Aggregator:
+        session = self.session
+        for name, own in self._credentials.items():
+            seat, terms = self.seats[name], (session.id, session.clients, session.quorum, b"")
+            self.seats[name] = replace(seat, witness=Witness(name, own, *terms, seat.records))
+        introductions = self._exchange(dict.fromkeys(self.seats, b""), lambda p, _: p.introduce())
+        for seat in self.seats.values():
+            if seat.witness is not None:
+                seat.witness.introductions = introductions
+        self._aggregator = self.mechanism.aggregator(session, introductions)
+        return self._aggregator
+
+    def _agree_on_survivors(self, survivors: Mapping[str, bytes]) -> None:
+        def confirm(party: Party, _: bytes) -> bytes:
+            assert party.seat.witness is not None
+            party.seat.witness.confirm()
+            return b""
+
+        if self._n_sums == 1 and self.session.quorum < len(self.session.clients):
+            self._hash = extended(self._hash, b"survivors")
+            if (
+                len(replies := self._exchange(dict.fromkeys(survivors, b""), confirm))
+                < self.session.quorum
+            ):
+                raise ClientLost(survivors.keys() - replies.keys(), "too few confirm the survivors")
+
     def _exchange(
         self, messages: Mapping[str, bytes], answer: Callable[[Party, bytes], bytes]
     ) -> dict[str, bytes]:
         self.rounds += 1
-        replies = {}
+        replies, evidence = {}, {}
         for name, message in messages.items():
             self.bytes_down[name] += len(message)
             message = self.deliver(Message(self.rounds, SERVER, name, message))
             if self.rounds < self._dropouts.get(name, self.rounds + 1):
+                if (witness := self.seats[name].witness) is not None and self._evidence:
+                    with suppress(*[Refused] * (name in self._unchecked)):
+                        witness.hear(self._evidence)
                 reply = answer(self.party(name), message)
+                signature = (
+                    b"" if witness is None else self._forged.get(name) or witness.sign(reply)
+                )
                 self.bytes_up[name] += len(reply)
                 replies[name] = self.deliver(Message(self.rounds, name, SERVER, reply))
+                if signature:
+                    evidence[name] = signed(replies[name], signature)
+        self._evidence = evidence
         return replies

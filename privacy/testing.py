@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from privacy.cheats import Outcome, run_cheats
 from privacy.errors import ClientLost
 from privacy.mechanism import Mechanism, Total
 from privacy.simulation import Simulation
 from privacy.vector import Block, Vector
 
-__all__ = ["check_mechanism"]
+__all__ = ["Outcome", "check_mechanism", "run_cheats"]
 
 _WIDTHS = (8, 16, 24, 32, 40, 64, 72, 128, 320, 6464)
 _NOISE_SAMPLES = 1000

@@ -11,12 +11,18 @@ from fedps.core.training import Training
 from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import Holdings
 from fedps.protocol.rules import Breach
+from fedps.protocol.schema import Schema
 from fedps.protocol.server import Server
-from fedps.protocol.steps import Steps, View
+from fedps.protocol.steps import OWN_TABLE, Steps, View
 from privacy import Mechanism, Refused
+from privacy.identity import digest
 
 # A whole session. It gives its result, and the view that each client keeps as its output.
 Program = Callable[["Context", Mapping[str, Holdings]], Steps[tuple[Any, View | None]]]
+
+
+def _as_they_are(schemas: dict[str, Schema]) -> tuple[dict[str, Schema], View]:
+    return schemas, OWN_TABLE
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class Job:
     search_width: int | None = None
     # It holds beside the clients' own rules.
     min_count: int = 0
+    # From the clients' own columns, by client, to those that they are to go by and that table.
+    align: Callable[[dict[str, Schema]], tuple[dict[str, Schema], View]] = _as_they_are
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,8 @@ class Context:
 
     `small_groups` has, by input column, the sizes of the smallest sets of rows that an indicator
     made from it singles out. `checked` has the steps whose repeated sums are accounted for.
-    `scopes` number the sets of keyed tags, which must not be linkable to each other.
+    `scopes` number the sets of keyed tags, which must not be linkable to each other. `figures` are
+    those of each table that later totals must agree with.
     """
 
     server: Server
@@ -60,11 +69,17 @@ class Context:
     small_groups: dict[int, list[int]] = field(default_factory=dict)
     checked: set[str] = field(default_factory=set)
     scopes: Iterator[int] = field(default_factory=count)
+    figures: dict[View, dict[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def min_count(self) -> int:
         """The strictest among the job's and the clients' rules, or 0."""
         return max([self.job.min_count, *(held.min_count for held in self.holdings.values())])
+
+    def seed_for(self, step: str) -> int:
+        """In a replayed fit, what stands in for `random_state=None`. All clients draw it together."""
+        parts = (self.holdings[name].seed for name in sorted(self.holdings))
+        return int.from_bytes(digest("random state", step, *parts)[:4])
 
     def refusal(self, step: str, problem: str, way_out: str) -> Refused:
         """For a step that the strictest `min_count` does not allow."""

@@ -10,10 +10,12 @@ import msgspec
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from fedps.core.documents import code_in, dumps, loads
 from fedps.core.lineage import State
-from fedps.core.registry import Parameters, declaration_of, output_schema
+from fedps.core.registry import Parameters, declaration_of, has_trait, output_schema
 from fedps.core.table import Table
 from fedps.core.walk import Fitted, named
+from fedps.protocol.closeness import documents_agree
 from fedps.protocol.steps import Steps, done
 
 
@@ -35,7 +37,11 @@ def fit_step(unfitted: Any, table: Table) -> Steps[Fitted]:
     if not (table.width or declaration.reads_labels or (declaration.parts and table.path)):
         raise ValueError(f"{table.step} has no columns to fit")
     takes_weights = declaration.parts or has_fit_parameter(unfitted, "sample_weight")
-    result = declaration.fit(unfitted, table if takes_weights else table.unweighted())
+    is_replayed, seeded = table.context.server.is_replayed and not declaration.parts, unfitted
+    # Cross-fitting draws only at the clients, whose folds must stay secret.
+    if is_replayed and not declaration.cross_fits and getattr(unfitted, "random_state", 0) is None:
+        seeded = clone(unfitted).set_params(random_state=table.context.seed_for(table.step))
+    result = declaration.fit(seeded, table if takes_weights else table.unweighted())
     if inspect.isgenerator(result):
         result = yield from result
     parameters = result.parameters if isinstance(result, Outcome) else result
@@ -43,6 +49,8 @@ def fit_step(unfitted: Any, table: Table) -> Steps[Fitted]:
         parameters = table.schema.attributes() | parameters
     fitted = clone(unfitted)
     declaration.build(fitted, parameters)
+    if is_replayed:
+        fitted = _as_at_the_server(fitted, table)
 
     def output() -> Steps[Table]:
         if not isinstance(result, Outcome):
@@ -50,6 +58,14 @@ def fit_step(unfitted: Any, table: Table) -> Steps[Fitted]:
         return _traced(fitted, table, (yield from result.output(fitted))).weighted_like(table)
 
     return Fitted(fitted, output)
+
+
+def _as_at_the_server(fitted: Any, table: Table) -> Any:
+    """So that rounding at a client that replays the fit does not carry into later steps."""
+    own, context = dumps(fitted, table.path), table.context
+    accepts = partial(documents_agree, own, by_column=has_trait(fitted, "by_column"))
+    document = context.server.agreed(own, accepts)
+    return fitted if document == own else loads(document, code_in(context.job.recipe))
 
 
 def apply_step(fitted: Any, table: Table) -> Steps[Fitted]:

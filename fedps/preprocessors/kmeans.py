@@ -134,7 +134,8 @@ def _run(
         )
     if (tolerance := table.tolerance(kmeans.tol * moments.variance.mean())) is None:
         return (yield from lloyd.take_steps(assign, start, min(kmeans.max_iter, _NOISY_STEPS)))
-    return (yield from lloyd.converge(assign, start, kmeans.max_iter, tolerance))
+    is_small = partial(table.context.server.is_at_most, limit=tolerance)
+    return (yield from lloyd.converge(assign, start, kmeans.max_iter, is_small))
 
 
 def _check_occupied(occupied: int, wanted: int, step: str) -> None:

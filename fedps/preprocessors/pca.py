@@ -16,6 +16,7 @@ from fedps.core.steps import dense_output
 from fedps.core.table import Table
 from fedps.dp import guards
 from fedps.dp.outputs import from_bounds
+from fedps.protocol.closeness import are_close
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 
@@ -64,6 +65,10 @@ def fit_pca(pca: PCA, table: Table) -> Steps[Parameters]:
     root = np.pad(gram.root, ((0, max(size - len(gram.root), 0)), (0, 0)))
     _, singular, axes = scipy.linalg.svd(root, full_matrices=False, lapack_driver="gesvd")
     _, axes = svd_flip(None, axes, u_based_decision=False)
+    # Where variances are equal, or 0, another processor may choose other axes.
+    singular, axes = table.context.server.agreed(
+        (singular, axes), partial(_decomposes, root, axes.shape), tuple[np.ndarray, np.ndarray]
+    )
     variances = singular[:size] ** 2 / (n_rows - 1)
     with np.errstate(invalid="ignore"):
         shares = variances / variances.sum()
@@ -88,6 +93,16 @@ def fit_pca(pca: PCA, table: Table) -> Steps[Parameters]:
         "explained_variance_ratio_": shares[:count],
         "noise_variance_": variances[count:].mean() if count < most else 0.0,
     }
+
+
+def _decomposes(root: np.ndarray, shape: tuple[int, ...], svd: tuple[np.ndarray, ...]) -> bool:
+    singular, axes = svd
+    if axes.shape != shape or not are_close(scipy.linalg.svdvals(root), singular):
+        return False
+    unit = singular.max() or 1
+    scaled, rebuilt = root / unit, axes * (singular / unit)[:, None]
+    is_orthonormal = are_close(np.eye(len(axes)), axes @ axes.T)
+    return is_orthonormal and are_close(scaled.T @ scaled, rebuilt.T @ rebuilt)
 
 
 def _solver(pca: PCA, table: Table) -> str:

@@ -9,6 +9,7 @@ from fedps.protocol.requests import Frozen, Packed, from_bytes, to_bytes
 from fedps.protocol.schema import Schema
 from privacy import ProtocolError
 from privacy.budget import Account
+from privacy.witness import Signed
 
 VERSION = 3
 MAX_MESSAGE_BYTES = 2**30
@@ -21,7 +22,8 @@ Index = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 class Holdings(Frozen):
     """The public facts about a client's data and budget. `target` describes y, if it has one.
 
-    The last three are the rules that the server must plan for.
+    Three rules follow, which the server must plan for. `seed` is the client's part of the random
+    numbers that a replayed fit uses.
     """
 
     table: Schema
@@ -31,6 +33,7 @@ class Holdings(Frozen):
     min_count: Index = 0
     extremes: bool = True
     lists_columns: bool = False
+    seed: Annotated[bytes, msgspec.Meta(max_length=32)] = b""
 
 
 class NewView(Frozen):
@@ -54,6 +57,7 @@ class Hello(Frozen, tag="fedps/hello"):
     quorum: Index
     mechanism: str
     recipe: bytes
+    is_active: bool = False
 
 
 class Welcome(Frozen, tag="fedps/welcome"):
@@ -65,7 +69,8 @@ class Welcome(Frozen, tag="fedps/welcome"):
 class Work(Frozen, tag="fedps/work"):
     """`mechanism` is its message for this party. With `queries`, the round collects a vector.
 
-    `absent` lists the clients that totals leave out, once there is a total.
+    `absent` lists the clients that totals leave out, once there is a total. With `confirm`,
+    the round only has clients sign who answered the last.
     """
 
     mechanism: bytes | None = None
@@ -74,6 +79,12 @@ class Work(Frozen, tag="fedps/work"):
     queries: tuple[Task, ...] = ()
     client_tasks: tuple[Task, ...] = ()
     absent: tuple[str, ...] | None = None
+    confirm: bool = False
+
+    def told(self) -> bytes:
+        """What every client is told alike, if anything."""
+        common = self.views, self.queries, self.absent
+        return b"" if common == ((), (), None) else to_bytes((self.number, *common))
 
 
 class Answer(Frozen, tag="fedps/answer"):
@@ -103,9 +114,18 @@ Body = Hello | Welcome | Work | Answer | Finish | Done | Refusal
 
 
 class Envelope(Frozen):
+    """Against an active adversary, a reply has a `signature`.
+
+    The server's message then has the last round's signed replies as `evidence`, and as `hints` its
+    own value of whatever another processor might round otherwise.
+    """
+
     session: Annotated[bytes, msgspec.Meta(max_length=32)]
     round: Index
     body: Body
+    signature: Annotated[bytes, msgspec.Meta(max_length=64)] = b""
+    evidence: dict[str, Signed] = {}
+    hints: tuple[bytes, ...] = ()
 
 
 def encode(envelope: Envelope) -> bytes:

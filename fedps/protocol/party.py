@@ -43,7 +43,9 @@ class Participant:
         self.state: State | None = None
 
     def handle(self, message: bytes) -> bytes:
-        envelope = decode(message)
+        return encode(self._reply_to(decode(message)))
+
+    def _reply_to(self, envelope: Envelope) -> Envelope:
         body = envelope.body
         if isinstance(body, Hello):
             if self.state is not None and self.state.session == envelope.session:
@@ -63,7 +65,7 @@ class Participant:
                 raise ProtocolError(
                     f'"{self.name}" got a request that does not fit its table ({error!r:.200})'
                 ) from error
-        return encode(Envelope(envelope.session, envelope.round, reply))
+        return Envelope(envelope.session, envelope.round, reply)
 
     def suspend(self) -> bytes:
         """The state, for `resume` in another process. Never send it to the server."""
@@ -76,6 +78,9 @@ class Participant:
     def _join(self, state: State) -> None:
         self.state = None
         hello = state.hello
+        if hello.is_active != (self.policy.credentials is not None):
+            asked = "active" if hello.is_active else "passive"
+            raise Refused(f'"{self.name}" refuses adversary="{asked}": it was set up for the other')
         mechanism = self.policy.choose(self.name, hello.mechanism)
         if not mechanism.quorum(len(hello.clients)) <= hello.quorum <= len(hello.clients):
             raise Refused(f'"{self.name}" refuses sums over only {hello.quorum} clients')

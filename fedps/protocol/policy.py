@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fedps.protocol.rules import Rules
 from privacy import Mechanism, Refused
+from privacy.identity import Credentials
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Policy:
     """A client answers only under one of its own `mechanisms`, with exactly those settings.
 
     The vertical layout needs `allow_vertical`: some of its answers reach the server unsummed.
+    With `credentials`, it expects an active adversary.
     """
 
     mechanisms: Sequence[Mechanism]
@@ -21,6 +23,7 @@ class Policy:
     max_reply_bytes: int = 2**29
     allow_vertical: bool = False
     rules: Rules = field(default_factory=Rules)
+    credentials: Credentials | None = None
 
     def choose(self, client: str, wanted: str) -> Mechanism:
         for mechanism in self.mechanisms:

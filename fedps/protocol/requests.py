@@ -236,6 +236,10 @@ def unpack(packed: Packed, family: type[R]) -> R:
     return from_bytes(packed.fields, kind)
 
 
+def unpack_any(packed: Packed) -> Any:
+    return unpack(packed, _Registered)
+
+
 def to_bytes(value: Any) -> bytes:
     """MessagePack, with NumPy arrays of numbers."""
     return _ENCODER.encode(value)

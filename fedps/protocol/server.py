@@ -1,13 +1,14 @@
 """The server's side of one session. It sees bytes and totals, never rows."""
 
 import secrets
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from fedps.protocol.closeness import are_close
 from fedps.protocol.group_key import DealKey, TakeKey
 from fedps.protocol.ledger import Disclosure, FitLedger, printable
 from fedps.protocol.messages import (
@@ -28,7 +29,7 @@ from fedps.protocol.messages import (
     encode,
 )
 from fedps.protocol.policy import settings_of
-from fedps.protocol.requests import ClientTask, Query, from_bytes, pack
+from fedps.protocol.requests import ClientTask, Query, from_bytes, pack, to_bytes
 from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, ShareKey, Steps, View
 from fedps.protocol.sums import Transcript, request_for
 from privacy import (
@@ -43,6 +44,7 @@ from privacy import (
     Total,
     Vector,
 )
+from privacy.witness import Signed, extended, first_transcript, signed
 
 T = TypeVar("T")
 B = TypeVar("B", Welcome, Answer, Done)
@@ -57,7 +59,7 @@ _FOLLOW_UPS = (
 )
 _KEYED = (
     "no guess can be tested against a keyed tag by the server alone. It could be with one client's "
-    "help, and clients take the server's word for each count"
+    "help"
 )
 # With a threshold several clients deal a key, so that one dropout costs no round.
 _DEALERS = 3
@@ -75,9 +77,17 @@ class Server:
         quorum: int,
         ledger: FitLedger,
         transcript: Transcript | None = None,
+        is_active: bool = False,
+        session_id: bytes | None = None,
     ) -> None:
         self.mechanism = mechanism
-        self.session = Session(secrets.token_bytes(16), tuple(clients), quorum)
+        self.session = Session(session_id or secrets.token_bytes(16), tuple(clients), quorum)
+        self.is_active = is_active
+        # Noisy totals need no replay: each client costs every query itself.
+        self.is_replayed = is_active and not mechanism.noisy
+        self._told = b""
+        self._evidence: dict[str, Signed] = {}
+        self._hints: list[bytes] = []
         self.ledger = ledger
         self.cohort = self.session.clients
         self.lost: set[str] = set()
@@ -96,7 +106,13 @@ class Server:
     def open(self, recipe: bytes) -> Conversation[dict[str, Holdings]]:
         """Agree on the recipe and mechanism, and learn what the clients hold."""
         session, helpers = self.session, self.mechanism.helpers
-        hello = Hello(session.clients, session.quorum, settings_of(self.mechanism), recipe)
+        hello = Hello(
+            session.clients, session.quorum, settings_of(self.mechanism), recipe, self.is_active
+        )
+        if self.is_active:
+            self._told = first_transcript(
+                session.id, session.clients, session.quorum, to_bytes(hello)
+            )
         replies = yield from self._exchange(dict.fromkeys((*self.cohort, *helpers), hello), Welcome)
         self.cohort = tuple(name for name in self.cohort if name in replies)
         if len(self.cohort) < session.quorum or self.lost.intersection(helpers):
@@ -146,6 +162,21 @@ class Server:
             self._shares = {id(a.query): list(own) for a, own in zip(asks, blocks, strict=True)}
         return self._shares.get(id(query))
 
+    def agreed(self, own: T, accepts: Callable[[T], bool], kind: Any = None) -> T:
+        """A value that rounding could change. A client that replays the fit takes the server's.
+
+        It does so if it is the same, or if the client `accepts` it. `kind` is its type on the wire.
+        """
+        if self.is_replayed:
+            self._hints.append(to_bytes(own))
+        return own
+
+    def is_at_most(self, value: float, limit: float) -> bool:
+        """For a stopping rule. Near the limit, a client that replays the fit accepts either answer."""
+        return self.agreed(
+            bool(value <= limit), lambda _: are_close(value, limit, 1e-4 * abs(limit))
+        )
+
     def announce(self, view: View) -> None:
         """Send a view with the next message, although no request reads it."""
         self._number(view)
@@ -180,7 +211,9 @@ class Server:
         boxes, public_key = from_bytes(reply, dict[str, bytes]), self._public_keys[dealer]
         self._key_tasks = {n: TakeKey(dealer, public_key, boxes.get(n, b"")) for n in self.cohort}
         self.has_key = True
-        self.note(Disclosure(SERVER, f"that the clients share a key; {_KEYED}"))
+        counts = "check each count" if self.is_replayed else "take the server's word for each count"
+        counts = f"clients {counts}"
+        self.note(Disclosure(SERVER, f"that the clients share a key; {_KEYED}, and {counts}"))
 
     def _serve(self, batch: Sequence[Ask | Dispatch]) -> Conversation[list[Any]]:
         asks = [request for request in batch if isinstance(request, Ask)]
@@ -194,6 +227,8 @@ class Server:
                 view = self._number(dispatch.view)
                 client_tasks[name].append(Task(view, pack(client_task), step=dispatch.step))
         shared = Work(None, self._new_views(), self.totals, queries, absent=self._absent())
+        if self.is_active and (told := shared.told()):
+            self._told = extended(self._told, told)
         work = {name: _with(shared, client_tasks=tuple(client_tasks[name])) for name in self.cohort}
 
         if asks:
@@ -224,7 +259,7 @@ class Server:
     def _sum(
         self, asks: Sequence[Ask], tasks: Sequence[Task], work: Mapping[str, Work]
     ) -> Conversation[tuple[Total, dict[str, Answer]]]:
-        request = request_for(self.totals, tasks, [ask.query for ask in asks])
+        request = request_for(self.totals, tasks, [ask.query for ask in asks], self._told)
         exchange = self._aggregator.sum(request)
         if self.totals == 1:
             self.note(Disclosure("all clients", _FOLLOW_UPS))
@@ -236,6 +271,8 @@ class Server:
             except StopIteration as finished:
                 total: Total = finished.value
                 break
+            if collected and self.is_active and not self.totals:
+                yield from self._agree_on_survivors(collected)
             bodies = {
                 name: _with(work[name], mechanism=message)
                 if step.collect and name in work
@@ -263,14 +300,27 @@ class Server:
             self._transcript.totals[self.session.id, request.number] = total
         return total, collected
 
+    def _agree_on_survivors(self, survivors: Mapping[str, Answer]) -> Conversation[None]:
+        """Before any share is released, a quorum signs one list (Bonawitz et al., 2017)."""
+        if self.session.quorum < len(self.session.clients):
+            self._told = extended(self._told, b"survivors")
+            replies = yield from self._exchange(
+                dict.fromkeys(survivors, Work(confirm=True)), Answer
+            )
+            if len(replies) < self.session.quorum:
+                raise ClientLost(self.lost, f"{self.session.quorum} clients must confirm the sum")
+
     def _exchange(
         self, bodies: Mapping[str, Body], expected: type[B]
     ) -> Conversation[dict[str, B]]:
         self._round += 1
         # A party that missed a round stays out, so that its late reply is never read.
         receivers = [name for name in bodies if name not in self.lost]
+        extras = b"", self._evidence, tuple(self._hints)
+        self._evidence, self._hints = {}, []
         received = yield {
-            name: encode(Envelope(self.session.id, self._round, bodies[name])) for name in receivers
+            name: encode(Envelope(self.session.id, self._round, bodies[name], *extras))
+            for name in receivers
         }
         self.lost.update(name for name in receivers if name not in received)
         return {
@@ -296,6 +346,9 @@ class Server:
             raise ProtocolError(
                 f'client "{name}" sent {type(body).__name__} where {expected.__name__} was due'
             )
+        if self.is_active:
+            is_needed = self.is_replayed or isinstance(body, Welcome)
+            self._evidence[name] = signed(to_bytes(body), envelope.signature, is_needed)
         return body
 
     def _number(self, view: View) -> int:

@@ -14,9 +14,11 @@ def block_for(query: Query, rho: float | None) -> Block:
     return Block(query.length, query.bits, query.sensitivity, rho, rate)
 
 
-def request_for(number: int, tasks: Sequence[Task], queries: Sequence[Query]) -> Request:
+def request_for(
+    number: int, tasks: Sequence[Task], queries: Sequence[Query], transcript: bytes = b""
+) -> Request:
     blocks = tuple(block_for(query, task.rho) for task, query in zip(tasks, queries, strict=True))
-    return Request(number, hashlib.sha256(to_bytes(tasks)).digest(), blocks)
+    return Request(number, hashlib.sha256(to_bytes(tasks)).digest(), blocks, transcript)
 
 
 class Transcript(list[Message]):

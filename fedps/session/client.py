@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fedps.core.documents import code_in, difference, loads
+from fedps.core.job import Job
 from fedps.protocol.frames import untyped_columns
 from fedps.protocol.group_key import group_channels
 from fedps.protocol.messages import Answer, Body, Done, Finish, Hello, Holdings, Task, Welcome, Work
@@ -70,6 +71,9 @@ class Client(Participant):
         self.fitted: Any = None
         self.output: Any = None
 
+    def approve(self, job: Job, mechanism: Mechanism) -> None:
+        """Name the next session. Only a wary client holds the server to it."""
+
     @property
     def disclosed(self) -> list[str]:
         """What its latest answer went into, in the words of its own copy of each query."""
@@ -101,15 +105,26 @@ class Client(Participant):
         self._check_cohort(hello.clients, hello.quorum)
         account = account_of(self._site.mechanism, self._site.seat)
         rules, weighted = self.policy.rules, self.weights is not None
-        planned = rules.min_count or 0, rules.extremes, rules.columns is not None
+        planned = rules.min_count or 0, rules.extremes, rules.columns is not None, self._seed(hello)
         holdings = Holdings(Schema.of(self.X), _target_schema(self.y), weighted, account, *planned)
         key = b"" if self._site.mechanism.noisy else group_channels(self._site.seat).public_key
         return Welcome(self._contributor.introduce(), holdings, key)
 
+    def _seed(self, hello: Hello) -> bytes:
+        return b""
+
+    def _cohort(self) -> list[str] | None:
+        """The clients that earlier totals cover."""
+        return from_bytes(self.records[_COHORT], list[str]) if _COHORT in self.records else None
+
+    def _fix_cohort(self, cohort: Sequence[str]) -> None:
+        self._check_cohort(cohort, len(cohort))
+        self.records[_COHORT] = to_bytes(cohort)
+
     def _check_cohort(self, clients: Sequence[str], quorum: int) -> None:
-        if self.policy.allow_cohort_change or _COHORT not in self.records:
+        if self.policy.allow_cohort_change or (cohort := self._cohort()) is None:
             return
-        changed = set(from_bytes(self.records[_COHORT], list[str])) ^ set(clients)
+        changed = set(cohort) ^ set(clients)
         if changed or quorum < len(clients):
             who = quoted(sorted(changed)) if changed else "a client that drops out"
             raise Refused(
@@ -129,9 +144,7 @@ class Client(Participant):
                 self._rows(state, len(state.views))
         if body.absent is not None:
             absent = set(body.absent)
-            cohort = [name for name in state.hello.clients if name not in absent]
-            self._check_cohort(cohort, len(cohort))
-            self.records[_COHORT] = to_bytes(cohort)
+            self._fix_cohort([name for name in state.hello.clients if name not in absent])
         if isinstance(body, Finish):
             return self._finish(state, body)
         client_tasks = []
@@ -150,7 +163,10 @@ class Client(Participant):
 
     def _contribute(self, state: State, work: Work, message: bytes) -> bytes:
         queries = [unpack(task.request, Query) for task in work.queries]
-        request = request_for(work.number, work.queries, queries)
+        witness = self._site.seat.witness
+        request = request_for(
+            work.number, work.queries, queries, witness.transcript if witness else b""
+        )
         if (size := sum(block.nbytes for block in request.blocks)) > self.policy.max_reply_bytes:
             raise Refused(
                 f'client "{self.name}" refuses a reply of {size:,} bytes: its limit is '

@@ -13,9 +13,10 @@ from fedps.protocol.messages import MAX_CLIENTS, SERVER
 from fedps.protocol.schema import quoted
 from fedps.protocol.server import Conversation, Server
 from fedps.protocol.sums import Transcript
-from fedps.session.fitting import check_job, run_job
+from fedps.session.fitting import check_job, check_public, run_job
 from privacy import BudgetExceeded, ClientLost, Mechanism, ProtocolError, Refused
 from privacy.simulation import Message
+from privacy.witness import is_active
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class Coordinator:
     needs_everyone: bool = False
     # Adds what must travel beside each message, so that the ledger counts that too.
     wrap: Callable[[bytes], bytes] = bytes
+    adversary: str = "passive"
     ledger: Ledger = field(init=False)
     _cohort_is_fixed: bool = field(default=False, init=False)
     # The cohorts of first sums that lacked only a helper's answer, which may yet have come.
@@ -47,10 +49,19 @@ class Coordinator:
         if taken := sorted({SERVER, *self.mechanism.helpers}.intersection(self.clients)):
             raise ValueError(f"the name {quoted(taken)} is reserved. Rename that client.")
         self.mechanism.quorum(len(self.clients))
+        if is_active(self.adversary):
+            self.mechanism.check_active(len(self.clients))
+            if self.restart_on_dropout:
+                raise ValueError(
+                    'adversary="active" cannot go with restart_on_dropout, which would let the '
+                    "server subtract a fit without a client from one with it"
+                )
         self.ledger = Ledger(list(self.clients), epsilon=self.mechanism.epsilon_of(0.0))
 
     def fit(self, job: Job, transport: Transport) -> Any:
         check_job(job, self.mechanism, self._accounts[job.new_rows])
+        if is_active(self.adversary):
+            check_public(job)
         recipe = dumps(job.recipe)
         title = type(job.recipe).__name__ + (f".{job.method}" if job.method else "")
         title += " on new rows" if job.new_rows else ""
@@ -69,10 +80,17 @@ class Coordinator:
     def _attempts(self, job: Job, recipe: bytes, transport: Transport, account: FitLedger) -> Any:
         while True:
             quorum = self._quorum(account.cohort)
-            server = Server(self.mechanism, account.cohort, quorum, account, self.transcript)
+            server = Server(
+                self.mechanism,
+                account.cohort,
+                quorum,
+                account,
+                self.transcript,
+                is_active(self.adversary),
+            )
             earlier = len(account.disclosures)
             try:
-                return self._drive(self._converse(server, job, recipe), transport, account)
+                return self._drive(self.converse(server, job, recipe), transport, account)
             except ClientLost as loss:
                 lacks_helper = server.lost.intersection(self.mechanism.helpers)
                 if lacks_helper and server.has_collected and not server.totals:
@@ -99,7 +117,7 @@ class Coordinator:
             return len(clients)
         return self.mechanism.quorum(len(clients))
 
-    def _converse(self, server: Server, job: Job, recipe: bytes) -> Conversation[Any]:
+    def converse(self, server: Server, job: Job, recipe: bytes) -> Conversation[Any]:
         holdings = yield from server.open(recipe)
         self._accounts[job.new_rows] = {held.account for held in holdings.values()}
         context = Context(server, job, holdings)
@@ -197,6 +215,13 @@ def _caveats(context: Context) -> list[str]:
             if context.mechanism.hides_inputs
             else "The server sees each client's own statistics, and so whose these cells are."
         )
+    if context.server.is_replayed:
+        guesses = ", and can test guesses at rare values" * bool(context.min_count)
+        lines.append(
+            f"Clients replay the fit to stop a cheating server, so they see every total{guesses}."
+        )
+    elif context.server.is_active:
+        lines.append("ε holds even if the server cheats, but it could change the result unnoticed.")
     if least := context.min_count:
         lines.append(
             f"No category is kept whose noisy count is under {least}, but the server may see it."

@@ -24,7 +24,7 @@ from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import Rules
 from fedps.protocol.schema import Schema, agree, quoted
-from fedps.protocol.steps import OWN_TABLE, Steps, View, together
+from fedps.protocol.steps import Steps, View, together
 from fedps.session.rules import check_rules
 from fedps.session.scoring import check_metric, input_schema, model_input, score
 from fedps.statistics import kll
@@ -63,6 +63,15 @@ def check_job(job: Job, mechanism: Mechanism, accounts: Accounts = UNSPENT) -> N
         if mechanism.noisy:
             check_left(job, mechanism, accounts)
             check_noisy(job, mechanism, accounts)
+
+
+def check_public(job: Job) -> None:
+    """Clients can replay only a fit that consists of sums."""
+    for step in _showing_rows(job.recipe):
+        raise ValueError(
+            f'{type(step).__name__} cannot meet adversary="active": its state stays with the '
+            f"clients, who send each other rows. Use another imputer."
+        )
 
 
 def _showing_rows(recipe: Any) -> list[Any]:
@@ -160,7 +169,7 @@ class ModelOutput(Derivation, tag="fedps/model-output"):
 
 
 def _agreed_table(context: Context, holdings: Mapping[str, Holdings]) -> Table:
-    schemas, view = {name: held.table for name, held in holdings.items()}, OWN_TABLE
+    schemas, view = context.job.align({name: held.table for name, held in holdings.items()})
     named = [schema.names for schema in schemas.values() if schema.names is not None]
     if declaration_of(context.job.recipe).takes_any_columns and len(named) == len(schemas):
         every = tuple(dict.fromkeys(name for names in named for name in names))

@@ -16,7 +16,7 @@ from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, done, together
-from fedps.statistics import name_counts
+from fedps.statistics import name_counts, sanity
 from fedps.statistics.listing import Counts, pooled_names
 from fedps.statistics.readings import EVERYONE, note_counts, note_size, warn
 from fedps.statistics.tags import common_names
@@ -28,9 +28,17 @@ def pooled_categories(table: Table, count: bool = True) -> Steps[list[Categories
     if table.context.min_count:
         return (yield from _common_categories(table))
     types, columns = yield from together(table.column_types(), pooled_names(table))
-    note_size(table, sum(columns[0].values()))
+    _check_counts(table, [[*column.values()] for column in columns])
     note_named(table, columns)
     return [in_order(table, j, counts, types[j]) for j, counts in enumerate(columns)]
+
+
+def _check_counts(table: Table, columns: Sequence[Any]) -> None:
+    """Each column's counts cover all rows."""
+    sanity.require(table, [min(own, default=0) >= 0 for own in columns], "a count is negative")
+    for counts in columns:
+        sanity.check(table, n_rows=sum(counts))
+    note_size(table, sum(columns[0]))
 
 
 def _common_categories(table: Table) -> Steps[list[Categories]]:
@@ -163,7 +171,8 @@ def declared_categories(
         types, *totals = yield from together(table.column_types(), *asks)
         ends = np.cumsum([len(column) + 1 for column in named])
         slots = np.split(totals[0] if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
-    note_size(table, slots[0].sum())
+    if count:
+        _check_counts(table, slots)
     note_counts(table, [column[:-1] for column in slots])
     return [
         Categories(_as_declared(table, j, declared[j], types[j]), slots[j][:-1], int(slots[j][-1]))

@@ -15,6 +15,7 @@ from fedps.protocol.requests import FLAG_BITS, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import require_extremes
 from fedps.protocol.steps import Steps, together
+from fedps.statistics import sanity
 from fedps.statistics.intervals import PROBE_BITS, Intervals, floats_of, keys_of
 from fedps.statistics.readings import note_cells
 
@@ -73,6 +74,7 @@ def exact_extremes(table: Table) -> Steps[tuple[np.ndarray, np.ndarray]]:
     table.disclose(SERVER, "each column's minimum and maximum; each is some person's own value")
     peaks = yield from _search(table, 2 * table.width, absolute=False)
     low, high = 0.0 - peaks[: table.width], peaks[table.width :]
+    sanity.check(table, low=low, high=high)
     _note_peaks(table, 2 * (low < high), is_constant=low == high)
     return low, high
 

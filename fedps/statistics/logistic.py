@@ -6,6 +6,7 @@ logit is held at 0, which leaves the Hessian of the others regular.
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fedps.core.table import Table
 from fedps.core.versions import SKLEARN
+from fedps.protocol.closeness import are_close
 from fedps.protocol.exposure import ALL
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
@@ -230,13 +232,21 @@ def _minimise(
 ) -> Steps[tuple[NewtonSums, np.ndarray, int]]:
     """The last query, the directions that no row tells apart, and the number of sums."""
     point = yield from _evaluate(table, query, penalty)
-    step, idle = point.newton_step()
+    is_at_most = table.context.server.is_at_most
+
+    def newton_step(point: _Point) -> tuple[np.ndarray, np.ndarray]:
+        step, flat = point.newton_step()
+        # A nearly singular Hessian magnifies rounding. The next step corrects it.
+        slack = 1e-3 * np.abs(step).max() + 1e-12
+        return table.context.server.agreed(step, partial(are_close, step, floor=slack)), flat
+
+    step, idle = newton_step(point)
     flat, floor, length, stalls = idle, _NEGLIGIBLE * point.loss, 1.0, 0
     for n_iter in range(1, max_iter + 1):
         query, gain = point.moved(length * step), -point.gradient @ step.ravel()
         size = (np.abs(step) / np.maximum(np.abs(point.query.theta), 1)).max()
-        stalls = stalls + 1 if gain < floor else 0
-        if size <= _LAST_STEP or stalls == 3:
+        stalls = 0 if is_at_most(floor, gain) else stalls + 1
+        if is_at_most(size, _LAST_STEP) or stalls == 3:
             # The loss has stopped falling. If the coefficients have not, they have no limit.
             if size > np.sqrt(_LAST_STEP) or len(flat) > len(idle):
                 cause = "some classes are separable, so the coefficients grow without limit"
@@ -245,8 +255,8 @@ def _minimise(
         if n_iter == max_iter:
             break
         trial = yield from _evaluate(table, query, penalty)
-        if trial.loss <= point.loss - 1e-4 * length * gain + floor:
-            point, length, (step, flat) = trial, 1.0, trial.newton_step()
+        if is_at_most(trial.loss - point.loss, floor - 1e-4 * length * gain):
+            point, length, (step, flat) = trial, 1.0, newton_step(trial)
         else:
             # The lowest point of the parabola through both losses.
             fall = length * gain

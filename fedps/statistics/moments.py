@@ -19,6 +19,7 @@ from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
+from fedps.statistics import sanity
 from fedps.statistics.fixed_point import (
     FRACTION_BITS,
     RealQuery,
@@ -74,9 +75,21 @@ def _moments(table: Table, query: PowerSums) -> Steps[Moments]:
 
     sums, parts = yield from seen_sums(table, query)
     pooled = moments_of(sums)
+    _check(table, sums.reshape(-1, table.width), pooled)
     seen = [pooled] if len(parts) == 1 else list(map(moments_of, parts))
     note_moments(table, seen, has_squares=type(query) is PowerSums)
     return pooled
+
+
+def _check(table: Table, sums: np.ndarray, moments: Moments) -> None:
+    sanity.require(table, moments.count >= 0, "a count is negative")
+    sanity.check(table, mean=moments.mean, **({} if table.weighted else {"count": moments.count}))
+    if len(sums) == 3:
+        # Rounding can leave a constant's variance a little below 0.
+        count, first, second = sums[:, ~(moments.variance > 0)]
+        is_sound = np.ones(table.width, dtype=bool)
+        is_sound[~(moments.variance > 0)] = count * second >= first * first * mpq(999_999, 10**6)
+        sanity.require(table, is_sound, "a variance is negative")
 
 
 def moments_from(sums: np.ndarray) -> Moments:

@@ -13,6 +13,7 @@ from fedps.protocol.requests import FlagQuery, Query, flags
 from fedps.protocol.rows import TIME_UNITS, Rows, time_unit, unit_key
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import OWN_TABLE, Ask, Steps
+from fedps.statistics import sanity
 from fedps.statistics.readings import note_size
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class RowCount(Query, tag="fedps/row-count"):
 
 def pooled_row_count(table: Table) -> Steps[int]:
     n_rows = int((yield from table.ask(RowCount()))[0])
+    sanity.check(table, n_rows=n_rows)
     note_size(table, n_rows)
     return n_rows
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,10 @@ def note_cells(
     # A recoded column may hold values that were never in the input, such as imputed ones.
     bound = bound or bool(lineage.states[counts[0] > 0].any())
     reading = Reading(party, table.step, columns, readable[columns], rare[columns], bound, rows)
-    ledger.readings.append(reading)
+    if not table.context.server.is_replayed:
+        ledger.readings.append(reading)
+    elif party == SERVER:
+        ledger.readings += [reading, replace(reading, party=CLIENTS)]
 
 
 def note_counts(table: Table, columns: Sequence[Any], party: str = SERVER) -> None:

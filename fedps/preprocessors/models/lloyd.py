@@ -30,14 +30,14 @@ class Clustering:
 
 
 def converge(
-    assign: Assign, centres: np.ndarray, max_iter: int, tolerance: float
+    assign: Assign, centres: np.ndarray, max_iter: int, is_small: Callable[[float], bool]
 ) -> Steps[Clustering]:
-    """Step until the centres' squared moves add up to at most `tolerance`."""
+    """Step until the centres' squared moves add up to a sum that `is_small`."""
     clusters = yield from assign(centres)
     n_iter, settled = 0, False
     while n_iter < max_iter and not settled:
         moved, has_split = _step(centres, clusters, clusters.weight > 0)
-        settled = not has_split and np.sum((moved - centres) ** 2) <= tolerance
+        settled = not has_split and is_small(np.sum((moved - centres) ** 2))
         if not np.array_equal(moved, centres):
             clusters = yield from assign(moved)
         centres, n_iter = moved, n_iter + 1
@@ -123,4 +123,6 @@ def _merge(
             sums = membership(labels, weights, n_clusters) @ points
             np.divide(sums, mass, out=centres, where=mass > 0)
         trials.append((weights @ ((points - centres[labels]) ** 2).sum(axis=1), centres))
-    return min(trials, key=lambda trial: trial[0])[1]
+    # Trials often find one clustering in several orders, and rounding must not choose among them.
+    least = min(inertia for inertia, _ in trials)
+    return next((c for inertia, c in trials if inertia <= least * (1 + 1e-9)), trials[0][1])

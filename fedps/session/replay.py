@@ -1,0 +1,103 @@
+"""A client's own run of the server's program, on the signed totals, for an exact fit."""
+
+import warnings
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+from fedps.core.job import Job
+from fedps.protocol.closeness import are_alike
+from fedps.protocol.ledger import FitLedger
+from fedps.protocol.messages import Answer, Body, Envelope, Finish, Hello, Welcome, Work
+from fedps.protocol.requests import from_bytes, to_bytes
+from fedps.protocol.server import Server
+from fedps.session.coordinator import Coordinator
+from privacy import Mechanism, ProtocolError, Refused
+from privacy.witness import Witness
+
+
+class _Shadow(Server):
+    """It yields what it would send, and takes the real server's word where rounding could differ."""
+
+    hints: deque[bytes]
+    witness: Witness
+
+    def agreed(self, own: Any, accepts: Callable[[Any], bool], kind: Any = None) -> Any:
+        if self.hints and self.hints[0] == to_bytes(own):
+            self.hints.popleft()
+            return own
+        if not self.hints or not accepts(
+            theirs := from_bytes(self.hints.popleft(), kind or type(own))
+        ):
+            raise self.witness.refusal("changed a result: the signed totals give another")
+        return theirs
+
+    def _exchange(self, bodies: Mapping[str, Body], expected: Any) -> Any:
+        replies = yield bodies
+        self.lost.update(name for name in bodies if name not in replies)
+        return replies
+
+
+class Replay:
+    def __init__(
+        self, name: str, job: Job, mechanism: Mechanism, opening: Envelope, witness: Witness
+    ) -> None:
+        hello = opening.body
+        assert isinstance(hello, Hello)
+        self._name, self._witness = name, witness
+        self._server = _Shadow(
+            mechanism, hello.clients, hello.quorum, FitLedger(""), None, True, opening.session
+        )
+        self._server.witness = witness
+        job = replace(job, training=job.training and replace(job.training, callback=None))
+        coordinator = Coordinator(hello.clients, mechanism, adversary="active")
+        self._conversation: Any = coordinator.converse(self._server, job, hello.recipe)
+        next(self._conversation)
+
+    def check(self, envelope: Envelope) -> None:
+        """Raise Refused unless the message is the one that the replies so far lead to."""
+        self._server.hints = deque(envelope.hints)
+        if not all(signed.reply for signed in envelope.evidence.values()):
+            raise self._witness.refusal("withheld the replies that a total consists of")
+        replies = {n: from_bytes(s.reply, Welcome | Answer) for n, s in envelope.evidence.items()}
+        try:
+            # The real server gives the warnings.
+            with warnings.catch_warnings(action="ignore"):
+                expected = self._conversation.send(replies).get(self._name)
+        except (Refused, ProtocolError):
+            raise
+        except (StopIteration, ValueError, RuntimeError) as error:
+            raise self._witness.refusal(
+                "sent an extra query: the fit has ended or failed"
+            ) from error
+        if (deed := _deed(expected, envelope.body)) is not None:
+            raise self._witness.refusal(deed)
+
+
+def _deed(expected: Body | None, got: Body) -> str | None:
+    """What the server did, if not what was expected."""
+    if type(expected) is not type(got):
+        return "ended the fit early" if isinstance(got, Finish) else "sent an extra query"
+    assert isinstance(expected, Work | Finish)
+    assert isinstance(got, Work | Finish)
+    pairs = list(zip_longest(*([view.derivation for view in b.views] for b in (expected, got))))
+    if isinstance(expected, Work) and isinstance(got, Work):
+        if len(got.queries) > len(expected.queries):
+            return "sent an extra query"
+        for field in ("queries", "client_tasks"):
+            tasks = ([task.request for task in getattr(body, field)] for body in (expected, got))
+            pairs += zip_longest(*tasks)
+    for own, other in pairs:
+        if not are_alike(own, other):
+            if own is None or other is None or own.type != other.type:
+                name = "none" if other is None else repr(other.type[:60])
+                return f"sent another query than the recipe calls for: {name}"
+            return (
+                f"sent {own.type!r} with other values than the recipe and the signed totals give, "
+                f"such as a false count, a changed total, another model or a swapped key"
+            )
+    if isinstance(expected, Finish) and isinstance(got, Finish) and expected.fitted != got.fitted:
+        return "changed the result: the signed totals give another"
+    return None if are_alike(expected, got) else "sent another message than the fit calls for"

@@ -1,0 +1,104 @@
+"""A client that expects the server to cheat."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from fedps.core.job import Job
+from fedps.protocol.messages import Envelope, Finish, Hello, Welcome, Work
+from fedps.protocol.policy import settings_of
+from fedps.protocol.requests import from_bytes, to_bytes
+from fedps.protocol.schema import quoted
+from fedps.session.client import Client
+from fedps.session.replay import Replay
+from privacy import Mechanism, ProtocolError, Refused, Seat
+from privacy.identity import digest
+from privacy.witness import Witness
+
+_SEEDS = "fedps/seed/1/"
+
+
+class WaryClient(Client):
+    """It takes part in the one session that `approve` permits, and signs each reply.
+
+    Its policy has the credentials. A session lives in memory alone, and ends at any refusal.
+    """
+
+    _approved: tuple[Job, Mechanism] | None = None
+    _witness: Witness | None = None
+    _replay: Replay | None = None
+
+    def approve(self, job: Job, mechanism: Mechanism) -> None:
+        self._approved = job, mechanism
+
+    def forget(self) -> None:
+        super().forget()
+        self._witness = self._replay = None
+
+    def _reply_to(self, envelope: Envelope) -> Envelope:
+        try:
+            witness = (
+                self._open(envelope) if isinstance(envelope.body, Hello) else self._hear(envelope)
+            )
+            reply = super()._reply_to(envelope)
+        except Exception:
+            # A server that may try again could use refusals to probe what passes.
+            self.forget()
+            raise
+        return msgspec.structs.replace(reply, signature=witness.sign(to_bytes(reply.body)))
+
+    def _open(self, envelope: Envelope) -> Witness:
+        hello, credentials = envelope.body, self.policy.credentials
+        assert isinstance(hello, Hello)
+        assert credentials is not None
+        if self._approved is None:
+            raise Refused(f'client "{self.name}" has approved no further run')
+        (job, mechanism), self._approved = self._approved, None
+        terms = envelope.session, hello.clients, hello.quorum, to_bytes(hello)
+        witness = self._witness = Witness(self.name, credentials, *terms, self.records)
+        if hello.mechanism != settings_of(mechanism) or not hello.is_active:
+            raise witness.refusal("asked for a weaker mechanism, or another than it has approved")
+        mechanism.check_active(len(hello.clients))
+        if absent := sorted(set(self._cohort() or credentials.roster) - set(hello.clients)):
+            raise witness.refusal(f"asked for a smaller cohort, without {quoted(absent)}")
+        if not mechanism.noisy:
+            self._replay = Replay(self.name, job, mechanism, envelope, witness)
+        return witness
+
+    def _hear(self, envelope: Envelope) -> Witness:
+        witness, body = self._witness, envelope.body
+        if witness is None or not isinstance(body, Work | Finish):
+            raise ProtocolError(f'"{self.name}" got a message from a fit that it is not in')
+        witness.hear(envelope.evidence)
+        if not witness.introductions:
+            welcomes = ((n, from_bytes(s.reply, Welcome)) for n, s in envelope.evidence.items())
+            witness.introductions = {name: welcome.introduction for name, welcome in welcomes}
+        if self._replay is not None:
+            self._replay.check(envelope)
+        if isinstance(body, Work) and body.confirm:
+            if body != Work(confirm=True):
+                raise witness.refusal("sent a query with its list of survivors")
+            witness.confirm()
+        elif isinstance(body, Work):
+            if body.mechanism and witness.survivors is not None and not body.queries:
+                # Before any share leaves, or an abort and a rerun would subtract.
+                self._fix_cohort(witness.survivors)
+            if told := body.told():
+                witness.learn(told)
+        return witness
+
+    def _sit(self, mechanism: Mechanism, seat: Seat, hello: Hello) -> None:
+        super()._sit(mechanism, replace(seat, witness=self._witness), hello)
+
+    def _seed(self, hello: Hello) -> bytes:
+        """A rerun gets the same, so that a server cannot abort until it likes the draw."""
+        if self._replay is None:
+            return b""
+        return self.records.setdefault(_SEEDS + digest("seed", hello.recipe).hex(), os.urandom(32))
+
+
+def client_for(name: str, X: Any, y: Any, **options: Any) -> Client:
+    """A wary one if its policy has credentials."""
+    return (Client if options["policy"].credentials is None else WaryClient)(name, X, y, **options)
