@@ -20,10 +20,14 @@ def digest(domain: str, *fields: bytes | str) -> bytes:
 
 @dataclass(frozen=True)
 class Credentials:
-    """A party's own signing key, and the public keys that it trusts, by name."""
+    """A party's own signing key, and the public keys that it trusts, by name.
+
+    `terms` is a digest of whatever else all must have approved alike, such as a recipe file.
+    """
 
     key: Ed25519PrivateKey
     roster: Mapping[str, bytes]
+    terms: bytes = b""
 
     def sign(self, domain: str, *fields: bytes | str) -> bytes:
         return self.key.sign(digest(domain, *fields))

@@ -81,7 +81,8 @@ class Witness:
         self.introductions: dict[str, bytes] = {}
         self.present = tuple(clients)
         self.survivors = self.present if quorum == len(clients) else None
-        self._heard = digest("roster", *(credentials.roster[client] for client in clients))
+        keys = (credentials.roster[client] for client in clients)
+        self._heard = digest("roster", credentials.terms, *keys)
         self._own: tuple[bytes, bytes] | None = None
         self._rounds = 0
         self._confirmed_in: int | None = None
@@ -136,7 +137,7 @@ class Witness:
         if not self._rounds:
             return (
                 f'forwarded an introduction that "{name}" did not sign for this session: a swapped '
-                f"key, a replayed introduction or another roster"
+                f"key, a replayed introduction, or another roster or recipe"
             )
         if self._confirmed_in == self._rounds:
             return f'gave "{name}" another list of survivors'

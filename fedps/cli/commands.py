@@ -14,7 +14,8 @@ from fedps.cli import options as o
 def _run(module: str, given: dict[str, Any]) -> None:
     """Call the function of the command's name with its arguments, as Typer has converted them."""
     context = given.pop("context")
-    getattr(import_module(f"fedps.cli.{module}"), context.command.name)(SimpleNamespace(**given))
+    name = context.command.name.replace("-", "_")
+    getattr(import_module(f"fedps.cli.{module}"), name)(SimpleNamespace(**given))
 
 
 def describe(
@@ -169,6 +170,66 @@ def show(
     _run("on_files", locals())
 
 
+def init(
+    context: typer.Context,
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A site's name, a helper's, or \"server\".")
+    ],
+    out: Annotated[Path, o.option("DIR", "The folder for site.toml and the key.")],
+    data: Annotated[Path | None, o.option("FILE", "The site's rows.")] = None,
+) -> None:
+    """Set up one party of a run across sites, and print its line for the recipe's [roster].
+
+    It never replaces a key or a site file, so run it again to see the line again.
+    """
+    _run("across_sites", locals())
+
+
+def serve(
+    context: typer.Context,
+    recipe: o.AgreedRecipe,
+    site: o.OwnSite,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes any that is free.")] = 8443,
+    out: Annotated[
+        Path | None, o.option("FITTED.json", "By default beside the site file, with its ledger.")
+    ] = None,
+    report: Annotated[
+        Path | None, o.option("REPORT.html", "For [describe]. By default beside the site file.")
+    ] = None,
+    wait: Annotated[float, typer.Option(metavar="SECONDS", help="For all to join.")] = 3600,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each round.")] = 300,
+) -> None:
+    """Run a recipe across the sites on its roster, once they have joined."""
+    _run("across_sites", locals())
+
+
+def join(
+    context: typer.Context,
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server, as https://HOST:PORT.")],
+    recipe: o.AgreedRecipe,
+    site: o.OwnSite,
+    wait: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For a server that is not up yet.")
+    ] = 3600,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For a server that has gone silent.")
+    ] = 300,
+) -> None:
+    """Take part in one run of this recipe, and in no other, as a site or a helper."""
+    _run("across_sites", locals())
+
+
+def flower_app(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+) -> None:
+    """Write an example Flower app, which fits a recipe and then trains a model."""
+    _run("across_sites", locals())
+
+
 def audit(
     context: typer.Context,
     preprocessor: Annotated[
@@ -206,4 +267,15 @@ def audit(
     _run("auditing", locals())
 
 
-COMMANDS: list[Callable[..., None]] = [describe, fit, transform, predict, show, audit]
+COMMANDS: list[Callable[..., None]] = [
+    describe,
+    fit,
+    transform,
+    predict,
+    show,
+    init,
+    serve,
+    join,
+    flower_app,
+    audit,
+]

@@ -138,7 +138,8 @@ def _stored_options(given: SimpleNamespace) -> dict[str, Any]:
     if given.client is not None and (given.recipe is None or given.site is not None):
         raise ValueError("--client goes with --recipe, and not with --site")
     if given.site is not None:
-        options = merged(recipe.reading, read_config(given.site).reading)
+        site = read_config(given.site)
+        options = merged(recipe.reading_at(site.name), site.reading)
     elif given.client is not None:
         options = recipe.reading_of(given.client)
     elif any("columns" in table for table in recipe.clients.values()):

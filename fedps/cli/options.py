@@ -76,3 +76,7 @@ ReadingRecipe = Annotated[
 ]
 Client = Annotated[str | None, option("NAME", "Read it as this client of the recipe does.")]
 ReadingSite = Annotated[Path | None, option("SITE.toml", "Read it as this deployed site does.")]
+AgreedRecipe = Annotated[
+    Path, typer.Argument(metavar="RECIPE.toml", help="Your own copy, with its [roster].")
+]
+OwnSite = Annotated[Path, option("SITE.toml", "What `fedps init` wrote.")]

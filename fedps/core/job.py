@@ -77,7 +77,7 @@ class Context:
         return max([self.job.min_count, *(held.min_count for held in self.holdings.values())])
 
     def seed_for(self, step: str) -> int:
-        """In a replayed fit, what stands in for `random_state=None`. All clients draw it together."""
+        """What stands in for `random_state=None` in a replayed fit. Clients draw it together."""
         parts = (self.holdings[name].seed for name in sorted(self.holdings))
         return int.from_bytes(digest("random state", step, *parts)[:4])
 

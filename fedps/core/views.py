@@ -32,7 +32,8 @@ class Arranged(Derivation, tag="fedps/arranged"):
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         listed = rows.site.policy.rules.columns
-        if unknown := [name for name in self.names if listed is not None and name not in listed]:
+        known = {*(listed or ()), *rows.labels}
+        if listed is not None and (unknown := [name for name in self.names if name not in known]):
             raise unlisted(unknown)
         return rows.holding(ordered_like(rows.as_given, self.names))
 

@@ -17,14 +17,17 @@ from privacy import Refused, from_config
 
 # These decide which bytes of a file are its columns' names, and names travel in clear.
 _LAYOUT = ("sep", "encoding", "header", "names", "skip_rows", "skip_footer", "multiline", "sheet")
+_PATHS = ("data", "test_data", "key", "fitted", "transformed", "report", "records", "log")
 
 
 class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A site without `data` is a mechanism's helper, such as the key holder."""
+    """A party without `data` is the server, or a mechanism's helper such as the key holder."""
 
     version: int = TOML_VERSION
     name: str
     data: str | None = None
+    test_data: str | None = None
+    key: str = "site.key"
     fitted: str = "fitted.json"
     transformed: str = "transformed.csv"
     report: str = "report.html"
@@ -66,9 +69,17 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
                     f"list under imports. Add it there, if the site trusts that code."
                 )
 
-    def read_options(self, recipe: Recipe) -> ReadOptions:
-        """The recipe's options under the site's, if they leave its rows and names as they are."""
-        own, options = map(ReadOptions.of, (self.reading, merged(recipe.reading, self.reading)))
+    def read_options(self, recipe: Recipe, is_approved: bool = False) -> ReadOptions:
+        """The recipe's options under the site's.
+
+        Unless it is the site's own copy, it must leave the site's rows and names as they are.
+        """
+        own = ReadOptions.of(self.reading)
+        if recipe.target is not None and recipe.target.casefold() in map(str.casefold, own.drop):
+            raise Refused("the recipe's target is a column that its site file drops")
+        if is_approved:
+            return ReadOptions.of(merged(recipe.reading_at(self.name), self.reading))
+        options = ReadOptions.of(merged(recipe.reading, self.reading))
         if taken := [key for key in _LAYOUT if getattr(options, key) != getattr(own, key)]:
             raise Refused(
                 f"it takes {', '.join(taken)} only from [read] in its own site file, since a "
@@ -79,8 +90,6 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
                 "it takes [columns] only from its own site file, since a recipe could otherwise "
                 "single out a person, or bring back a withheld column. Set that at each site."
             )
-        if recipe.target is not None and recipe.target.casefold() in map(str.casefold, own.drop):
-            raise Refused("the recipe's target is a column that its site file drops")
         return options
 
 
@@ -94,11 +103,9 @@ def read_config(path: str | os.PathLike[str]) -> SiteConfig:
         config.policy()
         paths = {
             key: str((Path(path).parent / value).resolve())
-            for key in ("data", "fitted", "transformed", "report", "records", "log")
+            for key in _PATHS
             if (value := getattr(config, key)) is not None
         }
         if len({*paths.values(), str(Path(path).resolve())}) <= len(paths):
-            raise ValueError(
-                "data, fitted, transformed, report, records and log must be different files"
-            )
+            raise ValueError(f"{', '.join(_PATHS)} must be different files")
     return msgspec.structs.replace(config, **paths)

@@ -44,6 +44,12 @@ class SiteData:
         with naming(self.path):
             return to_frame(self.cells, self.types_given(pooled or {}), self.options, self.strict)
 
+    def spelled_as(self, names: Sequence[str]) -> "SiteData":
+        """With its columns in the letter case that the sites have agreed on."""
+        cells = self.cells.spelled_as(names)
+        spelling = dict(zip(self.cells.columns, cells.columns, strict=True))
+        return replace(self, cells=cells, types={spelling[n]: t for n, t in self.types.items()})
+
     def types_given(self, pooled: Types) -> dict[str, ColumnType | None]:
         return {name: kind or pooled.get(name) for name, kind in self.types.items()}
 
@@ -57,10 +63,12 @@ def read_site(
     deployed: bool = False,
     rules: Sequence[Rules] = (),
     describing: bool = False,
+    cells: Chunk | None = None,
 ) -> SiteData:
     """The recipe's rules apply, and the site's own `rules`. `describing` forgives doubtful columns.
 
-    Columns take the letter case that the recipe gives them, or else that of `spellings`.
+    Columns take the letter case that the recipe gives them, or else that of `spellings`. With
+    the `cells` of an earlier call, the file is not read again.
 
     Under DP even the fact that a cell is faulty must not leave a `deployed` site. So no row raises
     there: a cell that is not a number counts as missing, and a line that is not a row is left out.
@@ -71,7 +79,8 @@ def read_site(
     with naming(path):
         target = recipe.target
         unread = tuple(n for n in options.drop if n.casefold() != (target or "").casefold())
-        cells = read_cells(path, msgspec.structs.replace(options, drop=unread), reading)
+        if cells is None:
+            cells = read_cells(path, msgspec.structs.replace(options, drop=unread), reading)
         cells = cells.spelled_as(spellings).spelled_as(recipe.column_names(mechanism))
         in_force = _in_force([rules_from(recipe.rules), *rules], cells)
         if in_force.columns is not None:

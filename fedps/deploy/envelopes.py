@@ -15,6 +15,8 @@ from fedps.statistics.column_types import TraitFlags
 # The key under which a site's DataFrame carries the types that its reader found.
 TYPES = "fedps-types"
 
+Task = Literal["describe", "fit", "score"]
+
 TRAITS: dict[ColumnType | None, Trait] = {
     "number": Trait.FLOAT,
     "text": Trait.OBJECT,
@@ -24,17 +26,13 @@ TRAITS: dict[ColumnType | None, Trait] = {
 
 
 class SiteEnvelope(msgspec.Struct, frozen=True, array_like=True):
-    """`recipe` tells the site how to read its file. `types` is empty until they are agreed.
+    """`recipe` tells a site without a copy how to read its file. `types` come once agreed."""
 
-    `spellings` are the columns' names, if the sites' own differ in letter case.
-    """
-
-    version: Literal[1]
+    version: Literal[2]
     message: bytes
-    recipe: Recipe
+    recipe: Recipe | None
     types: dict[str, ColumnType]
-    spellings: tuple[str, ...] = ()
-    describing: bool = False
+    task: Task = "fit"
 
 
 class FileTraits(TraitFlags, tag="fedps/file-traits"):

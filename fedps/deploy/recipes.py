@@ -2,10 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -35,6 +35,14 @@ class Describing(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     budget_share: float | None = None
 
 
+class Scoring(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A recipe's `[score]` table. With `held_out`, sites score their `test_data`."""
+
+    metric: str = "accuracy"
+    held_out: bool = False
+    budget_share: float | None = None
+
+
 class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """`read` holds read options for every file. A table in `clients` adds a path and its own."""
 
@@ -51,6 +59,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     search_width: int | None = None
     columns: dict[str, Any] = {}
     describe: Describing | None = None
+    fit: bool = True
+    score: Scoring | None = None
+    adversary: Literal["active", "passive"] | None = None
+    roster: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         # A site runs this on the server's word, so it must not look up the steps.
@@ -68,6 +80,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError(f"the recipe has no [clients.{client:.60}]. {known}".strip())
         own = {k: v for k, v in self.clients[client].items() if k not in ("path", "rules")}
         return merged(self.reading, own)
+
+    def reading_at(self, site: str) -> dict[str, Any]:
+        """For a deployed site, which need not have a table in `clients`."""
+        return self.reading_of(site) if site in self.clients else self.reading
 
     def describer(self) -> Describer:
         by = None if self.describe is None else self.describe.by
@@ -146,11 +162,16 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return text
 
 
-def read_recipe(path: str | os.PathLike[str]) -> Recipe:
+def read_recipe(
+    path: str | os.PathLike[str], vet: Callable[[Recipe], None] | None = None
+) -> Recipe:
+    """`vet` may refuse it before any module that it names is imported."""
     with naming(path):
         recipe = as_struct(table := read_toml(Path(path)), Recipe, UNKNOWN_KEY)
         if not table:
             warnings.warn("it is empty, so the default steps and privacy apply", stacklevel=2)
+        if vet is not None:
+            vet(recipe)
         from_config(recipe.privacy)
         if recipe.steps:
             build_pipeline(recipe.steps, text_labels=True)

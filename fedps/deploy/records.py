@@ -13,10 +13,11 @@ LOCK_SECONDS = 60.0
 
 
 @contextmanager
-def open_records(path: Path) -> Iterator[dict[str, bytes]]:
+def open_records(path: Path, records: dict[str, bytes] | None = None) -> Iterator[dict[str, bytes]]:
     """The records in a SQLite file, locked against other runs until the block ends.
 
-    Changes are on disk by then, even if the block raised, so reply only after it.
+    Changes are on disk by then, even if the block raised, so reply only after it. They are
+    read into `records`, if that is given.
     """
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
@@ -25,7 +26,9 @@ def open_records(path: Path) -> Iterator[dict[str, bytes]]:
             database.execute("PRAGMA synchronous = EXTRA")
             database.execute("BEGIN IMMEDIATE")
             stored = _read(database)
-            records = dict(stored)
+            records = {} if records is None else records
+            records.clear()
+            records.update(stored)
             try:
                 yield records
             finally:

@@ -1,73 +1,83 @@
-"""The server's side of a fit across deployed sites, over any transport."""
+"""The server's side of a run across deployed sites, over any transport."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
-from fedps.core.job import Job
-from fedps.core.table import Table
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
-from fedps.deploy.envelopes import SiteEnvelope, pooled_types
+from fedps.deploy.envelopes import SiteEnvelope, Task
 from fedps.deploy.fitted import Result, columns_of, explained
-from fedps.deploy.recipes import Describing, Recipe
-from fedps.deploy.spellings import Spellings
-from fedps.describing.describer import Describer
+from fedps.deploy.jobs import job_for
+from fedps.deploy.recipes import Recipe
+from fedps.deploy.roster import Terms
 from fedps.describing.description import Description
 from fedps.describing.figures import Figures
-from fedps.protocol.ledger import Ledger
 from fedps.protocol.requests import to_bytes
-from fedps.protocol.steps import Steps
 from fedps.session.coordinator import Coordinator, Transport
 from privacy import from_config
 
 
+class Run:
+    """Sessions with the same sites, in one ledger. `sent` is the recipe for sites with no copy."""
+
+    def __init__(
+        self, recipe: Recipe, coordinator: Coordinator, transport: Transport, sent: Recipe | None
+    ) -> None:
+        self._recipe, self._coordinator, self._transport = recipe, coordinator, transport
+        self._sent, self.ledger = sent, coordinator.ledger
+        self._types: dict[str, ColumnType] = {}
+
+    @classmethod
+    def on(
+        cls, terms: Terms, transport: Transport, progress: Callable[[int, str], None] | None = None
+    ) -> "Run":
+        coordinator = Coordinator(
+            terms.clients, terms.mechanism, adversary=terms.adversary, progress=progress
+        )
+        return cls(terms.recipe, coordinator, transport, None)
+
+    def describe(self) -> Description:
+        """It has no notes: each site writes its own into its own report."""
+        figures = Figures.of(self._session("describe").figures_)
+        return Description(figures, (), self.ledger.verdict())
+
+    def fit(self) -> Result:
+        recipe, fitted = self._recipe, self._session("fit")
+        types = recipe.fixed_text(self._coordinator.mechanism) or self._types
+        columns = columns_of(fitted, types, recipe.target, ReadOptions.of(recipe.read))
+        return Result(fitted, columns, self.ledger)
+
+    def score(self, fitted: Any) -> float:
+        return float(self._session("score", fitted))
+
+    def _session(self, task: Task, fitted: Any = None) -> Any:
+        def wrap(message: bytes) -> bytes:
+            return to_bytes(SiteEnvelope(2, message, self._sent, self._types, task))
+
+        job = job_for(task, self._recipe, self._coordinator.mechanism, self._types, fitted)
+        self._coordinator.wrap = wrap
+        with explained(self.ledger):
+            return self._coordinator.fit(job, self._transport)
+
+
 def fit_sites(recipe: Recipe, sites: Sequence[str], transport: Transport) -> Result:
-    mechanism = from_config(recipe.privacy)
-    types: dict[str, ColumnType] = {}
-    text = recipe.fixed_text(mechanism)
-
-    def agree_on_types(table: Table) -> Steps[None]:
-        types.update((yield from pooled_types(table)))
-
-    job = Job(
-        recipe.estimator(mechanism),
-        transform=True,
-        budget_share=recipe.budget_share,
-        beside=(agree_on_types,) if text is None else (),
-        training=recipe.training_settings(),
-        search_width=recipe.search_width,
-    )
-    fitted, ledger = _run(job, recipe, sites, transport, types)
-    columns = columns_of(fitted, text or types, recipe.target, ReadOptions.of(recipe.read))
-    return Result(fitted, columns, ledger)
+    return _unapproved(recipe, sites, transport).fit()
 
 
 def describe_sites(recipe: Recipe, sites: Sequence[str], transport: Transport) -> Description:
-    """It has no notes: each site writes its own into its own report."""
-    share = (recipe.describe or Describing()).budget_share
-    job = Job(recipe.describer(), budget_share=share, search_width=recipe.search_width)
-    fitted, ledger = _run(job, recipe, sites, transport, {})
-    return Description(Figures.of(fitted.figures_), (), ledger.verdict())
+    return _unapproved(recipe, sites, transport).describe()
 
 
-def _run(
-    job: Job,
-    recipe: Recipe,
-    sites: Sequence[str],
-    transport: Transport,
-    types: dict[str, ColumnType],
-) -> tuple[Any, Ledger]:
+def _unapproved(recipe: Recipe, sites: Sequence[str], transport: Transport) -> Run:
+    """A run at sites that take the recipe from the server."""
     if isinstance(sites, str) or len(set(sites)) != len(sites):
         raise ValueError(f"sites must be a list of different names, not {sites!r}")
-    for_sites = msgspec.structs.replace(recipe, privacy={}, clients={}, keep=(), training={})
-    describing = isinstance(job.recipe, Describer)
-    spellings = Spellings(transport, must_agree=not describing)
-
-    def wrap(message: bytes) -> bytes:
-        return to_bytes(SiteEnvelope(1, message, for_sites, types, spellings.names, describing))
-
-    coordinator = Coordinator(list(sites), from_config(recipe.privacy), wrap=wrap)
-    with explained(coordinator.ledger):
-        return coordinator.fit(job, spellings), coordinator.ledger
+    if recipe.adversary == "active":
+        raise ValueError(
+            'adversary = "active" needs `fedps serve` and `fedps join`. Here, as on Flower, sites '
+            "have no copy of the recipe to hold the server to."
+        )
+    sent = msgspec.structs.replace(recipe, privacy={}, clients={}, keep=(), training={}, roster={})
+    return Run(recipe, Coordinator(list(sites), from_config(recipe.privacy)), transport, sent)

@@ -54,6 +54,7 @@ class Files:
             privacy=mechanism,
             rules=self.rules,
             search_width=recipe.search_width,
+            adversary=recipe.adversary or "passive",
         )
 
 
@@ -133,6 +134,7 @@ def describe_files(
         privacy=mechanism,
         rules=rules if sets_rules else None,
         search_width=recipe.search_width,
+        adversary=recipe.adversary or "passive",
     )
     settings = recipe.describe or Describing()
     with explained(federation.ledger):

@@ -1,62 +1,44 @@
-"""The server's agreement on column names that differ between sites only in letter case."""
-
-from collections.abc import Mapping
-from typing import Any
+"""Agreement on column names that differ between sites only in letter case."""
 
 from msgspec.structs import replace
 
 from fedps.csvfiles.names import require_same, respelled
-from fedps.protocol.messages import Welcome, decode, encode
-from fedps.session.coordinator import Transport
+from fedps.deploy.envelopes import TYPES
+from fedps.protocol.requests import Derivation
+from fedps.protocol.rows import Rows
+from fedps.protocol.schema import Schema
+from fedps.protocol.steps import OWN_TABLE, View
 from privacy import ProtocolError
 
 
-class Spellings:
-    """A transport whose sites all seem to spell their columns as the first does.
+class Spelled(Derivation, tag="fedps/spelled"):
+    """A site's table, with its columns in the letter case of these names."""
 
-    `names` must go to the sites with each later message. It stays empty if they already agree.
-    """
+    row_wise = True
 
-    def __init__(self, transport: Transport, must_agree: bool = True) -> None:
-        self._must_agree = must_agree
-        self._transport, self._is_settled = transport, False
-        self.names: tuple[str, ...] = ()
+    names: tuple[str, ...]
 
-    def __call__(self, messages: Mapping[str, bytes]) -> Mapping[str, bytes]:
-        replies = dict(self._transport(messages))
-        if self._is_settled:
-            return replies
-        self._is_settled = True
-        welcomes = _welcomes(replies)
-        agreed: dict[str, None] = {}
-        tables = {}
-        for site in (site for site in messages if site in welcomes):
-            envelope, held = welcomes[site], welcomes[site].body.holdings
-            names = tables[f'site "{site}"'] = tuple(respelled(held.table.names, agreed))
-            agreed.update(dict.fromkeys(names))
-            if names != held.table.names:
-                held = replace(held, table=replace(held.table, names=names))
-                replies[site] = encode(
-                    replace(envelope, body=replace(envelope.body, holdings=held))
-                )
-                self.names = tuple(agreed)
-        if self._must_agree:
-            require_same(tables, " (in a recipe, list it as drop under [read])")
-        return replies
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        names = respelled(list(rows.X.columns), self.names)
+        X = rows.X.set_axis(names, axis=1)
+        X.attrs[TYPES] = dict(zip(names, map(rows.X.attrs[TYPES].get, rows.X), strict=True))
+        return rows.holding(X, tuple(names))
 
 
-def _welcomes(replies: Mapping[str, bytes]) -> dict[str, Any]:
-    """The replies that name columns, or none if the protocol has a fault to report first."""
-    try:
-        envelopes = {site: decode(reply) for site, reply in replies.items()}
-    except ProtocolError:
-        return {}
-    welcomes = {}
-    for site, envelope in envelopes.items():
-        if not isinstance(envelope.body, Welcome):
-            return {}
-        if (held := envelope.body.holdings) is not None:
-            if held.table.names is None or not all(isinstance(n, str) for n in held.table.names):
-                return {}
-            welcomes[site] = envelope
-    return welcomes
+def spelled_alike(
+    schemas: dict[str, Schema], must_agree: bool = True
+) -> tuple[dict[str, Schema], View]:
+    """Every site's columns as the first to have them spells them, and the table that has those."""
+    agreed: dict[str, None] = {}
+    tables = {}
+    for site, schema in schemas.items():
+        own = [name for name in schema.names or () if isinstance(name, str)]
+        if len(own) != schema.width:
+            raise ProtocolError(f'site "{site}" did not name its columns')
+        tables[site] = tuple(respelled(own, agreed))
+        agreed.update(dict.fromkeys(tables[site]))
+    if must_agree:
+        by_site = {f'site "{site}"': names for site, names in tables.items()}
+        require_same(by_site, " (in a recipe, list it as drop under [read])")
+    alike = {site: replace(schemas[site], names=names) for site, names in tables.items()}
+    return alike, OWN_TABLE if alike == schemas else View(Spelled(tuple(agreed)), (OWN_TABLE,))

@@ -124,8 +124,18 @@ class Envelope(Frozen):
     round: Index
     body: Body
     signature: Annotated[bytes, msgspec.Meta(max_length=64)] = b""
-    evidence: dict[str, Signed] = {}
+    evidence: dict[str, Signed] = msgspec.field(default_factory=dict)
     hints: tuple[bytes, ...] = ()
+
+
+def step_of(body: Body) -> str:
+    """What a message of the server's is for, to show how far a fit has come."""
+    if not isinstance(body, Work):
+        return "opening" if isinstance(body, Hello) else "handing out the result"
+    steps = list(dict.fromkeys(t.step for t in (*body.queries, *body.client_tasks) if t.step))
+    if not steps:
+        return "checking the tables" if body.queries else "exchanging keys"
+    return steps[0][:200] + f" and {len(steps) - 1} more" * (len(steps) > 1)
 
 
 def encode(envelope: Envelope) -> bytes:

@@ -27,6 +27,7 @@ from fedps.protocol.messages import (
     Work,
     decode,
     encode,
+    step_of,
 )
 from fedps.protocol.policy import settings_of
 from fedps.protocol.requests import ClientTask, Query, from_bytes, pack, to_bytes
@@ -98,7 +99,7 @@ class Server:
         self._key_tasks: dict[str, ClientTask] = {}
         self._shares: dict[int, list[np.ndarray]] = {}
         self._last_sum: tuple[Sequence[Ask], list[Vector]] = (), []
-        self._round = 0
+        self._round, self.step = 0, ""
         self._views = {OWN_TABLE: 0}
         self._unsent: list[NewView] = []
         self._cohort_is_announced = False
@@ -172,7 +173,7 @@ class Server:
         return own
 
     def is_at_most(self, value: float, limit: float) -> bool:
-        """For a stopping rule. Near the limit, a client that replays the fit accepts either answer."""
+        """For a stopping rule. Near the limit, a client that replays accepts either answer."""
         return self.agreed(
             bool(value <= limit), lambda _: are_close(value, limit, 1e-4 * abs(limit))
         )
@@ -314,6 +315,7 @@ class Server:
         self, bodies: Mapping[str, Body], expected: type[B]
     ) -> Conversation[dict[str, B]]:
         self._round += 1
+        self.step = step_of(next(iter(bodies.values()), Work()))
         # A party that missed a round stays out, so that its late reply is never read.
         receivers = [name for name in bodies if name not in self.lost]
         extras = b"", self._evidence, tuple(self._hints)

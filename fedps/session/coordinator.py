@@ -36,6 +36,8 @@ class Coordinator:
     # Adds what must travel beside each message, so that the ledger counts that too.
     wrap: Callable[[bytes], bytes] = bytes
     adversary: str = "passive"
+    # Told the number and the step of each round, as it begins.
+    progress: Callable[[int, str], None] | None = None
     ledger: Ledger = field(init=False)
     _cohort_is_fixed: bool = field(default=False, init=False)
     # The cohorts of first sums that lacked only a helper's answer, which may yet have come.
@@ -72,9 +74,7 @@ class Coordinator:
         try:
             return self._attempts(job, recipe, transport, account)
         except Exception as error:
-            # An error about a client's data may quote its cells, and ledgers get passed around.
-            is_public = isinstance(error, Refused | BudgetExceeded | ClientLost | ProtocolError)
-            account.failure = " ".join(str(error).split()) if is_public else type(error).__name__
+            account.failure = public_cause(error)
             raise
 
     def _attempts(self, job: Job, recipe: bytes, transport: Transport, account: FitLedger) -> Any:
@@ -90,7 +90,7 @@ class Coordinator:
             )
             earlier = len(account.disclosures)
             try:
-                return self._drive(self.converse(server, job, recipe), transport, account)
+                return self._drive(self.converse(server, job, recipe), transport, server)
             except ClientLost as loss:
                 lacks_helper = server.lost.intersection(self.mechanism.helpers)
                 if lacks_helper and server.has_collected and not server.totals:
@@ -179,7 +179,8 @@ class Coordinator:
         server.note(Disclosure(SERVER, learned))
         return survivors
 
-    def _drive(self, conversation: Conversation[T], transport: Transport, account: FitLedger) -> T:
+    def _drive(self, conversation: Conversation[T], transport: Transport, server: Server) -> T:
+        account = server.ledger
         replies: Any = None
         while True:
             try:
@@ -187,6 +188,8 @@ class Coordinator:
             except StopIteration as finished:
                 return finished.value
             account.rounds += 1
+            if self.progress is not None:
+                self.progress(account.rounds, server.step)
             messages = {name: self.wrap(payload) for name, payload in messages.items()}
             for name, payload in messages.items():
                 account.bytes_down[name] = account.bytes_down.get(name, 0) + len(payload)
@@ -199,6 +202,12 @@ class Coordinator:
     def _record(self, sender: str, receiver: str, payload: bytes) -> None:
         if self.transcript is not None:
             self.transcript.append(Message(self.ledger.rounds, sender, receiver, payload))
+
+
+def public_cause(error: BaseException) -> str:
+    """What may be passed around of an error. One about the data may quote cells."""
+    is_public = isinstance(error, Refused | BudgetExceeded | ClientLost | ProtocolError)
+    return " ".join(str(error).split()) if is_public else type(error).__name__
 
 
 def name_of_mechanism(mechanism: Mechanism) -> str:

@@ -67,9 +67,9 @@ def check_job(job: Job, mechanism: Mechanism, accounts: Accounts = UNSPENT) -> N
 
 def check_public(job: Job) -> None:
     """Clients can replay only a fit that consists of sums."""
-    for step in _showing_rows(job.recipe):
+    if steps := _showing_rows(job.recipe):
         raise ValueError(
-            f'{type(step).__name__} cannot meet adversary="active": its state stays with the '
+            f'{type(steps[0]).__name__} cannot meet adversary="active": its state stays with the '
             f"clients, who send each other rows. Use another imputer."
         )
 

@@ -19,7 +19,7 @@ from privacy.witness import Witness
 
 
 class _Shadow(Server):
-    """It yields what it would send, and takes the real server's word where rounding could differ."""
+    """It yields what it would send, and takes the server's word where rounding could differ."""
 
     hints: deque[bytes]
     witness: Witness

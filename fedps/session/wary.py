@@ -61,7 +61,11 @@ class WaryClient(Client):
         if hello.mechanism != settings_of(mechanism) or not hello.is_active:
             raise witness.refusal("asked for a weaker mechanism, or another than it has approved")
         mechanism.check_active(len(hello.clients))
-        if absent := sorted(set(self._cohort() or credentials.roster) - set(hello.clients)):
+        expected = set(self._cohort() or credentials.roster)
+        if self.policy.allow_cohort_change:
+            # Only its own roster, and never the server, may leave a client out.
+            expected &= set(credentials.roster)
+        if absent := sorted(expected - set(hello.clients)):
             raise witness.refusal(f"asked for a smaller cohort, without {quoted(absent)}")
         if not mechanism.noisy:
             self._replay = Replay(self.name, job, mechanism, envelope, witness)

@@ -1,0 +1,73 @@
+"""What a site enters in its log for each message, before its reply leaves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fedps.deploy.config import SiteConfig
+from fedps.deploy.envelopes import SiteEnvelope
+from fedps.deploy.recipes import Recipe
+from fedps.deploy.site_log import Entry, append
+from fedps.deploy.summary import named_values
+from fedps.protocol.messages import Body, Hello, decode
+from fedps.protocol.party import Participant
+from fedps.protocol.requests import from_bytes
+from fedps.protocol.schema import quoted
+from fedps.session.client import Client
+
+
+@dataclass
+class Turn:
+    """One message. Whoever answers it sets `party`."""
+
+    envelope: SiteEnvelope
+    body: Body
+    round: int
+    party: Participant | None = None
+
+
+@contextmanager
+def logged(
+    config: SiteConfig, request: bytes, by: str, own: Recipe | None = None
+) -> Iterator[Turn]:
+    """`own` is the site's copy of the recipe, if it has one."""
+    entry = partial(Entry, site=config.name, by=by, run="", round=0)
+    entries: list[Entry] = []
+    try:
+        envelope = from_bytes(request, SiteEnvelope)
+        message = decode(envelope.message)
+        entry = partial(entry, run=message.session.hex(), round=message.round)
+        if isinstance(message.body, Hello):
+            details = _asked(message.body, envelope.task, own or envelope.recipe or Recipe())
+            entries.append(entry(event="asked", details=details))
+        yield (turn := Turn(envelope, message.body, message.round))
+        said = [entry(event=event, details=details) for event, details in _events(turn)]
+        append(config.log_path, entries + said)
+    except Exception as error:
+        with suppress(OSError):
+            refused = entry(event="refused", details=(f"{error!s:.2000}",))
+            append(config.log_path, [*entries, refused])
+        raise
+
+
+def _asked(hello: Hello, task: str, recipe: Recipe) -> tuple[str, ...]:
+    steps = ", ".join(str(step.get("use")) for step in recipe.steps) or "the default steps"
+    what = "its table" if task == "describe" else steps
+    clients = quoted(hello.clients, most=30)
+    return f"to {task} {what:.2000}", f"with {clients:.2000}", f"under {hello.mechanism:.2000}"
+
+
+def _events(turn: Turn) -> Iterator[tuple[Any, tuple[str, ...]]]:
+    if not isinstance(party := turn.party, Client):
+        return
+    if party.disclosed:
+        yield "disclosed", tuple(dict.fromkeys(party.disclosed))
+    if party.fitted is None:
+        return
+    if turn.envelope.task == "fit":
+        yield "finished", ("it has the fitted file", *named_values(party.fitted))
+    else:
+        is_score = turn.envelope.task == "score"
+        yield "finished", ("the server has the score" if is_score else "it has the report",)

@@ -1,0 +1,1 @@
+"""The transport of `fedps serve` and `fedps join`. Sites make only outgoing requests."""

@@ -1,0 +1,83 @@
+"""The server's end: it listens in a thread, while the run goes on in the caller's."""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.routing import Route
+
+from fedps.deploy.roster import Terms
+from fedps.session.coordinator import Transport, public_cause
+from fedps.transports.https import tls, wire
+from fedps.transports.https.mailboxes import Mailboxes
+from privacy import ClientLost
+
+T = TypeVar("T")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except (OSError, OverflowError) as error:
+        raise ValueError(f"cannot listen on {host}, port {port}: {error}") from None
+    # Connections inherit it. Without it, each round waits 40 ms for a delayed acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def serving(
+    listener: socket.socket, terms: Terms, wait: float, timeout: float, say: Callable[[str], None]
+) -> Iterator[Transport]:
+    """A transport to the parties that join within `wait`. They hear how the block has ended."""
+    mailboxes = Mailboxes(terms, timeout, say)
+    config = uvicorn.Config(
+        Starlette(routes=[Route(wire.ROUTE, mailboxes.handle, methods=["POST"])]),
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="critical",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=60,
+        timeout_graceful_shutdown=1,
+    )
+    config.load()
+    config.ssl = tls.server_context(terms.credentials.key)
+    server, loop = uvicorn.Server(config), asyncio.new_event_loop()
+    thread = threading.Thread(
+        target=loop.run_until_complete, args=[server.serve([listener])], daemon=True
+    )
+
+    def call(coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+    def transport(messages: Mapping[str, bytes]) -> Mapping[str, bytes]:
+        return call(mailboxes.exchange(messages))
+
+    thread.start()
+    failure = ""
+    try:
+        call(mailboxes.gather(wait))
+        yield transport
+    except BaseException as error:
+        if isinstance(error, ClientLost) and (
+            causes := [*filter(None, map(mailboxes.cause, error.clients))]
+        ):
+            error.args = (f"{error} ({'; '.join(causes[:3])})",)
+        failure = public_cause(error) if isinstance(error, Exception) else "the server was stopped"
+        if failure == type(error).__name__:
+            failure = "the server's own output has the cause"
+        raise
+    finally:
+        call(mailboxes.end(failure))
+        server.should_exit = True
+        thread.join()
+        loop.close()
