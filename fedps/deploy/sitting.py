@@ -50,7 +50,7 @@ def read_rows(
         # This stands in for the refusal of identifiers, so no recipe may lift it.
         rules.append(Rules(min_count=RARE))
     rules.append(rules_from(recipe.clients.get(config.name, {}).get("rules", {})))
-    path, cells = Path(str(config.data)), earlier and earlier.cells
+    path, cells = Path(str(config.data)), None if earlier is None else earlier.cells
     site = read_site(path, options, recipe, mechanism, (), True, rules, describing, cells)
     check_listed(config.name, site, recipe, describing)
     return site

@@ -117,9 +117,9 @@ class _Link:
         except httpx.TransportError as error:
             if _is_about_the_certificate(error):
                 raise Refused(
-                    f"{self._address.netloc.decode()} showed a certificate that the server's key on "
-                    f"the roster did not sign, so nothing was sent. Check the address and that "
-                    f"line, and that no proxy opens TLS."
+                    f"{self._address.netloc.decode()} showed a certificate that the server's key "
+                    f"on the roster did not sign, so nothing was sent. Check the address and "
+                    f"that line, and that no proxy opens TLS."
                 ) from None
             return str(error) or type(error).__name__
         if response.is_success:

@@ -71,7 +71,7 @@ def serving(
         if isinstance(error, ClientLost) and (
             causes := [*filter(None, map(mailboxes.cause, error.clients))]
         ):
-            error.args = (f"{error} ({'; '.join(causes[:3])})",)
+            error.reason += f" ({'; '.join(causes[:3])})"
         failure = public_cause(error) if isinstance(error, Exception) else "the server was stopped"
         if failure == type(error).__name__:
             failure = "the server's own output has the cause"
