@@ -53,7 +53,9 @@ nav:
       - Fit across rows or columns: layouts.md
       - Fit models: models.md
       - Impute from neighbours: knn-imputer.md
-      - Deploy on Flower: deployment.md
+      - Run across real sites: deployment.md
+      - The site file: sites.md
+      - Run on Flower: flower.md
       - Run experiments: experiments.md
       - Compare mechanisms: tradeoff.md
       - Results and figures: results.md

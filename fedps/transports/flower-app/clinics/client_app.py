@@ -25,6 +25,7 @@ def train(message: Message, context: Context) -> Message:
     for _ in range(50):
         weights = weights - 0.5 * X.T @ (expit(X @ weights) - y) / len(y)
 
-    metrics = {"num-examples": len(y), "accuracy": float(np.mean((X @ weights > 0) == y))}
-    content = RecordDict({"arrays": ArrayRecord([weights]), "metrics": MetricRecord(metrics)})
+    accuracy = float(np.mean((X @ weights > 0) == y))
+    metrics = MetricRecord({"num-examples": len(y), "accuracy": accuracy})
+    content = RecordDict({"arrays": ArrayRecord([weights]), "metrics": metrics})
     return Message(content, reply_to=message)

@@ -1,0 +1,208 @@
+"""Each scripted cheat succeeds against trusting clients, and is named by wary ones."""
+
+import contextlib
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import fedps.session.coordinator as coordinator
+from fedps import BudgetExceeded, DifferentialPrivacy, Federation, Masking, Plain, Rules
+from fedps.core.job import Job
+from fedps.protocol.messages import Finish, Work, decode, encode
+from fedps.protocol.policy import Policy
+from fedps.protocol.server import Server
+from fedps.session.fitting import run_job, score_program
+from fedps.session.in_process import InProcess
+from privacy import Refused
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+NUMBERS = [np.arange(8.0)[:, None] * k for k in (1, 2, 3)]
+LABELS = [np.arange(8) // 4] * 3
+WORDS = [pd.DataFrame({"illness": ["flu"] * 6 + rare}) for rare in (["kuru"], [], [])]
+replace = msgspec.structs.replace
+
+
+def serve(fed, job, approved=None, tamper=bytes, clients=None, mechanism=None):
+    """A server of our own, whose clients have approved what they were told would run."""
+    honest, approved = fed._coordinator, approved or job
+    for client in fed._clients.values():
+        client.prepare(approved.recipe)
+        client.approve(approved, honest.mechanism)
+    server = coordinator.Coordinator(
+        clients or honest.clients, mechanism or honest.mechanism, adversary=honest.adversary
+    )
+    if mechanism is not None:
+        server.mechanism = mechanism
+    deliver = InProcess(fed._clients.values())
+    return server.fit(job, lambda sent: deliver({n: tamper(m) for n, m in sent.items()}))
+
+
+def changing(change):
+    def tamper(message):
+        envelope = decode(message)
+        return encode(change(envelope))
+
+    return tamper
+
+
+def with_false_totals(monkeypatch, change):
+    """Only the real server's totals change, and not those that clients work out."""
+    honest = Server._sum
+
+    def cheating(self, asks, *others):
+        total, replies = yield from honest(self, asks, *others)
+        if type(self) is Server:
+            change(asks, total.values)
+        return total, replies
+
+    monkeypatch.setattr(Server, "_sum", cheating)
+
+
+def another_query(adversary, monkeypatch):
+    def list_every_cell(context, holdings):
+        context.job = Job(OneHotEncoder())
+        return run_job(context, holdings)
+
+    fed = Federation(NUMBERS, adversary=adversary)
+    cheat = Job(StandardScaler(), program=list_every_cell)
+    assert set(serve(fed, cheat, Job(StandardScaler())).categories_[0]) == set(np.ravel(NUMBERS))
+
+
+def an_extra_query(adversary, monkeypatch):
+    def twice(context, holdings):
+        context.job = Job(StandardScaler())
+        yield from run_job(context, holdings)
+        context.job = Job(SimpleImputer(strategy="median"))
+        return (yield from run_job(context, holdings))
+
+    fed = Federation(NUMBERS, adversary=adversary)
+    cheat = Job(StandardScaler(), program=twice)
+    assert serve(fed, cheat, Job(StandardScaler())).statistics_ == np.median(NUMBERS)
+
+
+def a_changed_total(adversary, monkeypatch):
+    def hide_the_rows_in_the_first_bin(asks, values):
+        for ask, total in zip(asks, values, strict=True):
+            if "Histogram" in type(ask.query).__name__ and (filled := np.flatnonzero(total)).size > 2:
+                total[filled[-1]] += total[filled[0]]
+                total[filled[0]] = 0
+
+    with_false_totals(monkeypatch, hide_the_rows_in_the_first_bin)
+    fitted = Federation(NUMBERS, adversary=adversary).fit(SimpleImputer(strategy="median"))
+    assert fitted.statistics_ != np.median(NUMBERS)
+
+
+def a_changed_reply(adversary, monkeypatch):
+    def change(envelope):
+        if not isinstance(envelope.body, Finish):
+            return envelope
+        evidence = dict(envelope.evidence)
+        if evidence:
+            evidence["client-1"] = evidence["client-2"]
+        return replace(envelope, evidence=evidence)
+
+    serve(Federation(NUMBERS, adversary=adversary), Job(StandardScaler()), tamper=changing(change))
+
+
+def a_changed_result(adversary, monkeypatch):
+    def change(envelope):
+        if not isinstance(body := envelope.body, Finish):
+            return envelope
+        return replace(envelope, body=replace(body, fitted=body.fitted.replace(b"7.0", b"7.5")))
+
+    fed = Federation(NUMBERS, adversary=adversary)
+    serve(fed, Job(StandardScaler()), tamper=changing(change))
+    assert fed._clients["client-0"].fitted.mean_ == 7.5
+
+
+def a_false_count(adversary, monkeypatch):
+    def ignore_the_rule(context, holdings):
+        monkeypatch.setattr(context, "min_count", 1)
+        return run_job(context, holdings)
+
+    fed = Federation(WORDS, rules=Rules(min_count=5), adversary=adversary)
+    recipe = OneHotEncoder(handle_unknown="ignore")
+    assert "kuru" in serve(fed, FALSE(recipe, ignore_the_rule), Job(recipe)).categories_[0]
+
+
+def a_score_of_another_model(adversary, monkeypatch):
+    fed = Federation(NUMBERS, LABELS, adversary=adversary)
+    model = fed.fit(recipe := LogisticRegression())
+    probe = LogisticRegression().fit([[20.0], [21.0]], [0, 1])
+    cheat, agreed = (Job(recipe, program=score_program(m), method="score") for m in (probe, model))
+    assert serve(fed, cheat, agreed) == probe.score(np.vstack(NUMBERS), np.ravel(LABELS))
+
+
+def a_rerun_with_a_smaller_cohort(adversary, monkeypatch):
+    """The first total is out, and the server aborts before it says whom that covers."""
+
+    def abort(envelope):
+        if isinstance(envelope.body, Finish | Work) and envelope.body.absent is not None:
+            raise InterruptedError
+        return envelope
+
+    fed = Federation(NUMBERS * 2, privacy=Masking(threshold=4), adversary=adversary)
+    with pytest.raises(InterruptedError):
+        serve(fed, Job(StandardScaler()), tamper=changing(abort))
+    fewer = serve(fed, Job(StandardScaler()), clients=[*fed._clients][:5])
+    assert fewer.n_samples_seen_ == 40
+
+
+def a_weaker_mechanism(adversary, monkeypatch):
+    """The sites' policies would allow it, but the recipe said Masking."""
+    monkeypatch.setattr(Plain, "check_active", lambda *_: None)
+    monkeypatch.setattr(Policy, "choose", lambda *_: Plain())
+    fed = Federation(NUMBERS, adversary=adversary)
+    assert serve(fed, Job(StandardScaler()), mechanism=Plain()).mean_ == 7
+
+
+CHEATS = {
+    another_query: "another query than the recipe calls for|an extra query",
+    an_extra_query: "an extra query",
+    a_changed_total: "a changed total",
+    a_changed_reply: 'changed a reply of "client-1"',
+    a_changed_result: "changed the result",
+    a_false_count: "a false count",
+    a_score_of_another_model: "another model",
+    a_rerun_with_a_smaller_cohort: "a smaller cohort",
+    a_weaker_mechanism: "a weaker mechanism",
+}
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_it_succeeds_in_passive_mode(cheat, monkeypatch):
+    cheat("passive", monkeypatch)
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_it_is_named_in_active_mode(cheat, monkeypatch):
+    with pytest.raises(Refused, match=CHEATS[cheat]):
+        cheat("active", monkeypatch)
+
+
+@pytest.mark.parametrize("lie", ["repeats", "cheaper", "larger budget"])
+def test_under_dp_no_cheat_makes_a_client_overspend(lie, monkeypatch):
+    mechanism = DifferentialPrivacy(1.0, bounds=(0, 30))
+    fed = Federation(NUMBERS, privacy=mechanism, adversary="active")
+
+    def forgetful(context, holdings):
+        return run_job(context, {name: replace(h, account=type(h.account)()) for name, h in holdings.items()})
+
+    def cheapen(envelope):
+        if lie != "cheaper" or not isinstance(body := envelope.body, Work):
+            return envelope
+        queries = tuple(replace(task, rho=task.rho * 100) for task in body.queries)
+        return replace(envelope, body=replace(body, queries=queries))
+
+    larger = DifferentialPrivacy(50.0, bounds=(0, 30)) if lie == "larger budget" else None
+    job = Job(StandardScaler(), budget_share=0.6, program=None)
+    with pytest.raises(BudgetExceeded if larger is None else Refused):
+        for _ in range(2):
+            serve(fed, job, tamper=changing(cheapen), mechanism=larger)
+    assert all(mechanism.spent(c.records) <= mechanism.rho for c in fed._clients.values())
