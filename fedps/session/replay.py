@@ -90,10 +90,12 @@ def _deed(expected: Body | None, got: Body) -> str | None:
             tasks = ([task.request for task in getattr(body, field)] for body in (expected, got))
             pairs += zip_longest(*tasks)
     for own, other in pairs:
+        if other is None:
+            return f"left out {own.type!r}, which the recipe and the signed totals call for"
         if not are_alike(own, other):
-            if own is None or other is None or own.type != other.type:
-                name = "none" if other is None else repr(other.type[:60])
-                return f"sent another query than the recipe calls for: {name}"
+            if own is None or own.type != other.type:
+                name = repr(other.type[:60])
+                return f"sent another query than the recipe and the signed totals call for: {name}"
             return (
                 f"sent {own.type!r} with other values than the recipe and the signed totals give, "
                 f"such as a false count, a changed total, another model or a swapped key"

@@ -1,6 +1,6 @@
 """Each scripted cheat succeeds against trusting clients, and is named by wary ones."""
 
-import contextlib
+import dataclasses
 
 import msgspec
 import numpy as np
@@ -18,6 +18,7 @@ from fedps.protocol.policy import Policy
 from fedps.protocol.server import Server
 from fedps.session.fitting import run_job, score_program
 from fedps.session.in_process import InProcess
+from fedps.statistics import tags
 from privacy import Refused
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -64,10 +65,13 @@ def with_false_totals(monkeypatch, change):
     monkeypatch.setattr(Server, "_sum", cheating)
 
 
+def running(recipe, context, holdings):
+    return run_job(dataclasses.replace(context, job=Job(recipe), figures={}), holdings)
+
+
 def another_query(adversary, monkeypatch):
     def list_every_cell(context, holdings):
-        context.job = Job(OneHotEncoder())
-        return run_job(context, holdings)
+        return running(OneHotEncoder(), context, holdings)
 
     fed = Federation(NUMBERS, adversary=adversary)
     cheat = Job(StandardScaler(), program=list_every_cell)
@@ -76,10 +80,8 @@ def another_query(adversary, monkeypatch):
 
 def an_extra_query(adversary, monkeypatch):
     def twice(context, holdings):
-        context.job = Job(StandardScaler())
-        yield from run_job(context, holdings)
-        context.job = Job(SimpleImputer(strategy="median"))
-        return (yield from run_job(context, holdings))
+        yield from running(StandardScaler(), context, holdings)
+        return (yield from running(SimpleImputer(strategy="median"), context, holdings))
 
     fed = Federation(NUMBERS, adversary=adversary)
     cheat = Job(StandardScaler(), program=twice)
@@ -89,7 +91,10 @@ def an_extra_query(adversary, monkeypatch):
 def a_changed_total(adversary, monkeypatch):
     def hide_the_rows_in_the_first_bin(asks, values):
         for ask, total in zip(asks, values, strict=True):
-            if "Histogram" in type(ask.query).__name__ and (filled := np.flatnonzero(total)).size > 2:
+            if (
+                "Histogram" in type(ask.query).__name__
+                and (filled := np.flatnonzero(total)).size > 2
+            ):
                 total[filled[-1]] += total[filled[0]]
                 total[filled[0]] = 0
 
@@ -122,20 +127,27 @@ def a_changed_result(adversary, monkeypatch):
 
 
 def a_false_count(adversary, monkeypatch):
-    def ignore_the_rule(context, holdings):
-        monkeypatch.setattr(context, "min_count", 1)
-        return run_job(context, holdings)
+    honest = tags.tag_counts
 
+    def vouch_for_rare_tags(table, **options):
+        types, tagged, counts = yield from honest(table, **options)
+        if type(table.context.server) is Server:
+            counts = [{tag: max(n, 5) for tag, n in column.items()} for column in counts]
+        return types, tagged, counts
+
+    monkeypatch.setattr(tags, "tag_counts", vouch_for_rare_tags)
     fed = Federation(WORDS, rules=Rules(min_count=5), adversary=adversary)
-    recipe = OneHotEncoder(handle_unknown="ignore")
-    assert "kuru" in serve(fed, FALSE(recipe, ignore_the_rule), Job(recipe)).categories_[0]
+    assert "kuru" in fed.fit(OneHotEncoder(handle_unknown="ignore")).categories_[0]
 
 
 def a_score_of_another_model(adversary, monkeypatch):
     fed = Federation(NUMBERS, LABELS, adversary=adversary)
     model = fed.fit(recipe := LogisticRegression())
     probe = LogisticRegression().fit([[20.0], [21.0]], [0, 1])
-    cheat, agreed = (Job(recipe, program=score_program(m), method="score") for m in (probe, model))
+    cheat, agreed = (
+        Job(recipe, program=score_program(m), method="score", metric="accuracy")
+        for m in (probe, model)
+    )
     assert serve(fed, cheat, agreed) == probe.score(np.vstack(NUMBERS), np.ravel(LABELS))
 
 
@@ -163,9 +175,9 @@ def a_weaker_mechanism(adversary, monkeypatch):
 
 
 CHEATS = {
-    another_query: "another query than the recipe calls for|an extra query",
+    another_query: "another query|an extra query",
     an_extra_query: "an extra query",
-    a_changed_total: "a changed total",
+    a_changed_total: "the signed totals",
     a_changed_reply: 'changed a reply of "client-1"',
     a_changed_result: "changed the result",
     a_false_count: "a false count",
@@ -191,9 +203,6 @@ def test_under_dp_no_cheat_makes_a_client_overspend(lie, monkeypatch):
     mechanism = DifferentialPrivacy(1.0, bounds=(0, 30))
     fed = Federation(NUMBERS, privacy=mechanism, adversary="active")
 
-    def forgetful(context, holdings):
-        return run_job(context, {name: replace(h, account=type(h.account)()) for name, h in holdings.items()})
-
     def cheapen(envelope):
         if lie != "cheaper" or not isinstance(body := envelope.body, Work):
             return envelope
@@ -201,7 +210,7 @@ def test_under_dp_no_cheat_makes_a_client_overspend(lie, monkeypatch):
         return replace(envelope, body=replace(body, queries=queries))
 
     larger = DifferentialPrivacy(50.0, bounds=(0, 30)) if lie == "larger budget" else None
-    job = Job(StandardScaler(), budget_share=0.6, program=None)
+    job = Job(StandardScaler(), budget_share=0.6)
     with pytest.raises(BudgetExceeded if larger is None else Refused):
         for _ in range(2):
             serve(fed, job, tamper=changing(cheapen), mechanism=larger)

@@ -177,7 +177,9 @@ class _Tunnel(BaseHTTPRequestHandler):
     def forward(self, ticket, body, length, waits=True):
         server = http.client.HTTPSConnection(self.target, context=self.server.outer)
         try:
-            server.request("POST", wire.ROUTE, body, {wire.HEADER: ticket, "content-length": length})
+            server.request(
+                "POST", wire.ROUTE, body, {wire.HEADER: ticket, "content-length": length}
+            )
             return ((response := server.getresponse()).status, response.read()) if waits else None
         finally:
             server.close()
