@@ -75,7 +75,7 @@ class Federation:
         cells and take more rounds. By default 64, or 16 where there are very many ranges.
     adversary : "passive" or "active"
         Whether the server follows the protocol, or may cheat. Against an active one, clients sign
-        their replies and replay exact fits. That needs Masking, or DP over it.
+        their replies and replay the fit. That needs Masking, or DP over it.
 
     Raises
     ------

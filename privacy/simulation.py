@@ -18,7 +18,7 @@ from privacy.mechanism import (
     Total,
 )
 from privacy.vector import Vector
-from privacy.witness import Signed, Witness, extended, first_transcript, is_active, signed
+from privacy.witness import Signed, Witness, extended, first_transcript, is_active
 
 SERVER = "server"
 
@@ -254,6 +254,6 @@ class Simulation:
                 self.bytes_up[name] += len(reply)
                 replies[name] = self.deliver(Message(self.rounds, name, SERVER, reply))
                 if signature:
-                    evidence[name] = signed(replies[name], signature)
+                    evidence[name] = Signed(replies[name], signature)
         self._evidence = evidence
         return replies

@@ -17,15 +17,10 @@ _SESSIONS = "active/sessions/1"
 
 
 class Signed(NamedTuple):
-    """A reply as it is forwarded. `reply` is empty if clients need only its `digest`."""
+    """A reply as it is forwarded."""
 
-    digest: bytes
+    reply: bytes
     signature: bytes
-    reply: bytes = b""
-
-
-def signed(reply: bytes, signature: bytes, whole: bool = True) -> Signed:
-    return Signed(digest("reply", reply), signature, reply * whole)
 
 
 def is_active(adversary: object) -> bool:
@@ -102,20 +97,18 @@ class Witness:
         names = tuple(name for name in self.present if name in evidence)
         if len(names) < len(evidence) or self._name not in names or len(names) < self._quorum:
             raise self.refusal("did not forward a quorum's signed replies, its own among them")
-        for name in names:
-            content, signature, reply = evidence[name]
-            is_true = (
+        contents = {name: digest("reply", evidence[name].reply) for name in names}
+        for name, content in contents.items():
+            signature, statement = evidence[name].signature, self._statement(name, content)
+            if not (
                 (content, signature) == self._own
                 if name == self._name
-                else self._credentials.is_signed(
-                    name, signature, "reply", *self._statement(name, content)
-                )
-            )
-            if not is_true or (reply and digest("reply", reply) != content):
+                else self._credentials.is_signed(name, signature, "reply", *statement)
+            ):
                 raise self.refusal(self._forgery(name))
         if self._confirmed_in == self._rounds:
             self.survivors = self.present
-        fields = (field for name in names for field in (name, evidence[name].digest))
+        fields = (field for pair in contents.items() for field in pair)
         self.present, self._heard = names, digest("heard", self._heard, *fields)
         self._rounds += 1
 

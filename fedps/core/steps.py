@@ -37,7 +37,7 @@ def fit_step(unfitted: Any, table: Table) -> Steps[Fitted]:
     if not (table.width or declaration.reads_labels or (declaration.parts and table.path)):
         raise ValueError(f"{table.step} has no columns to fit")
     takes_weights = declaration.parts or has_fit_parameter(unfitted, "sample_weight")
-    is_replayed, seeded = table.context.server.is_replayed and not declaration.parts, unfitted
+    is_replayed, seeded = table.context.server.is_active and not declaration.parts, unfitted
     # Cross-fitting draws only at the clients, whose folds must stay secret.
     if is_replayed and not declaration.cross_fits and getattr(unfitted, "random_state", 0) is None:
         seeded = clone(unfitted).set_params(random_state=table.context.seed_for(table.step))

@@ -10,12 +10,12 @@ rare to be found, and most to those that are only just frequent enough.
 
 import hashlib
 import math
-import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedps.core.job import Context
 from fedps.core.names import name_of, value_of
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.queries import COUNT_BITS, NoisyRowCount, norm
@@ -25,6 +25,7 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
 from fedps.statistics.lenient_names import name_counts, named
 from privacy import ProtocolError
+from privacy.identity import digest
 
 # A name is one byte for its type, and then its text.
 MAX_NAME_BYTES = 64
@@ -51,8 +52,8 @@ Slot = tuple[int, int, int, int]
 
 
 def _slot(column: int, name: bytes, salt: bytes) -> Slot:
-    digest = int.from_bytes(hashlib.blake2s(salt + name, digest_size=4).digest())
-    return column, len(name), digest % _COARSE, digest // _COARSE % _FINE
+    hashed = int.from_bytes(hashlib.blake2s(salt + name, digest_size=4).digest())
+    return column, len(name), hashed % _COARSE, hashed // _COARSE % _FINE
 
 
 class _OverNames(Query):
@@ -196,7 +197,7 @@ class Discovery(NamedTuple):
 
 
 def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
-    width, salt = table.width, _fresh_salt()
+    width, salt = table.width, _fresh_salt(table.context)
     (counts, coarse_sigma), ((n_rows,), n_rows_error) = yield from together(
         table.measure(CoarseNameCounts(width, salt), _COARSE_SHARE * rho),
         table.measure(NoisyRowCount(), _ROWS_SHARE * rho),
@@ -244,9 +245,9 @@ def _weights(needs: Sequence[float]) -> tuple[int, ...]:
     return tuple(np.ceil(_MOST_WEIGHT * roots / roots.max()).astype(int).tolist())
 
 
-def _fresh_salt() -> bytes:
+def _fresh_salt(context: Context) -> bytes:
     """Public. It is new for each fit, so that two names do not collide for ever."""
-    return secrets.token_bytes(16)
+    return digest("salt", context.server.session.id, str(next(context.scopes)))[:16]
 
 
 def _heavy(counts: np.ndarray, limits: np.ndarray) -> list[list[int]]:

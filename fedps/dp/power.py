@@ -1,5 +1,7 @@
 """PowerTransformer's exponents, fitted at the server on a noisy histogram of logarithms."""
 
+from functools import partial
+
 import numpy as np
 from scipy import special, stats
 from scipy.optimize import minimize_scalar
@@ -7,6 +9,7 @@ from scipy.optimize import minimize_scalar
 from fedps.dp.histogram import EVERYWHERE, Histogram, grow
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.order import HISTOGRAM_WEIGHT
+from fedps.protocol.closeness import are_close
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps
 from fedps.statistics.likelihood import within_overflow_bounds
@@ -34,7 +37,8 @@ def noisy_exponents(table: MeasuredTable, box_cox: bool) -> Steps[np.ndarray]:
         table.learn(j, bounds=(float(start), float(stop)))
         best = _likeliest(to_values(logs), 3 + 8 / spread, box_cox)
         exponents[j] = within_overflow_bounds(best, start, stop, box_cox)
-    return exponents
+    # Rounding moves the optimiser's answer within its own tolerance.
+    return table.context.server.agreed(exponents, partial(are_close, exponents, floor=1e-4))
 
 
 def _likeliest(values: np.ndarray, limit: float, box_cox: bool) -> float:

@@ -37,7 +37,8 @@ class Search:
         known = np.hstack(
             [[self._cuts, self._excess, self._sigma], [cuts, excess, np.full(len(cuts), sigma)]]
         )
-        self._cuts, self._excess, self._sigma = known[:, np.argsort(known[0])]
+        # Equal cuts must keep one order on every processor, for clients that replay the search.
+        self._cuts, self._excess, self._sigma = known[:, np.argsort(known[0], kind="stable")]
 
     def next_cuts(self, n_rows: float, sigma: float) -> np.ndarray:
         """For a round in which a lone cut would have noise `sigma`. k cuts have √k times that."""

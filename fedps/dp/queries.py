@@ -169,7 +169,7 @@ class RankSums(Query, tag="fedps/rank-sums"):
         squared = 0
         for cuts, below, above in self._terms():
             # A value is below the cuts from some place on, in their order.
-            gains = (above**2 - below**2)[np.argsort(cuts)]
+            gains = (above**2 - below**2)[np.argsort(cuts, kind="stable")]
             squared += int(below @ below + np.cumsum(gains).max(initial=0))
         return norm(squared)
 

@@ -44,7 +44,7 @@ def spellings(ballot: np.ndarray) -> list[bytes]:
         return []
     guesses = [(0.0, b"")]
     for votes in scores[evidence.argmax()]:
-        best = np.argsort(-votes)[:_GUESSES].tolist()
+        best = np.argsort(-votes, kind="stable")[:_GUESSES].tolist()
         longer = [(score + votes[b], name + bytes([b])) for score, name in guesses for b in best]
         guesses = sorted(longer, reverse=True)[:_GUESSES]
     return [name for score, name in guesses if score > guesses[0][0] - _UNLIKELY]

@@ -10,13 +10,15 @@ from fedps.protocol.requests import Packed, unpack_any
 RELATIVE = 1e-7
 # Cancellation leaves an error in proportion to the largest value beside the result.
 _OF_LARGEST = 1e-9
+# Or a column of timestamps would let a server move the numbers of every column beside it.
+_MOST_SLACK = 1e-6
 
 
 def are_close(own: Any, other: Any, floor: float | None = None) -> bool:
     """For floats and their arrays. `floor` is an error that any entry may have."""
     own, other = np.asarray(own, np.float64), np.asarray(other, np.float64)
     if floor is None:
-        floor = _OF_LARGEST * np.abs(own).max(initial=0, where=np.isfinite(own))
+        floor = _slack(np.abs(own).max(initial=0, where=np.isfinite(own)))
     with np.errstate(all="ignore"):
         return own.shape == other.shape and np.allclose(other, own, RELATIVE, floor, True)
 
@@ -53,7 +55,7 @@ def documents_agree(own: bytes, other: bytes, by_column: bool = False) -> bool:
             return False
         if isinstance(a, dict):
             if a.get("type") == "array" and not by_column:
-                floor = _OF_LARGEST * max(floats_in(a), default=0)
+                floor = _slack(max(floats_in(a), default=0))
             return a.keys() == b.keys() and all(agree(a[key], b[key], floor) for key in a)
         if isinstance(a, list):
             return len(a) == len(b) and all(agree(x, y, floor) for x, y in zip(a, b, strict=True))
@@ -63,4 +65,8 @@ def documents_agree(own: bytes, other: bytes, by_column: bool = False) -> bool:
         ours, theirs = map(msgspec.json.decode, (own, other))
     except (msgspec.DecodeError, RecursionError):
         return False
-    return agree(ours, theirs, 0 if by_column else 1e-12 * max(floats_in(ours), default=0))
+    return agree(ours, theirs, 0 if by_column else _slack(1e-3 * max(floats_in(ours), default=0)))
+
+
+def _slack(largest: float) -> float:
+    return min(_OF_LARGEST * largest, _MOST_SLACK)

@@ -45,7 +45,7 @@ from privacy import (
     Total,
     Vector,
 )
-from privacy.witness import Signed, extended, first_transcript, signed
+from privacy.witness import Signed, extended, first_transcript
 
 T = TypeVar("T")
 B = TypeVar("B", Welcome, Answer, Done)
@@ -84,8 +84,6 @@ class Server:
         self.mechanism = mechanism
         self.session = Session(session_id or secrets.token_bytes(16), tuple(clients), quorum)
         self.is_active = is_active
-        # Noisy totals need no replay: each client costs every query itself.
-        self.is_replayed = is_active and not mechanism.noisy
         self._told = b""
         self._evidence: dict[str, Signed] = {}
         self._hints: list[bytes] = []
@@ -168,7 +166,7 @@ class Server:
 
         It does so if it is the same, or if the client `accepts` it. `kind` is its type on the wire.
         """
-        if self.is_replayed:
+        if self.is_active:
             self._hints.append(to_bytes(own))
         return own
 
@@ -212,7 +210,7 @@ class Server:
         boxes, public_key = from_bytes(reply, dict[str, bytes]), self._public_keys[dealer]
         self._key_tasks = {n: TakeKey(dealer, public_key, boxes.get(n, b"")) for n in self.cohort}
         self.has_key = True
-        counts = "check each count" if self.is_replayed else "take the server's word for each count"
+        counts = "check each count" if self.is_active else "take the server's word for each count"
         counts = f"clients {counts}"
         self.note(Disclosure(SERVER, f"that the clients share a key; {_KEYED}, and {counts}"))
 
@@ -349,8 +347,7 @@ class Server:
                 f'client "{name}" sent {type(body).__name__} where {expected.__name__} was due'
             )
         if self.is_active:
-            is_needed = self.is_replayed or isinstance(body, Welcome)
-            self._evidence[name] = signed(to_bytes(body), envelope.signature, is_needed)
+            self._evidence[name] = Signed(to_bytes(body), envelope.signature)
         return body
 
     def _number(self, view: View) -> int:

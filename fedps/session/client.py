@@ -105,12 +105,12 @@ class Client(Participant):
         self._check_cohort(hello.clients, hello.quorum)
         account = account_of(self._site.mechanism, self._site.seat)
         rules, weighted = self.policy.rules, self.weights is not None
-        planned = rules.min_count or 0, rules.extremes, rules.columns is not None, self._seed(hello)
+        planned = rules.min_count or 0, rules.extremes, rules.columns is not None, self._seed()
         holdings = Holdings(Schema.of(self.X), _target_schema(self.y), weighted, account, *planned)
         key = b"" if self._site.mechanism.noisy else group_channels(self._site.seat).public_key
         return Welcome(self._contributor.introduce(), holdings, key)
 
-    def _seed(self, hello: Hello) -> bytes:
+    def _seed(self) -> bytes:
         return b""
 
     def _cohort(self) -> list[str] | None:

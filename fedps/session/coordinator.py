@@ -224,13 +224,12 @@ def _caveats(context: Context) -> list[str]:
             if context.mechanism.hides_inputs
             else "The server sees each client's own statistics, and so whose these cells are."
         )
-    if context.server.is_replayed:
-        guesses = ", and can test guesses at rare values" * bool(context.min_count)
+    if context.server.is_active:
+        has_tags = bool(context.min_count) and not context.mechanism.noisy
+        guesses = ", and can test guesses at rare values" * has_tags
         lines.append(
             f"Clients replay the fit to stop a cheating server, so they see every total{guesses}."
         )
-    elif context.server.is_active:
-        lines.append("ε holds even if the server cheats, but it could change the result unnoticed.")
     if least := context.min_count:
         lines.append(
             f"No category is kept whose noisy count is under {least}, but the server may see it."

@@ -1,4 +1,8 @@
-"""A client's own run of the server's program, on the signed totals, for an exact fit."""
+"""A client's own run of the server's program, on the signed totals.
+
+Under DP too. Costing each query is not enough there: a server that may combine any views can make
+one row count many times, or make a client fail, free of charge, if some row has a guessed value.
+"""
 
 import warnings
 from collections import deque
@@ -59,8 +63,6 @@ class Replay:
     def check(self, envelope: Envelope) -> None:
         """Raise Refused unless the message is the one that the replies so far lead to."""
         self._server.hints = deque(envelope.hints)
-        if not all(signed.reply for signed in envelope.evidence.values()):
-            raise self._witness.refusal("withheld the replies that a total consists of")
         replies = {n: from_bytes(s.reply, Welcome | Answer) for n, s in envelope.evidence.items()}
         try:
             # The real server gives the warnings.

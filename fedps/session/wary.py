@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from fedps.core.documents import dumps
 from fedps.core.job import Job
 from fedps.protocol.messages import Envelope, Finish, Hello, Welcome, Work
 from fedps.protocol.policy import settings_of
@@ -67,20 +68,20 @@ class WaryClient(Client):
             expected &= set(credentials.roster)
         if absent := sorted(expected - set(hello.clients)):
             raise witness.refusal(f"asked for a smaller cohort, without {quoted(absent)}")
-        if not mechanism.noisy:
-            self._replay = Replay(self.name, job, mechanism, envelope, witness)
+        self._replay = Replay(self.name, job, mechanism, envelope, witness)
+        # A rerun draws the same, so that a server cannot abort until it likes the draw.
+        self._seed_key = _SEEDS + digest("seed", dumps(job.recipe)).hex()
         return witness
 
     def _hear(self, envelope: Envelope) -> Witness:
-        witness, body = self._witness, envelope.body
-        if witness is None or not isinstance(body, Work | Finish):
+        witness, replay, body = self._witness, self._replay, envelope.body
+        if witness is None or replay is None or not isinstance(body, Work | Finish):
             raise ProtocolError(f'"{self.name}" got a message from a fit that it is not in')
         witness.hear(envelope.evidence)
         if not witness.introductions:
             welcomes = ((n, from_bytes(s.reply, Welcome)) for n, s in envelope.evidence.items())
             witness.introductions = {name: welcome.introduction for name, welcome in welcomes}
-        if self._replay is not None:
-            self._replay.check(envelope)
+        replay.check(envelope)
         if isinstance(body, Work) and body.confirm:
             if body != Work(confirm=True):
                 raise witness.refusal("sent a query with its list of survivors")
@@ -96,11 +97,8 @@ class WaryClient(Client):
     def _sit(self, mechanism: Mechanism, seat: Seat, hello: Hello) -> None:
         super()._sit(mechanism, replace(seat, witness=self._witness), hello)
 
-    def _seed(self, hello: Hello) -> bytes:
-        """A rerun gets the same, so that a server cannot abort until it likes the draw."""
-        if self._replay is None:
-            return b""
-        return self.records.setdefault(_SEEDS + digest("seed", hello.recipe).hex(), os.urandom(32))
+    def _seed(self) -> bytes:
+        return self.records.setdefault(self._seed_key, os.urandom(32))
 
 
 def client_for(name: str, X: Any, y: Any, **options: Any) -> Client:

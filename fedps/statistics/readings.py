@@ -34,7 +34,7 @@ def note_cells(
     # A recoded column may hold values that were never in the input, such as imputed ones.
     bound = bound or bool(lineage.states[counts[0] > 0].any())
     reading = Reading(party, table.step, columns, readable[columns], rare[columns], bound, rows)
-    if not table.context.server.is_replayed:
+    if not table.context.server.is_active:
         ledger.readings.append(reading)
     elif party == SERVER:
         ledger.readings += [reading, replace(reading, party=CLIENTS)]

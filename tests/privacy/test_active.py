@@ -11,7 +11,7 @@ from privacy.double_masking import RELEASE
 from privacy.graph import pack_set
 from privacy.identity import fresh_credentials
 from privacy.testing import run_cheats
-from privacy.witness import Witness, signed
+from privacy.witness import Signed, Witness
 
 MECHANISMS = [Masking(), Masking(threshold=2), DifferentialPrivacy(1.0)]
 NAMED = {
@@ -46,7 +46,7 @@ def test_other_definitions_give_a_uniform_total():
 
 @pytest.mark.parametrize(
     ("mechanism", "cause"),
-    [(Plain(), "Plain"), (Masking(neighbours=2), "neighbours"), (Masking(threshold=2), "to 3")],
+    [(Plain(), "Plain"), (Masking(neighbours=2), "neighbours"), (Masking(threshold=2), "from 3")],
 )
 def test_a_mechanism_that_cannot_meet_it_is_refused_by_name(mechanism, cause):
     with pytest.raises(ValueError, match=cause):
@@ -95,12 +95,12 @@ def accepted_lists(credentials, threshold, told):
     """The lists for which some client would release shares, if each is `told` its own."""
     names = [*credentials]
     witnesses = {n: Witness(n, credentials[n], b"id", names, threshold, b"", {}) for n in names}
-    vectors = {n: signed(b"vector", w.sign(b"vector")) for n, w in witnesses.items()}
+    vectors = {n: Signed(b"vector", w.sign(b"vector")) for n, w in witnesses.items()}
     confirmations, accepted = {}, set()
     for name, survivors in told.items():
         witnesses[name].hear({n: vectors[n] for n in survivors})
         witnesses[name].confirm()
-        confirmations[name] = signed(b"", witnesses[name].sign(b""))
+        confirmations[name] = Signed(b"", witnesses[name].sign(b""))
     for name, survivors in told.items():
         alike = [n for n in told if told[n] == survivors]
         # The server's best try: the signatures on this list, filled up with those on the other.

@@ -12,14 +12,20 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fedps.session.coordinator as coordinator
 from fedps import BudgetExceeded, DifferentialPrivacy, Federation, Masking, Plain, Rules
+from fedps.core import names
 from fedps.core.job import Job
+from fedps.describing.queries import Members
+from fedps.protocol.closeness import are_close
 from fedps.protocol.messages import Finish, Work, decode, encode
 from fedps.protocol.policy import Policy
 from fedps.protocol.server import Server
+from fedps.protocol.steps import OWN_TABLE, View
 from fedps.session.fitting import run_job, score_program
 from fedps.session.in_process import InProcess
 from fedps.statistics import tags
+from fedps.statistics.scores import Errors
 from privacy import Refused
+from privacy.witness import ADVERSARIES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -198,20 +204,61 @@ def test_it_is_named_in_active_mode(cheat, monkeypatch):
         cheat("active", monkeypatch)
 
 
-@pytest.mark.parametrize("lie", ["repeats", "cheaper", "larger budget"])
-def test_under_dp_no_cheat_makes_a_client_overspend(lie, monkeypatch):
-    mechanism = DifferentialPrivacy(1.0, bounds=(0, 30))
-    fed = Federation(NUMBERS, privacy=mechanism, adversary="active")
+NOISE = DifferentialPrivacy(1.0, bounds=(-100, 100))
 
-    def cheapen(envelope):
-        if lie != "cheaper" or not isinstance(body := envelope.body, Work):
+
+def spent(fed):
+    return max(NOISE.spent(client.records) for client in fed._clients.values()) / NOISE.rho
+
+
+@pytest.mark.parametrize("lie", ["repeats", "dearer", "larger budget", "larger share"])
+def test_under_dp_no_cheat_makes_a_client_overspend(lie):
+    def overcharge(envelope):
+        if lie != "dearer" or not isinstance(body := envelope.body, Work):
             return envelope
-        queries = tuple(replace(task, rho=task.rho * 100) for task in body.queries)
+        queries = tuple(replace(task, rho=task.rho * 1.5) for task in body.queries)
         return replace(envelope, body=replace(body, queries=queries))
 
-    larger = DifferentialPrivacy(50.0, bounds=(0, 30)) if lie == "larger budget" else None
-    job = Job(StandardScaler(), budget_share=0.6)
-    with pytest.raises(BudgetExceeded if larger is None else Refused):
-        for _ in range(2):
-            serve(fed, job, tamper=changing(cheapen), mechanism=larger)
-    assert all(mechanism.spent(c.records) <= mechanism.rho for c in fed._clients.values())
+    fed = Federation(NUMBERS, privacy=NOISE, adversary="active")
+    larger = DifferentialPrivacy(50.0, bounds=(-100, 100)) if lie == "larger budget" else None
+    approved = Job(StandardScaler(), budget_share=0.6)
+    job = Job(StandardScaler()) if lie == "larger share" else approved
+    if lie == "repeats":
+        serve(fed, job)
+    with pytest.raises(BudgetExceeded if lie == "repeats" else Refused):
+        serve(fed, job, approved, changing(overcharge), mechanism=larger)
+    assert spent(fed) == pytest.approx(0.6 * (lie == "repeats"), abs=1e-6)
+
+
+def test_under_dp_views_that_repeat_a_row_are_refused():
+    """Each is harmless alone. Together they are a table of copies of the row with the number 17."""
+
+    def copies(schemas):
+        one = View(Members(0, names.name_of(17.0)), (OWN_TABLE,))
+        return schemas, View(Errors(), (View(Errors(), (OWN_TABLE, OWN_TABLE)), one))
+
+    table = np.c_[np.arange(3000.0), np.full(3000, 71.0)]
+    cheat, approved = Job(StandardScaler(), align=copies), Job(StandardScaler())
+    trusting, wary = (
+        Federation([table] * 3, privacy=NOISE, adversary=adversary) for adversary in ADVERSARIES
+    )
+    assert serve(trusting, cheat, approved).mean_[0] == pytest.approx(-17, abs=5)
+    with pytest.raises(Refused, match="another query"):
+        serve(wary, cheat, approved)
+    assert spent(wary) == 0
+
+
+def test_under_dp_a_false_list_of_absent_clients_is_refused():
+    def shrink(envelope):
+        if getattr(envelope.body, "absent", None) is None:
+            return envelope
+        return replace(envelope, body=replace(envelope.body, absent=("client-2",)))
+
+    fed = Federation(NUMBERS, privacy=NOISE, adversary="active")
+    with pytest.raises(Refused, match="another message"):
+        serve(fed, Job(StandardScaler()), tamper=changing(shrink))
+
+
+def test_a_column_of_timestamps_gives_no_room_in_the_column_beside_it():
+    own = np.array([1.7e12, 40.0])
+    assert are_close(own, own * (1 + 1e-12)) and not are_close(own, np.array([1.7e12, 40.001]))

@@ -5,17 +5,23 @@ import warnings
 
 import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest
 from sklearn.impute import KNNImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PowerTransformer, StandardScaler
+from sklearn.preprocessing import PowerTransformer
 
-from fedps import Federation, Masking, Rules, Sketch
+from fedps import DifferentialPrivacy, Federation, Masking, Rules, Sketch, Training
 from fedps.core.documents import dumps
 from fedps.core.job import Job
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess
-from tests.transcripts.test_exposure import CLASS, FITS, NUMBERS, TABLE, WITH_WORDS, thirds
+from tests.dp.support import declared_for, people, split
+from tests.dp.test_preprocessors import CASES, mixed
+from tests.transcripts.test_exposure import CLASS, FITS, NUMBERS, TABLE, thirds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -25,6 +31,14 @@ PUBLIC += [
     (make_pipeline(PowerTransformer(), step), columns, y)
     for step, columns, y in PUBLIC
     if columns == NUMBERS[: len(columns)] and "Label" not in type(step).__name__
+]
+NOISY_MODELS = [
+    LogisticRegression(),
+    MLPClassifier(2),
+    Ridge(),
+    PCA(2),
+    KMeans(2),
+    SelectKBest(k=2),
 ]
 PLAIN_CPU = {"NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__), "OPENBLAS_CORETYPE": "Nehalem"}
 
@@ -36,11 +50,9 @@ def _serve(pipe):
 
     warnings.simplefilter("ignore")
     while True:
-        clients, job = pipe.recv()
+        clients, job, privacy = pipe.recv()
         try:
-            pipe.send(
-                dumps(Coordinator(clients, Masking(), adversary="active").fit(job, transport))
-            )
+            pipe.send(dumps(Coordinator(clients, privacy, adversary="active").fit(job, transport)))
         except Exception as error:
             pipe.send(error)
 
@@ -59,36 +71,58 @@ def server():
     process.kill()
 
 
-@pytest.mark.parametrize(("step", "columns", "y"), PUBLIC, ids=lambda v: type(v).__name__)
-def test_clients_accept_a_server_on_another_code_path(server, step, columns, y):
-    fed = Federation(thirds(TABLE[columns]), thirds(y), adversary="active")
+def fit_through(server, step, X, y, privacy):
+    fed = Federation(split(X), y if y is None else split(y), privacy=privacy, adversary="active")
+    job = Job(step, training=Training(steps=8) if "MLP" in repr(step) else None)
     for client in fed._clients.values():
         client.prepare(step)
-        client.approve(Job(step), Masking())
-    server.send(([*fed._clients], Job(step)))
+        client.approve(job, privacy)
+    server.send(([*fed._clients], job, privacy))
     deliver = InProcess(fed._clients.values())
-    while isinstance(received := server.recv(), dict):
-        server.send(deliver(received))
+    try:
+        while isinstance(received := server.recv(), dict):
+            server.send(deliver(received))
+    except Exception:
+        server.send({})
+        server.recv()
+        raise
     assert {dumps(client.fitted) for client in fed._clients.values()} == {received}
 
 
+@pytest.mark.parametrize(("step", "columns", "y"), PUBLIC, ids=lambda v: type(v).__name__)
+def test_clients_accept_a_server_on_another_code_path(server, step, columns, y):
+    fit_through(server, step, TABLE[columns], y, Masking())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_so_they_do_under_dp(server, case):
+    step, columns, gaps = CASES[case]
+    X = people(gaps=gaps)[columns]
+    declared = declared_for(X)
+    if case == "box-cox" or case == "ufunc":
+        declared["bounds"] = {"age": (1, 120), "income": (1, 500_000)}
+    fit_through(server, step, X, None, DifferentialPrivacy(50, **declared))
+
+
+@pytest.mark.parametrize("model", NOISY_MODELS, ids=lambda model: type(model).__name__)
+def test_and_with_private_bounds_and_categories_before_a_model(server, model):
+    X = people()
+    privacy = DifferentialPrivacy(
+        50, bounds="private", categories="private", target_classes=[0, 1], target_bounds=(0, 1)
+    )
+    fit_through(server, make_pipeline(mixed(), model), X, 1 * (X["age"] > 45), privacy)
+
+
 @pytest.mark.parametrize(
-    ("options", "fit_options"),
-    [
-        ({"rules": Rules(min_count=5, min_rows=10)}, {}),
-        ({"privacy": Masking(threshold=2)}, {}),
-        ({}, {"sketch": Sketch()}),
-    ],
+    "options",
+    [{"rules": Rules(min_count=5)}, {"privacy": Masking(threshold=2)}, {"sketch": Sketch()}],
     ids=["rules", "threshold", "sketch"],
 )
-def test_the_active_mode_changes_no_result_and_only_a_threshold_adds_a_round(options, fit_options):
-    recipe = make_pipeline(WITH_WORDS, StandardScaler(), LogisticRegression())
-    recipe.set_params(columntransformer__onehotencoder__handle_unknown="ignore")
-    runs = []
+def test_the_active_mode_changes_no_result_and_only_a_threshold_adds_a_round(options):
+    recipe, X, runs = make_pipeline(mixed(), LogisticRegression()), people(300, gaps=True), []
     for adversary in ("passive", "active"):
-        parts = thirds(TABLE[["age", "lab", "illness"]])
-        fed = Federation(parts, thirds(CLASS % 2), adversary=adversary, **options)
-        fitted = fed.fit(recipe, **fit_options)
+        fed = Federation(split(X), split(CLASS[1:301]), adversary=adversary, **options)
+        fitted = fed.fit(recipe)
         runs.append((dumps(fitted), fed.ledger.rounds, fed.score(fitted), fed.describe().table))
     (fitted, rounds, score, table), active = runs
     assert active[:3] == (fitted, rounds + ("privacy" in options), score)
@@ -96,6 +130,6 @@ def test_the_active_mode_changes_no_result_and_only_a_threshold_adds_a_round(opt
 
 
 def test_a_fit_whose_state_stays_with_the_clients_is_refused_by_name():
-    fed = Federation(thirds(TABLE[NUMBERS]), adversary="active")
+    fed = Federation(thirds(TABLE[NUMBERS]), adversary="active", allow_row_disclosure=True)
     with pytest.raises(ValueError, match='KNNImputer cannot meet adversary="active"'):
-        fed.fit(KNNImputer(), allow_row_disclosure=True)
+        fed.fit(KNNImputer())

@@ -113,7 +113,7 @@ def test_lost_repeated_late_and_cut_requests_change_nothing(consortium, recipe):
     if recipe is RECIPE:
         assert sites.fitted() == {simulated(sites, RECIPE)}
         return
-    assert len(sites.fitted()) == 1 and "even if the server cheats" in server.output
+    assert len(sites.fitted()) == 1 and "Clients replay the fit" in server.output
     assert np.isfinite(fedps.load(sites.folder / "north/fitted.json")[-1].coef_).all()
     undisturbed = consortium(recipe)
     undisturbed.finish(undisturbed.serve())
