@@ -55,7 +55,7 @@ def _served(folder: Path, names: list[str]) -> list[float]:
         def start(name: str, *arguments: str, **streams: Any) -> subprocess.Popen[str]:
             site = ["recipe.toml", "--site", f"{name}/site.toml"]
             command = [sys.executable, "-m", "fedps_experiments", *arguments, *site]
-            options = {"cwd": folder, "text": True, "stdout": subprocess.DEVNULL} | streams
+            options: Any = {"cwd": folder, "text": True, "stdout": subprocess.DEVNULL} | streams
             process = stack.enter_context(subprocess.Popen(command, **options))
             stack.callback(process.kill)
             return process
