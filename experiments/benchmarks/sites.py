@@ -114,7 +114,11 @@ def thirty_sites() -> Iterator[Measurement]:
 
 def active_mode() -> Iterator[Measurement]:
     X, noise = cover_features(), DifferentialPrivacy(1.0, bounds=(-200, 8000))
-    cases = (("Cover", X, Masking()), ("3,000 rows", X[:3000], Masking()), ("Cover, DP", X, noise))
+    cases = (
+        ("Cover", X, Masking()),
+        ("3,000 rows", X[:3000], Masking()),
+        ("terrain, DP", X[:, :10], noise),
+    )
     for name, rows, privacy in cases:
         costs = (_costs(rows, privacy, adversary) for adversary in ("active", "passive"))
         seconds, rounds = zip(*costs, strict=True)
