@@ -113,7 +113,8 @@ def test_the_extra_row_uses_much_of_the_sensitivity_and_no_more(name):
         for pair in pairs:
             pair.job.recipe.set_params(random_state=0)
     sightings = [Observer(pair, 1).watch(with_row=True) for pair in pairs]
-    assert 0.5 < max(sighting.used / sighting.charged for sighting in sightings) <= 1
+    # A row can use all of it, and the two sums of floats then differ in their last digit.
+    assert 0.5 < max(sighting.used / sighting.charged for sighting in sightings) <= 1 + 1e-12
 
 
 def test_random_folds_are_not_taken_for_the_extra_rows_effect():
