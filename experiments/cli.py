@@ -2,20 +2,12 @@
 
 import os
 import sys
-from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from fedps.cli.commands import COMMANDS
-from fedps.core.files import as_struct
-from privacy import BudgetExceeded, ClientLost
-
-from . import terminal
-
-if TYPE_CHECKING:
-    from .results import ResultFolder
+from .file_commands import COMMANDS
 
 CONFIGS = Path(__file__).parent / "configs"
 
@@ -46,7 +38,9 @@ _OUT_HELP = "The folder for results and figures. A stopped experiment resumes th
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
-        terminal.say(f"fedps {version('fedps')}")
+        from importlib.metadata import version
+
+        typer.echo(f"fedps {version('fedps')}")
         raise typer.Exit
 
 
@@ -79,13 +73,14 @@ def run(
     Without a config, runs two small offline comparisons on data that scikit-learn bundles: of
     approaches in results/demo, and of mechanisms in results/tradeoff.
     """
+    from .conducting import conduct
     from .config import read
 
     path = config or CONFIGS / "demo.toml"
-    _conduct(read(path), out or Path("results", path.stem), data, jobs, dask)
+    conduct(read(path), out or Path("results", path.stem), data, jobs, dask)
     if config is None:
         folder = (out or Path("results")) / "tradeoff"
-        _conduct(read(CONFIGS / "tradeoff.toml"), folder, data, jobs, dask)
+        conduct(read(CONFIGS / "tradeoff.toml"), folder, data, jobs, dask)
 
 
 @app.command()
@@ -113,6 +108,8 @@ def reproduce(
     Without --data or FEDPS_DATA, scikit-learn downloads Cover. The full figure is 3,000 rounds of
     FedAvg; try --rounds 5 --repeats 1 first.
     """
+    from . import terminal
+    from .conducting import conduct
     from .config import read
 
     document = read(CONFIGS / "figure2.toml")
@@ -125,7 +122,7 @@ def reproduce(
         document["privacy"] = {"mechanism": privacy}
     document["repeats"] = repeats or document["repeats"]
     document["training"]["rounds"] = rounds or document["training"]["rounds"]
-    _conduct(document, out, data, jobs, dask)
+    conduct(document, out, data, jobs, dask)
 
 
 @app.command()
@@ -149,6 +146,7 @@ def plot(
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="The one to show.")] = None,
 ) -> None:
     """Redraw figures from stored results. Needs no data set."""
+    from . import terminal
     from .figures import draw
     from .results import ResultFolder
 
@@ -185,6 +183,8 @@ def bench(
 
 def _adopt_redrawn_skew(document: dict[str, Any], out: Path) -> bool:
     """If `out` holds a Figure 2 on `label_skew`, copy into `document` what it was run with."""
+    from fedps.core.files import as_struct
+
     from .config import Config
     from .results import ResultFolder
 
@@ -204,40 +204,15 @@ def _adopt_redrawn_skew(document: dict[str, Any], out: Path) -> bool:
     return True
 
 
-@terminal.warnings_as_lines()
-def _conduct(
-    document: dict[str, Any], out: Path, data: str | None, jobs: int | None, dask: str | None
-) -> None:
-    from .figures import draw
-    from .studies import batch_of
-
-    experiment = batch_of(document, out, data)
-    done, total = len(experiment.finished), len(experiment.tasks)
-    if done:
-        terminal.say(f"{out} already holds {done} of the {total} runs.")
-    terminal.follow(experiment.execute(jobs, dask), "Runs", done, total)
-    if "study" not in document:
-        _show_finals(experiment.folder)
-    for path in (out / "results.csv", *draw(experiment.folder)):
-        terminal.say(f"Wrote {path}")
-
-
-def _show_finals(folder: "ResultFolder") -> None:
-    from .figures.tables import NAME_COLUMNS, final_cells
-
-    for setting, cells in final_cells(folder).groupby("data", sort=False):
-        # What all rows share goes in the title, which keeps the table narrow.
-        figures = cells.iloc[:, NAME_COLUMNS:]
-        shared = [name for name in figures if len(cells) > 1 and cells[name].nunique() == 1]
-        notes = [f"{name}: {value}" for name in shared if (value := cells[name].iloc[0])]
-        shown = cells.drop(columns=["data", *shared])
-        title = "; ".join([f"{setting}, after the last round", *notes])
-        terminal.show_table(title, list(shown), shown.to_numpy().tolist(), NAME_COLUMNS - 1)
-
-
 def main() -> None:
     try:
         app(prog_name="fedps")
-    except (ValueError, OSError, ClientLost, BudgetExceeded) as error:
+    except Exception as error:
+        from privacy import BudgetExceeded, ClientLost
+
+        from . import terminal
+
+        if not isinstance(error, ValueError | OSError | ClientLost | BudgetExceeded):
+            raise
         terminal.say(f"error: {' '.join(str(error).split())}", error=True)
         sys.exit(1)

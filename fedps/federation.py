@@ -29,6 +29,7 @@ from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator, Transport
 from fedps.session.fitting import score_program
 from fedps.session.in_process import InProcess
+from fedps.session.progress import Progress, reporting
 from fedps.session.rules import check_rules, permitted
 from fedps.session.transforming import in_library, transform_parts
 from fedps.session.wary import client_for
@@ -38,6 +39,7 @@ from fedps.vertical.local_steps import kept_estimator
 from fedps.vertical.sessions import fit_session
 from privacy import ClientLost, Masking, Mechanism
 from privacy.identity import fresh_credentials
+from privacy.masking import warn_of_all_pairs
 from privacy.simulation import Message
 from privacy.witness import is_active
 
@@ -76,6 +78,9 @@ class Federation:
     adversary : "passive" or "active"
         Whether the server follows the protocol, or may cheat. Against an active one, clients sign
         their replies and replay the fit. That needs Masking, or DP over it.
+    progress : bool or callable, default True
+        A fit that takes over three seconds shows its round and step in a terminal or a notebook.
+        False turns that off. A function is called with both as each round begins.
 
     Raises
     ------
@@ -111,6 +116,7 @@ class Federation:
         rules: Rules | Mapping[str, Rules] | None = None,
         search_width: int | None = None,
         adversary: str = "passive",
+        progress: bool | Progress = True,
     ) -> None:
         mechanism = Masking() if privacy is None else privacy
         if not isinstance(mechanism, Mechanism):
@@ -124,6 +130,9 @@ class Federation:
             raise ValueError('the vertical layout cannot meet adversary="active"')
         if not isinstance(sketch, Sketch | None):
             raise ValueError(f"sketch must be None or a Sketch(rank_error=...), not {sketch!r}")
+        if not (isinstance(progress, bool) or callable(progress)):
+            raise ValueError(f"progress must be True, False or a function, not {progress!r:.60}")
+        self._progress = progress
         tables = _by_name(parts, "parts")
         self._coordinator = Coordinator(
             list(tables),
@@ -133,6 +142,8 @@ class Federation:
             self._is_vertical,
             adversary=adversary,
         )
+        if not is_active(adversary):
+            warn_of_all_pairs(mechanism, len(tables))
         labels = self._per_row(y, "y", list(tables))
         policy = Policy(
             [mechanism],
@@ -557,8 +568,10 @@ class Federation:
     def _run(self, job: Job, clients: Mapping[str, Client]) -> Any:
         for client in clients.values():
             client.approve(job, self._coordinator.mechanism)
+        transport = self._transport([*clients.values(), *self._helpers])
         try:
-            return self._coordinator.fit(job, self._transport([*clients.values(), *self._helpers]))
+            with reporting(self._progress) as self._coordinator.progress:
+                return self._coordinator.fit(job, transport)
         finally:
             for client in clients.values():
                 client.forget()

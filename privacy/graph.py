@@ -6,6 +6,8 @@ import numpy as np
 
 from privacy.masks import Stream
 
+_EXPOSED, _STOPPED = 2.0**-40, 2.0**-30
+
 
 class Graph:
     """The `members` stand in a ring, each joined to the `degree` / 2 nearest on either side.
@@ -44,6 +46,23 @@ class Graph:
             return True
         gaps = np.diff(places, append=places[0] + len(self._ring))
         return int((gaps > self._reach).sum()) < 2
+
+
+def safe_ring(n: int, colluders: int, dropouts: int) -> tuple[int | None, int | None]:
+    """The least degree that is safe, with its share threshold. None stands for all pairs."""
+    from scipy.stats import hypergeom
+
+    for degree in range(2, n - 1, 2):
+        if (cut := n * ((colluders + dropouts) / n) ** (degree / 2)) >= _EXPOSED:
+            continue
+        if not dropouts:
+            return degree, None
+        shares = np.arange(degree // 2 + 1, degree + 1)
+        exposed = cut + n * hypergeom.sf(shares - 1, n - 1, colluders, degree)
+        stopped = n * hypergeom.sf(degree - shares, n - 1, dropouts, degree)
+        if len(safe := shares[(exposed < _EXPOSED) & (stopped < _STOPPED)]):
+            return degree, int(safe[0])
+    return None, None
 
 
 def pack_set(clients: Sequence[bool] | np.ndarray) -> bytes:

@@ -1,12 +1,17 @@
 """Secure sums under pairwise masks: the settings, and the choice of protocol."""
 
 from collections.abc import Mapping
+import warnings
 from dataclasses import dataclass
+from typing import Self
 
 from privacy.double_masking import DoubleAggregator, DoubleContributor
+from privacy.graph import safe_ring
 from privacy.mechanism import Aggregator, Contributor, Mechanism, Seat, Session
 from privacy.pairwise import PairwiseAggregator, PairwiseContributor
 from privacy.quorum import check_count, check_quorum, threshold_quorum, waits_as_long
+
+_MANY_CLIENTS = 200
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,43 @@ class Masking(Mechanism):
                 f"share_threshold must be from {majority} to {self.neighbours} with "
                 f"{self.neighbours} neighbours, not {self.share_threshold}"
             )
+
+    @classmethod
+    def for_clients(cls, n_clients: int, colluders: int, dropouts: int = 0) -> Self:
+        """The fewest `neighbours` that are safe, for a large federation.
+
+        The chance that more than the total is exposed stays below 2⁻⁴⁰, and that dropouts stop the
+        sum below 2⁻³⁰. If few neighbours cannot give that, all pairs mask.
+
+        Parameters
+        ----------
+        n_clients : int
+            How many clients there are.
+        colluders : int
+            How many may help the server. They are chosen before the ring is drawn.
+        dropouts : int, default 0
+            How many may be lost before the first total.
+
+        Returns
+        -------
+        Masking
+
+        Raises
+        ------
+        ValueError
+            If the counts are not whole numbers that leave two honest clients and a majority.
+
+        Examples
+        --------
+        >>> from privacy import Masking
+        >>> Masking.for_clients(1000, colluders=50, dropouts=100)
+        Masking(threshold=900, neighbours=48, share_threshold=25)
+        """
+        for name, count in (("colluders", colluders), ("dropouts", dropouts)):
+            check_count(name, count, 0)
+        check_count("n_clients", n_clients, max(colluders + dropouts + 2, 2 * dropouts + 1))
+        degree, shares = safe_ring(n_clients, colluders, dropouts)
+        return cls(n_clients - dropouts if dropouts else None, degree, shares)
 
     @property
     def collecting_round(self) -> int:
@@ -144,4 +186,14 @@ class Masking(Mechanism):
             return PairwiseAggregator(session, introductions, self.neighbours)
         return DoubleAggregator(
             session, introductions, self.neighbours, self.threshold, self.share_threshold
+        )
+
+
+def warn_of_all_pairs(mechanism: Mechanism, n_clients: int) -> None:
+    carrier = mechanism.carrier
+    if n_clients > _MANY_CLIENTS and type(carrier) is Masking and carrier.neighbours is None:
+        warnings.warn(
+            f"With over {_MANY_CLIENTS} clients, masking all pairs is slow. Committee() is faster, "
+            f"and so is Masking(neighbours=...), which Masking.for_clients chooses.",
+            stacklevel=3,
         )

@@ -1,6 +1,7 @@
 """The state machine that clients and a mechanism's helpers share: bytes in, bytes out."""
 
 from collections.abc import MutableMapping
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -19,6 +20,20 @@ from fedps.protocol.messages import (
 from fedps.protocol.policy import Policy
 from fedps.protocol.requests import from_bytes, to_bytes
 from privacy import BudgetExceeded, Mechanism, Party, ProtocolError, Refused, Seat, Session
+
+T = TypeVar("T")
+
+_LATEST: dict[type, Any] = {}
+
+
+def one_copy(value: T) -> T:
+    """The last such value, if it is equal. Each party does its own work, and only storage is shared.
+
+    Otherwise, n simulated clients would hold n lists of n names.
+    """
+    if (latest := _LATEST.get(type(value))) != value:
+        latest = _LATEST[type(value)] = value
+    return cast(T, latest)
 
 
 class State(msgspec.Struct):
@@ -50,6 +65,7 @@ class Participant:
         if isinstance(body, Hello):
             if self.state is not None and self.state.session == envelope.session:
                 raise ProtocolError(f'"{self.name}" was greeted twice in one fit')
+            body = msgspec.structs.replace(body, clients=one_copy(body.clients))
             self._join(State(envelope.session, body, envelope.round))
             reply: Body = self._welcome(body)
         elif self.state is None or self.state.session != envelope.session:

@@ -318,10 +318,13 @@ class Server:
         receivers = [name for name in bodies if name not in self.lost]
         extras = b"", self._evidence, tuple(self._hints)
         self._evidence, self._hints = {}, []
-        received = yield {
-            name: encode(Envelope(self.session.id, self._round, bodies[name], *extras))
-            for name in receivers
+        # Where all get the same, it is encoded once.
+        distinct = {id(bodies[name]): bodies[name] for name in receivers}
+        encoded = {
+            key: encode(Envelope(self.session.id, self._round, body, *extras))
+            for key, body in distinct.items()
         }
+        received = yield {name: encoded[id(bodies[name])] for name in receivers}
         self.lost.update(name for name in receivers if name not in received)
         return {
             name: self._read(name, received[name], expected)

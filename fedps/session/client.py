@@ -13,7 +13,7 @@ from fedps.core.job import Job
 from fedps.protocol.frames import untyped_columns
 from fedps.protocol.group_key import group_channels
 from fedps.protocol.messages import Answer, Body, Done, Finish, Hello, Holdings, Task, Welcome, Work
-from fedps.protocol.party import Participant, State
+from fedps.protocol.party import Participant, State, one_copy
 from fedps.protocol.policy import Policy
 from fedps.protocol.requests import (
     ClientTask,
@@ -118,13 +118,14 @@ class Client(Participant):
         return from_bytes(self.records[_COHORT], list[str]) if _COHORT in self.records else None
 
     def _fix_cohort(self, cohort: Sequence[str]) -> None:
-        self._check_cohort(cohort, len(cohort))
-        self.records[_COHORT] = to_bytes(cohort)
+        if self.records.get(_COHORT) != (record := to_bytes(cohort)):
+            self._check_cohort(cohort, len(cohort))
+            self.records[_COHORT] = one_copy(record)
 
     def _check_cohort(self, clients: Sequence[str], quorum: int) -> None:
-        if self.policy.allow_cohort_change or (cohort := self._cohort()) is None:
+        if self.policy.allow_cohort_change or (record := self.records.get(_COHORT)) is None:
             return
-        changed = set(cohort) ^ set(clients)
+        changed = set() if record == to_bytes(clients) else {*(self._cohort() or ())} ^ {*clients}
         if changed or quorum < len(clients):
             who = quoted(sorted(changed)) if changed else "a client that drops out"
             raise Refused(
@@ -143,8 +144,8 @@ class Client(Participant):
             if unpack(view.derivation, Derivation).is_check:
                 self._rows(state, len(state.views))
         if body.absent is not None:
-            absent = set(body.absent)
-            self._fix_cohort([name for name in state.hello.clients if name not in absent])
+            absent, names = set(body.absent), state.hello.clients
+            self._fix_cohort([name for name in names if name not in absent] if absent else names)
         if isinstance(body, Finish):
             return self._finish(state, body)
         client_tasks = []
@@ -189,7 +190,7 @@ class Client(Participant):
             self._check_cohort(state.hello.clients, state.hello.quorum)
         if state.hello.quorum == len(state.hello.clients):
             # The fit may fail once the server has this total, and never announce its cohort.
-            self.records.setdefault(_COHORT, to_bytes(state.hello.clients))
+            self.records.setdefault(_COHORT, one_copy(to_bytes(state.hello.clients)))
         self._remember_rows(state)
         return self._contributor.contribute(request, Vector.of(request.blocks, integers), message)
 

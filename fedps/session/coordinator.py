@@ -151,7 +151,8 @@ class Coordinator:
                 f"differs from this fit's by the share of {quoted(sorted(changed))}"
             )
             server.note(Disclosure(SERVER, learned))
-        if gone := [name for name in self.ledger.cohort if name not in server.cohort]:
+        present = set(server.cohort)
+        if gone := [name for name in self.ledger.cohort if name not in present]:
             learned = f"{quoted(gone)} dropped out, and the fit leaves those rows out"
             if self._cohort_is_fixed:
                 learned += "; subtracting its totals from earlier ones gives away their share"

@@ -1,4 +1,7 @@
-"""Each command's arguments and help. Its work is imported only when it runs, so help is quick."""
+"""The arguments and help of the commands whose work is in `fedps.cli`.
+
+They stand here, since importing anything from `fedps` loads scikit-learn, and help must be quick.
+"""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -8,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedps.cli import options as o
+from . import file_options as o
 
 
 def _run(module: str, given: dict[str, Any]) -> None:
