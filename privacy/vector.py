@@ -167,11 +167,12 @@ def _pack(block: Block, values: np.ndarray) -> bytes:
     if len(values) and values.dtype.kind not in "biuO":
         raise ValueError(f"only integers can be summed, not {values.dtype}")
     if values.dtype == object:
-        low_bits, zero = (1 << block.bits) - 1, bytes(width)
-        slots = values.tolist()
-        return b"".join(
-            [(int(v) & low_bits).to_bytes(width, "little") if v else zero for v in slots]
-        )
+        # Tables of categories are mostly zeros.
+        low_bits, filled = (1 << block.bits) - 1, np.flatnonzero(values)
+        packed = [(int(v) & low_bits).to_bytes(width, "little") for v in values[filled].tolist()]
+        slots = np.zeros(len(values), f"V{width}")
+        slots[filled] = np.frombuffer(b"".join(packed), slots.dtype)
+        return slots.tobytes()
     words = values.astype("<u8")[:, None]
     if width > 8:
         signs = -(values < 0).astype("<u8")[:, None]
@@ -184,7 +185,7 @@ def _pack(block: Block, values: np.ndarray) -> bytes:
 def _unpack(block: Block, data: bytes) -> np.ndarray:
     width = block.bits // 8
     if width > 8:
-        slots = (data[start : start + width] for start in range(0, len(data), width))
+        slots = np.frombuffer(data, f"V{width}").tolist()
         return np.array([int.from_bytes(s, "little", signed=True) for s in slots], dtype=object)
     if width in (1, 2, 4, 8):
         return np.frombuffer(data, f"<i{width}").astype(np.int64)

@@ -106,9 +106,12 @@ def read_document(path: str | os.PathLike[str]) -> bytes:
     return Path(path).read_text(encoding="utf-8-sig").encode()
 
 
-def dumps(estimator: Any, path: str = "") -> bytes:
-    """`path` is the estimator's place in the whole recipe."""
-    node = _Writer().value(estimator, path)
+def dumps(estimator: Any, path: str = "", packs: bool = False) -> bytes:
+    """`path` is the estimator's place in the whole recipe.
+
+    If it `packs`, large arrays go in base64. That is for messages: files stay readable.
+    """
+    node = _Writer(packs).value(estimator, path)
     return msgspec.json.encode({"format": FORMAT, "version": VERSION, "estimator": node})
 
 
@@ -175,8 +178,9 @@ def join(path: str, name: str) -> str:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, packs: bool = False) -> None:
         self.code: dict[str, Any] = {}
+        self._packs = packs
 
     def value(self, value: Any, path: str) -> Any:
         if isinstance(value, BaseEstimator):
@@ -184,6 +188,8 @@ class _Writer:
         if isinstance(value, make_column_selector):
             options = [value.pattern, value.dtype_include, value.dtype_exclude]
             return {"type": "selector", "items": self.value(options, path)}
+        if self._packs and (packed := values.packed(value)):
+            return packed
         try:
             return values.encode(value, partial(self.value, path=path))
         except values.NotData:

@@ -7,10 +7,12 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import msgspec
 import numpy as np
 import pandas as pd
 
 _NON_FINITE = ("nan", "inf", "-inf")
+_LARGE = 10_000
 _DTYPE_KINDS = "biufUOMm"
 _BUILTIN_TYPES = {kind.__name__: kind for kind in (bool, int, float, str, object)}
 _ABSTRACT_TYPES = {kind.__name__: kind for kind in (np.number, np.integer, np.floating)}
@@ -54,6 +56,14 @@ def encode(value: Any, inner: Convert) -> Any:
     raise NotData(f"a {type(value).__name__} cannot be saved")
 
 
+def packed(value: Any) -> dict[str, Any] | None:
+    """A large array of floats, which as a list would take several times the time and memory."""
+    if type(value) is not np.ndarray or value.dtype != np.float64 or value.size < _LARGE:
+        return None
+    data = np.ascontiguousarray(value, "<f8").data.cast("B")
+    return {"type": "packed array", "shape": list(value.shape), "base64": data}
+
+
 def decode(node: Any, inner: Convert) -> Any:
     match node:
         case list():
@@ -78,6 +88,8 @@ def decode(node: Any, inner: Convert) -> Any:
             return _dtype(name).type
         case {"type": "array", "dtype": str(name), "shape": list(shape), "values": list(values)}:
             return _decode_array(_dtype(name), values, inner).reshape(shape)
+        case {"type": "packed array", "shape": list(shape), "base64": str(text)}:
+            return np.frombuffer(msgspec.convert(text, bytearray), "<f8").reshape(shape)
         case {"type": "scalar", "dtype": str(name), "values": [value]}:
             return _decode_array(_dtype(name), [value], inner)[0]
         case dict():
@@ -133,7 +145,7 @@ def _encode_array(value: np.ndarray | np.generic, inner: Convert) -> Any:
         raise NotData(f"an array of {array.dtype} cannot be saved")
     flat = array.ravel()
     values: list[Any] = (flat.astype(np.int64) if array.dtype.kind in "Mm" else flat).tolist()
-    if array.dtype.kind == "O":
+    if array.dtype.kind == "O" and not set(map(type, values)) <= {str}:
         values = [inner(item) for item in values]
     elif array.dtype.kind == "f":
         for position in np.flatnonzero(~np.isfinite(flat)):
@@ -146,7 +158,8 @@ def _encode_array(value: np.ndarray | np.generic, inner: Convert) -> Any:
 
 def _decode_array(dtype: np.dtype, values: list[Any], inner: Convert) -> np.ndarray:
     if dtype.kind == "O":
-        return np.fromiter(map(inner, values), dtype=object, count=len(values))
+        items = values if set(map(type, values)) <= {str} else map(inner, values)
+        return np.fromiter(items, dtype=object, count=len(values))
     if not set(map(type, values)) <= {bool, int, float, str}:
         raise ValueError("an array holds something other than numbers or text")
     # NumPy pads text to the longest entry, so a small file could ask for any amount of memory.

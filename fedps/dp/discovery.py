@@ -10,7 +10,7 @@ rare to be found, and most to those that are only just frequent enough.
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +18,8 @@ import numpy as np
 from fedps.core.job import Context
 from fedps.core.names import name_of, value_of
 from fedps.dp.measurement import MeasuredTable
-from fedps.dp.queries import COUNT_BITS, NoisyRowCount, norm
-from fedps.dp.spelling import spellings
+from fedps.dp.queries import NoisyRowCount, norm
+from fedps.dp.spelling import CODE, CODE_LENGTH, spellings
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
@@ -29,9 +29,9 @@ from privacy.identity import digest
 
 # A name is one byte for its type, and then its text.
 MAX_NAME_BYTES = 64
-# For each column, commonest names first. A byte costs 256 slots.
+# For each column, commonest names first. A byte costs CODE_LENGTH slots.
 MAX_SPELT_BYTES = 4096
-_COARSE, _FINE = 32, 1024
+_COARSE, _FINE = 32, 512
 _ROWS_SHARE, _COARSE_SHARE, _FINE_SHARE, _SPELLING_SHARE, _COUNT_SHARE = (
     0.01,
     0.25,
@@ -39,7 +39,7 @@ _ROWS_SHARE, _COARSE_SHARE, _FINE_SHARE, _SPELLING_SHARE, _COUNT_SHARE = (
     0.52,
     0.05,
 )
-_VOTE = 2**16
+_VOTE = 2**14
 _MOST_WEIGHT = 256
 # Below any one row's vote. It stands in for the noise at a huge ε.
 _LEAST = 1e-3
@@ -62,7 +62,7 @@ class _OverNames(Query):
 
     @property
     def bits(self) -> int:
-        return COUNT_BITS
+        return 32
 
     @property
     def sensitivity(self) -> float:
@@ -108,71 +108,81 @@ class SlotCounts(_OverNames, tag="fedps/slot-counts"):
         return counts
 
 
-class _SharedVote(_OverNames):
+class _SharedVote(_OverNames, kw_only=True):
     """Each row casts a vector of length 1 at most, split over its names by their `weights`."""
 
     unit = _VOTE
 
-    weights: tuple[int, ...]
+    vote_bits: int = 64
 
     @property
     def bits(self) -> int:
-        return 64
+        return self.vote_bits
 
     @property
     def sensitivity(self) -> float:
         # Votes are rounded down, but from a quotient that float error may have raised.
         return _VOTE + 1.0
 
+    def fitting(self, votes: np.ndarray) -> np.ndarray:
+        """A vote that wrapped would move by more than the sensitivity. A clipped one cannot."""
+        limit = 2 ** (min(self.bits, 64) - 1) - 1
+        return votes.ravel().clip(-limit, limit)
+
     def votes(
-        self, rows: Rows, keys: Sequence[tuple[int, ...]], by_byte: bool
+        self, rows: Rows, weight_of: Mapping[Any, int], by_byte: bool
     ) -> Iterator[tuple[Slot, bytes, int]]:
-        """The total for each name whose slot starts with one of the `keys`, or for each byte."""
-        weight_of = dict(zip(keys, np.clip(self.weights, 0, _MOST_WEIGHT), strict=True))
-        size = len(keys[0]) if keys else 0
+        """The total for each name whose slot starts with a key of `weight_of`, or for each sign."""
+        size = len(next(iter(weight_of), ()))
         columns, squares = [], np.zeros(len(rows))
         for column in range(self.width):
             names, codes = named(rows, column)
             slots = [_slot(column, name, self.salt) for name in names]
             weights = np.array([weight_of.get(slot[:size], 0) for slot in slots], dtype=float)
+            weights = np.clip(weights, 0, _MOST_WEIGHT)
             squares += (weights**2)[codes]
             columns.append((names, codes, slots, weights))
         scale = _VOTE / np.sqrt(np.maximum(squares, 1))
         for names, codes, slots, weights in columns:
             if by_byte:
-                weights = weights / np.sqrt([len(name) for name in names])
+                weights = weights / np.sqrt([CODE_LENGTH * len(name) for name in names])
             # Whole numbers, so that their sum is exact and no row's vote depends on another's.
             totals = np.bincount(codes, np.floor(weights[codes] * scale), len(names))
             yield from ((slots[k], names[k], int(totals[k])) for k in np.flatnonzero(weights))
 
 
 class FineNameVotes(_SharedVote, tag="fedps/fine-name-votes"):
+    """Two hashes share each slot, with opposite signs."""
+
     reveals = "weighted counts of frequent values by a second hash"
 
+    weights: tuple[int, ...]
     buckets: tuple[Bucket, ...]
 
     @property
     def length(self) -> int:
-        return len(self.buckets) * _FINE
+        return len(self.buckets) * _FINE // 2
 
     def local(self, rows: Rows) -> np.ndarray:
         places = {bucket: place for place, bucket in enumerate(self.buckets)}
+        weight_of = dict(zip(self.buckets, self.weights, strict=True))
         votes = np.zeros((len(self.buckets), _FINE), dtype=np.int64)
-        for slot, _, total in self.votes(rows, self.buckets, by_byte=False):
+        for slot, _, total in self.votes(rows, weight_of, by_byte=False):
             votes[places[slot[:3]], slot[3]] += total
-        return votes.ravel()
+        return self.fitting(np.subtract(*np.hsplit(votes, 2)))
 
 
 class Spellings(_SharedVote, tag="fedps/weighted-spellings"):
-    """256 votes for each byte of each slot. A name of n bytes casts 1/√n of its share on each."""
+    """A code word for each byte of each slot. A name of n bytes casts 1/√n of its share on each."""
 
     reveals = "the spelling of frequent values"
 
+    weights: tuple[int, ...]
     slots: tuple[Slot, ...]
 
     @property
     def length(self) -> int:
-        return 256 * sum(self._sizes)
+        return CODE_LENGTH * sum(self._sizes)
 
     @property
     def _sizes(self) -> list[int]:
@@ -181,10 +191,11 @@ class Spellings(_SharedVote, tag="fedps/weighted-spellings"):
 
     def local(self, rows: Rows) -> np.ndarray:
         starts = dict(zip(self.slots, np.cumsum([0, *self._sizes]), strict=False))
-        votes = np.zeros((self.length // 256, 256), dtype=np.int64)
-        for slot, name, total in self.votes(rows, self.slots, by_byte=True):
-            votes[starts[slot] + np.arange(len(name)), list(name)] += total
-        return votes.ravel()
+        weight_of = dict(zip(self.slots, self.weights, strict=True))
+        votes = np.zeros((sum(self._sizes), CODE_LENGTH), dtype=np.int64)
+        for slot, name, total in self.votes(rows, weight_of, by_byte=True):
+            votes[starts[slot] : starts[slot] + len(name)] += total * CODE[list(name)]
+        return self.fitting(votes)
 
 
 class Discovery(NamedTuple):
@@ -209,10 +220,13 @@ def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
     sizes = {(j, n + 1, h): max(coarse[j, n, h], 1.0) for j, n, h in heavy}
     buckets = _affordable(sizes)
 
+    # Room for every row's vote in one slot, and for the noise.
+    most = max(n_rows, 0) + 10 * (n_rows_error + coarse_sigma)
+    bits = min(64, 8 * (int(most * _VOTE + _VOTE).bit_length() // 8 + 1))
     weights = _weights([1 / sizes[bucket] for bucket in buckets])
-    query = FineNameVotes(width, salt, weights, tuple(buckets))
+    query = FineNameVotes(width, salt, weights, tuple(buckets), vote_bits=bits)
     votes, sigma = yield from table.measure(query, _FINE_SHARE * rho)
-    fine = votes.reshape(len(buckets), _FINE)
+    fine = np.hstack([signed := votes.reshape(len(buckets), -1), -signed])
     is_best = fine == fine.max(axis=1, keepdims=True)
     heavy = _heavy(fine, np.where(is_best, _HEAVY - 0.7, _HEAVY) * sigma)
     # Names that share a bucket share its rows.
@@ -223,10 +237,10 @@ def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
 
     weights = _weights([math.sqrt(slot[1]) / guesses[slot] for slot in slots])
     (votes, sigma), (counts, count_error) = yield from together(
-        table.measure(Spellings(width, salt, weights, slots), _SPELLING_SHARE * rho),
+        table.measure(Spellings(width, salt, weights, slots, vote_bits=bits), _SPELLING_SHARE * rho),
         table.measure(SlotCounts(width, salt, slots), _COUNT_SHARE * rho),
     )
-    ballots = np.split(votes.reshape(-1, 256) / sigma, np.cumsum([slot[1] for slot in slots])[:-1])
+    ballots = np.split(votes.reshape(-1, CODE_LENGTH) / sigma, np.cumsum([slot[1] for slot in slots])[:-1])
     found: list[dict[bytes, float]] = [{} for _ in range(width)]
     for slot, ballot, count in zip(slots, ballots, counts, strict=True):
         # The bucket's count has less noise, but may include other names.

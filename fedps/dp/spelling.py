@@ -3,7 +3,10 @@
 import string
 
 import numpy as np
+from scipy.linalg import hadamard
 from scipy.special import logsumexp
+
+CODE_LENGTH = 32
 
 # Each guess has a small chance of passing the hash although it is wrong.
 _GUESSES = 12
@@ -32,8 +35,24 @@ _TEXT = _log_prior(
 )
 
 
-def spellings(ballot: np.ndarray) -> list[bytes]:
-    """The likeliest names, best first. `ballot` has 256 votes a byte, in deviations of noise."""
+def _code() -> np.ndarray:
+    """32 signs for each byte: four cosets of a Reed-Muller code, whose words agree by at most 1/4.
+
+    The 64 likeliest bytes share a coset, and so are as far apart as with a slot for each.
+    """
+    a, b, c, d = np.arange(CODE_LENGTH) >> np.arange(4)[:, None] & 1
+    forms = 0 * a, a * b + c * d, a * c + b * d + c * d, a * b + a * c + b * d
+    words = [sign * (-1) ** form * hadamard(CODE_LENGTH) for form in forms for sign in (1, -1)]
+    # By the rounded priors, so that every processor gives the same order.
+    return np.vstack(words)[np.argsort(-_TEXT.round(6), kind="stable").argsort(kind="stable")]
+
+
+CODE = _code()
+
+
+def spellings(votes: np.ndarray) -> list[bytes]:
+    """The likeliest names, best first. `votes` has a row for each byte, in deviations of noise."""
+    ballot = votes @ CODE.T / np.sqrt(CODE_LENGTH)
     prior = np.vstack([_TYPE, *[_TEXT] * (len(ballot) - 1)])
     if (ballot[0] + _TYPE / 4).argmax() != ord("s"):
         prior[1:] = -np.log(256)
@@ -43,8 +62,8 @@ def spellings(ballot: np.ndarray) -> list[bytes]:
     if evidence.max() < _EVIDENCE:
         return []
     guesses = [(0.0, b"")]
-    for votes in scores[evidence.argmax()]:
-        best = np.argsort(-votes, kind="stable")[:_GUESSES].tolist()
-        longer = [(score + votes[b], name + bytes([b])) for score, name in guesses for b in best]
+    for own in scores[evidence.argmax()]:
+        best = np.argsort(-own.round(6), kind="stable")[:_GUESSES].tolist()
+        longer = [(score + own[b], name + bytes([b])) for score, name in guesses for b in best]
         guesses = sorted(longer, reverse=True)[:_GUESSES]
     return [name for score, name in guesses if score > guesses[0][0] - _UNLIKELY]

@@ -140,7 +140,7 @@ def step_of(body: Body) -> str:
 
 def encode(envelope: Envelope) -> bytes:
     content = to_bytes(envelope)
-    data = bytes([VERSION]) + _checksum(content) + content
+    data = b"".join([bytes([VERSION]), _checksum(content), content])
     _check_size(data)
     return data
 
@@ -150,13 +150,13 @@ def decode(data: bytes) -> Envelope:
     if not data or data[0] != VERSION:
         found = f"of protocol version {data[0]}" if data else "empty"
         raise ProtocolError(f"the message is {found}; this release speaks version {VERSION}")
-    content = data[5:]
+    content = memoryview(data)[5:]
     if data[1:5] != _checksum(content):
         raise ProtocolError("damaged message: it is cut short, or its checksum is wrong")
     return from_bytes(content, Envelope)
 
 
-def _checksum(content: bytes) -> bytes:
+def _checksum(content: bytes | memoryview) -> bytes:
     # Masked bytes look random, so without it one flipped bit would pass as a wrong total.
     return zlib.crc32(content).to_bytes(4, "little")
 

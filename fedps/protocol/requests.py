@@ -245,7 +245,7 @@ def to_bytes(value: Any) -> bytes:
     return _ENCODER.encode(value)
 
 
-def from_bytes(data: bytes, kind: Any) -> Any:
+def from_bytes(data: bytes | memoryview, kind: Any) -> Any:
     try:
         return msgspec.msgpack.decode(data, type=kind, dec_hook=_decode_array)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

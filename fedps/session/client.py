@@ -224,8 +224,9 @@ class Client(Participant):
 
     def _finish(self, state: State, finish: Finish) -> Done:
         self.output = None if finish.output is None else self._rows(state, finish.output).as_given
-        self.fitted = loads(finish.fitted, self._site.code)
+        code = self._site.code
         self.forget()
+        self.fitted = loads(finish.fitted, code)
         return Done()
 
     def forget(self) -> None:

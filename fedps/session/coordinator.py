@@ -128,8 +128,10 @@ class Coordinator:
         if not server.totals:
             self._note_cohort(server)
         is_public = fitted is not None and not isinstance(fitted, LocalFit | float)
-        document = dumps(fitted) if is_public else recipe
+        document = recipe
         if is_public:
+            # The result is read back from the document, as the clients' is.
+            document, fitted = dumps(fitted, packs=True), None
             context.note(Disclosure("all clients", "the fitted parameters"))
         if unreached := (yield from server.finish(document, output)):
             everyone_is_needed = server.session.quorum == len(server.session.clients)

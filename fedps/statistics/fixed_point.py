@@ -31,7 +31,7 @@ _ORDINARY = _Window(128, FRACTION_BITS)
 # A weight times two values spans three float64 exponent ranges, and rows and clients add to that.
 _WIDE = _Window(3168, 3248)
 
-_HEADROOM = MAX_CLIENTS.bit_length()
+HEADROOM = MAX_CLIENTS.bit_length()
 
 _ROUNDING = (
     "in the last digits of real sums, traces of each client's own rounding, which can confirm a "
@@ -67,7 +67,7 @@ class RealQuery(Query, kw_only=True):
         values = self.values(rows)
         values = values.ravel().tolist() if isinstance(values, np.ndarray) else values
         chosen = [values[slot] for slot in self.retry] if self.retry else values
-        unit, most_bits = 1 << self._window.fraction, sum(self._window) - _HEADROOM
+        unit, most_bits = 1 << self._window.fraction, sum(self._window) - HEADROOM
         slots = np.empty(len(chosen), dtype=object)
         for position, value in enumerate(chosen):
             scaled = mpq(value) * unit
@@ -89,8 +89,7 @@ def seen_sums(
 ) -> Steps[tuple[np.ndarray, list[np.ndarray]]]:
     """`real_sums`, and their finest parts that the server sees: under Plain, each client's."""
     server = table.context.server
-    if table.context.mechanism.hides_inputs:
-        table.disclose("server", _ROUNDING)
+    note_rounding(table)
     sums = _read((yield from table.ask(query)), _ORDINARY)
     parts = [_read(share, _ORDINARY) for share in (with_shares and server.shares(query)) or ()]
     if spoiled := tuple(slot for slot, total in enumerate(sums) if total is None):
@@ -102,6 +101,11 @@ def seen_sums(
         for part, share in zip(parts, (parts and server.shares(query)) or (), strict=True):
             part[list(spoiled)] = _read(share, _WIDE)
     return sums, parts or [sums]
+
+
+def note_rounding(table: Table) -> None:
+    if table.context.mechanism.hides_inputs:
+        table.disclose("server", _ROUNDING)
 
 
 def read_slots(query: RealQuery, totals: np.ndarray) -> np.ndarray:

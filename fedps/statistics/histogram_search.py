@@ -11,13 +11,15 @@ from fedps.core.table import Table
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import EXTREMES_ADVICE, NO_EXTREMES, Breach, require_extremes
-from fedps.protocol.steps import Steps, together
+from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.intervals import PROBE_BITS, Intervals, floats_of, keys_of, upper_product
 from fedps.statistics.search_readings import SearchReadings
 from fedps.statistics.sorted_columns import SortedColumns, sorted_columns
 
 # A wide fan saves rounds, until there are so many intervals that bytes matter more.
 _WIDE_FAN, _NARROW_FAN, _MANY_INTERVALS = 64, 16, 2000
+# A probe takes twice a histogram's bytes, and helps only where values tie.
+_TOO_MANY_TO_PROBE = 10_000
 _MOST_ROWS = 2**48 - 1
 
 
@@ -47,11 +49,14 @@ class _RankQuery(Query):
         running = rows.cached(("running", self.counting[:2]), lambda: np.r_[0, weights.cumsum()])
         return np.diff(running[positions])
 
+    def spans(self, rows: Rows) -> np.ndarray:
+        """Where each interval starts and stops in the sorted columns."""
+        ends = floats_of(np.column_stack([self.intervals.low, self.intervals.high]))
+        return self.counting.sorted(rows).positions(self.intervals.columns, ends)
+
     def contents(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The weight in each interval, and the first and last keys of those that have any."""
-        data, intervals = self.counting.sorted(rows), self.intervals
-        ends = floats_of(np.column_stack([intervals.low, intervals.high]))
-        positions = data.positions(intervals.columns, ends)
+        data, positions = self.counting.sorted(rows), self.spans(rows)
         counts = self.counts(rows, positions).ravel()
         start, stop = positions[counts > 0].T
         return counts, keys_of(data.values[start]), keys_of(data.values[stop - 1])
@@ -74,8 +79,16 @@ class RankHistogram(_RankQuery, tag="fedps/rank-histogram"):
         return self.count_bits
 
     def local(self, rows: Rows) -> np.ndarray:
-        data, cuts = self.counting.sorted(rows), floats_of(self.intervals.edges())
-        return self.counts(rows, data.positions(self.intervals.columns, cuts))
+        data, intervals = self.counting.sorted(rows), self.intervals
+        if intervals.fan and data.weights is None:
+            start, stop = self.spans(rows).T
+            # Where there are fewer values than parts, it is quicker to place each value.
+            if (sizes := stop - start).sum() < 2 * self.length:
+                home = np.repeat(np.arange(len(sizes)), sizes)
+                keys = keys_of(data.values[np.arange(len(home)) + (stop - sizes.cumsum())[home]])
+                part = (keys - intervals.low[home]).view(np.uint64) // intervals.steps[home]
+                return np.bincount(home * intervals.fan + part.view(np.int64), None, self.length)
+        return self.counts(rows, data.positions(intervals.columns, floats_of(intervals.edges())))
 
 
 class RankProbe(_RankQuery, tag="fedps/rank-probe"):
@@ -177,10 +190,14 @@ def order_statistics(
         left = unfound & ~paired
         _note_round(readings, split, edges, child[exact], child[unfound])
         small, small_home = _distinct(table, children, child, paired)
+        parent, has_gaps = home, ~split.counts.all(axis=1)
         large, home = _distinct(table, children, child, left)
+        # Equal values stay together, or leave gaps between them.
+        is_tied = (count == running[parent, -1]) | ((count >= 8) & has_gaps[parent])
+        probes = len(large) < _TOO_MANY_TO_PROBE or is_tied[left].mean() > 0.1
         pairs, split = yield from together(
             _pairs(table, small, counting),
-            _split(table, large, counting, int(count[left].max(initial=1))),
+            _split(table, large, counting, int(count[left].max(initial=1)), probes),
         )
         # A lone row is the larger of its pair, beside an offset of 0.
         result[place[paired]] = pairs[small_home, (within + 2 - count)[paired]]
@@ -238,20 +255,21 @@ def _pairs(table: Table, intervals: Intervals, counting: Counting) -> Steps[np.n
     return floats_of(intervals.low[:, None] + offsets)
 
 
-def _split(table: Table, intervals: Intervals, counting: Counting, most: int) -> Steps[Split]:
+def _split(table: Table, intervals: Intervals, counting: Counting, most: int, probes: bool = True) -> Steps[Split]:
     """`most` bounds every count, and so sets the width of the slots."""
     if not len(intervals):
         return Split(intervals, *np.empty((3, 0)))
     bits = 8 * -(-most.bit_length() // 8)
     histogram = RankHistogram(intervals, counting, bits)
-    total, probes = yield from together(
-        table.ask(histogram), table.ask(RankProbe(intervals, counting))
+    total, probed = yield from together(
+        table.ask(histogram),
+        table.ask(RankProbe(intervals, counting)) if probes else done(np.zeros(2 * len(intervals), object)),
     )
     counts, *shares = (
         (slots & (2 ** min(bits, 63) - 1)).reshape(len(intervals), -1)
         for slots in (total, *(table.context.server.shares(histogram) or ()))
     )
-    return Split(intervals, counts, *intervals.read_probes(probes), shares)
+    return Split(intervals, counts, *intervals.read_probes(probed), shares)
 
 
 def _parts_holding(running: np.ndarray, home: np.ndarray, ranks: np.ndarray) -> np.ndarray:

@@ -60,12 +60,16 @@ class Intervals(msgspec.Struct, frozen=True, array_like=True):
         # The difference of two keys can exceed int64, but never uint64.
         return (self.high - self.low).view(np.uint64)
 
+    @property
+    def steps(self) -> np.ndarray:
+        """The width of each interval's parts, given a fan."""
+        return (self.widths - np.uint64(1)) // np.uint64(self.fan) + np.uint64(1)
+
     def edges(self) -> np.ndarray:
         """A row of `parts + 1` keys for each interval. Spare parts at the end are empty."""
         if not self.fan:
             return np.tile(_FIRST_EDGES, (len(self), 1))
-        widths = self.widths[:, None]
-        step = (widths - np.uint64(1)) // np.uint64(self.fan) + np.uint64(1)
+        widths, step = self.widths[:, None], self.steps[:, None]
         offsets = np.minimum(step * np.arange(self.fan + 1, dtype=np.uint64), widths)
         return self.low[:, None] + offsets.view(np.int64)
 

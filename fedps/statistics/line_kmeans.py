@@ -1,5 +1,7 @@
 """K-means on each column alone. Clusters are then intervals, and all columns share their rounds."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,11 @@ import numpy as np
 from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.core.versions import SKLEARN
-from fedps.protocol.steps import Steps, together
+from fedps.protocol.steps import Steps, done, together
 
 # The defaults of scikit-learn's KMeans. The tolerance is relative to the column's variance.
 _MAX_STEPS, _TOLERANCE = 300, 1e-4
+_HALF_PARTS, _MOST_CUTS = 16, 1024
 
 
 def exact_line_centres(
@@ -19,7 +22,39 @@ def exact_line_centres(
     # Before scikit-learn 1.7, rows of weight 0 count towards the range.
     ranged = table if SKLEARN >= (1, 7) else table.unweighted()
     (low, high), moments = yield from together(ranged.extremes(), table.unweighted().moments())
-    return low, high, (yield from _settle(table, even_centres(low, high, counts), moments))
+    centres = even_centres(low, high, counts)
+    if table.context.job.sketch is None:
+        return low, high, (yield from _settle(table, centres, moments, table.interval_moments))
+    # The second histogram is finest where the first has put the most centres.
+    for _ in range(2):
+        cuts = {j: _fine_cuts(low[j], own, high[j]) for j, own in enumerate(centres)}
+        histogram = yield from table.interval_moments(padded(cuts, table.width))
+        centres = yield from _settle(table, centres, moments, partial(_regrouped, histogram))
+    return low, high, centres
+
+
+def _fine_cuts(low: float, centres: np.ndarray, high: float) -> np.ndarray:
+    """Even cuts between each two centres, with one on the border of their clusters."""
+    ends = np.r_[low, centres, high] / 2
+    parts = 2 * max(1, min(_HALF_PARTS, _MOST_CUTS // (2 * len(ends))))
+    cuts = 2 * np.linspace(ends[:-1], ends[1:], parts, endpoint=False, axis=1).ravel()[1:]
+    return np.maximum.accumulate(cuts)
+
+
+def _regrouped(histogram: Moments, borders: np.ndarray) -> Steps[Moments]:
+    """What `interval_moments` would give if each of the histogram's bins lay at its mean."""
+    shape = len(borders) + 1, borders.shape[1]
+    count, mean, deviation = np.zeros((3, *shape))
+    for j in np.flatnonzero(~np.isnan(borders[0])):
+        held = histogram.count[:, j] > 0
+        n, x = histogram.count[held, j], histogram.mean[held, j]
+        cluster = np.searchsorted(borders[:, j], x)
+        count[:, j] = np.bincount(cluster, n, shape[0])
+        share = n / count[cluster, j]
+        mean[:, j] = np.bincount(cluster, share * x, shape[0])
+        gaps = np.sqrt(share) * np.abs(x / 2 - mean[cluster, j] / 2)
+        np.hypot.at(deviation[:, j], cluster, 2 * gaps)
+    return done(Moments(count, mean, np.full(shape, np.nan), deviation))
 
 
 def even_centres(low: np.ndarray, high: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
@@ -28,7 +63,7 @@ def even_centres(low: np.ndarray, high: np.ndarray, counts: np.ndarray) -> list[
     return [edges[:-1] + edges[1:] for edges in halves]
 
 
-def _settle(table: Table, starts: list[np.ndarray], moments: Moments) -> Steps[list[np.ndarray]]:
+def _settle(table: Table, starts: list[np.ndarray], moments: Moments, measure: Callable[[np.ndarray], Steps[Moments]]) -> Steps[list[np.ndarray]]:
     """Lloyd's steps from ascending `starts`, until each column's centres settle."""
     centres = list(starts)
     moving = [j for j, own in enumerate(centres) if own[0] < own[-1]]
@@ -36,7 +71,7 @@ def _settle(table: Table, starts: list[np.ndarray], moments: Moments) -> Steps[l
         if not moving:
             break
         borders = {j: _settle_ties(centres[j], moments.mean[j]) for j in moving}
-        bins = yield from table.interval_moments(padded(borders, table.width))
+        bins = yield from measure(padded(borders, table.width))
         moving = []
         for j in borders:
             before = centres[j]

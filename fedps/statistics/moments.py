@@ -117,7 +117,7 @@ def power_sums(X: Any, weights: np.ndarray | None = None, has_nan: bool = True) 
     if sp.issparse(X):
         return _sparse_power_sums(X, weights)
     with np.errstate(all="ignore"):
-        centred = _centred_sums(X, weights, has_nan)
+        centred = centred_sums(X, weights, has_nan)
         if np.isfinite(centred).all():
             return expand_centred(centred, X)
         # Squares overflowed. Dividing by a power of two is exact, and is undone in rationals.
@@ -125,7 +125,7 @@ def power_sums(X: Any, weights: np.ndarray | None = None, has_nan: bool = True) 
         exponents[np.isfinite(centred).all(axis=0)] = 0
         weight_exponent = 0 if weights is None else int(np.frexp(weights.max())[1])
         weights = None if weights is None else np.ldexp(weights, -weight_exponent)
-        sums = expand_centred(_centred_sums(np.ldexp(X, -exponents), weights, has_nan), X)
+        sums = expand_centred(centred_sums(np.ldexp(X, -exponents), weights, has_nan), X)
     scale = np.array([mpq(2) ** int(exponent) for exponent in exponents], dtype=object)
     return sums * np.array([scale**0, scale, scale**2]) * mpq(2) ** weight_exponent
 
@@ -149,9 +149,7 @@ def _without_centres(squares: np.ndarray, centred: np.ndarray, values: np.ndarra
     steps = {k: mpq(2) ** int(places[k]) for k in np.flatnonzero(second > 0).tolist()}
     if not (telling := [k for k, step in steps.items() if (hidden[k] / step).denominator > 1]):
         return squares
-    sample = values[:: max(1, values.size // _HASHED_VALUES)]
-    source = hashlib.shake_256(sample.tobytes() + centred.tobytes())
-    filler = np.frombuffer(source.digest(_FILLER_BYTES * len(telling)), f"V{_FILLER_BYTES}")
+    filler = np.frombuffer(fillers(centred, values, len(telling)), f"V{_FILLER_BYTES}")
     for k, drawn in zip(telling, filler.tolist(), strict=True):
         # Fill down to the end of the ordinary window, unless the sum needs the wide one anyway.
         depth = int(places[k]) + FRACTION_BITS
@@ -162,7 +160,12 @@ def _without_centres(squares: np.ndarray, centred: np.ndarray, values: np.ndarra
     return hidden.reshape(squares.shape)
 
 
-def _centred_sums(
+def fillers(centred: np.ndarray, values: np.ndarray, count: int) -> bytes:
+    sample = values[:: max(1, values.size // _HASHED_VALUES)]
+    return hashlib.shake_256(sample.tobytes() + centred.tobytes()).digest(_FILLER_BYTES * count)
+
+
+def centred_sums(
     X: np.ndarray, weights: np.ndarray | None, has_nan: bool, try_whole: bool = True
 ) -> np.ndarray:
     """Rows of Σw, the centre c, Σw(x − c) and Σw(x − c)²."""
@@ -201,7 +204,7 @@ def _centred_sums(
         second += np.einsum("ij,ij->j", weighted, deviations)
     # A whole centre is within one deviation of whole numbers' mean. Further off, it costs digits.
     if (misjudged := looks_whole & (first / count * first > 0.75 * second)).any():
-        sums[:, misjudged] = _centred_sums(X[:, misjudged], weights, has_nan, try_whole=False)
+        sums[:, misjudged] = centred_sums(X[:, misjudged], weights, has_nan, try_whole=False)
     return sums
 
 
@@ -210,7 +213,8 @@ def _column_sums(block: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return np.einsum("ij->j", block) if weights is None else np.einsum("ij,i->j", block, weights)
 
 
-def _sparse_power_sums(X: Any, weights: np.ndarray | None) -> np.ndarray:
+def sparse_centred_sums(X: Any, weights: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """`centred_sums` of the stored entries, those entries, their weights, and that of the rest."""
     n_rows, width = X.shape
     stored = np.diff(X.indptr)
     column = np.repeat(np.arange(width), stored)
@@ -226,14 +230,19 @@ def _sparse_power_sums(X: Any, weights: np.ndarray | None) -> np.ndarray:
         deviations = values - centre[column]
         first = np.bincount(column, w * deviations, width)
         second = np.bincount(column, w * deviations * deviations, width)
-    centred = np.array([count, centre, first, second])
+    zeros = np.where(stored < n_rows, np.maximum(zeros, 0), 0).astype(np.float64)
+    return np.array([count, centre, first, second]), values, w, zeros
+
+
+def _sparse_power_sums(X: Any, weights: np.ndarray | None) -> np.ndarray:
+    centred, values, w, zeros = sparse_centred_sums(X, weights)
     overflowed = ~np.isfinite(centred).all(axis=0)
     sums = expand_centred(np.where(overflowed, 0, centred), values)
     for j in np.flatnonzero(overflowed):
         entries = slice(X.indptr[j], X.indptr[j + 1])
         sums[:, j] = power_sums(values[entries, None], w[entries])[:, 0]
     # The zeros that are not stored add to the count alone.
-    sums[0] += rationals(np.where(stored < n_rows, np.maximum(zeros, 0), 0).astype(np.float64))
+    sums[0] += rationals(zeros)
     return sums
 
 

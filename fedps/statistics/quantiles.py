@@ -32,6 +32,8 @@ _PLOTTING_POSITIONS = {
 }
 _METHODS = ("linear", "median", "closest_observation", *WEIGHTED_METHODS, *_PLOTTING_POSITIONS)
 _NEARLY_ALL = 0.8
+# Each search takes about 400 bytes, so more of them than this go in turn, at more rounds.
+_MOST_SEARCHES = 2**20
 # All the weights together, in fixed point, stay below 2**_WEIGHT_BITS.
 _WEIGHT_BITS = 61
 
@@ -55,6 +57,14 @@ def pooled_quantiles(
     implicit_zeros: bool = True,
 ) -> Steps[np.ndarray]:
     grid = _checked_levels(table, levels, method)
+    if (step := max(1, _MOST_SEARCHES // max(len(grid), 1))) < table.width:
+        found = np.empty(grid.shape)
+        for start in range(0, table.width, step):
+            block = list(range(start, min(start + step, table.width)))
+            found[:, block] = yield from pooled_quantiles(
+                table.select(block), grid[:, block], method, implicit_zeros
+            )
+        return found
     implicit_zeros = implicit_zeros or not table.schema.sparse
     sketch = table.context.job.sketch
     rank_error = 0.0 if sketch is None else sketch.rank_error

@@ -25,6 +25,7 @@ from fedps.statistics import (
     labels,
     likelihood,
     line_kmeans,
+    wide_moments,
     missing,
     moments,
     presence,
@@ -69,7 +70,7 @@ class ExactTable(Table):
     extremes = extremes.exact_extremes
     gram = gram.exact_gram
     interval_moments = interval_moments.exact_interval_moments
-    moments = moments.exact_moments
+    moments = wide_moments.table_moments
     quantiles = quantiles.pooled_quantiles
 
     expose = Table.disclose

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gmpy2 import mpq
 import pandas as pd
 
 from fedps.core.names import value_of
@@ -18,13 +19,14 @@ from fedps.statistics import iblt
 from fedps.statistics.categories import DeclaredCounts
 from fedps.statistics.clusters import ClusterSums
 from fedps.statistics.extremes import PeakProbe
-from fedps.statistics.fixed_point import RealQuery, nearest_floats, read_slots
+from fedps.statistics.fixed_point import FRACTION_BITS, RealQuery, nearest_floats, read_slots
 from fedps.statistics.gram import GramSums, symmetric
 from fedps.statistics.histogram_search import RankHistogram, RankPairs, RankProbe
 from fedps.statistics.interval_moments import IntervalSums
 from fedps.statistics.intervals import floats_of
 from fedps.statistics.listing import CategoryTable, TagTable
 from fedps.statistics.moments import PowerSums
+from fedps.statistics.wide_moments import PackedPowerSums
 from fedps.statistics.name_counts import from_items
 from fedps.statistics.targets import TargetSums
 from fedps.statistics.variation import ClassSums, TargetProducts
@@ -116,6 +118,9 @@ def _cells(
         ):
             is_maximum, j = divmod(int(peak), len(columns))
             yield columns[j], float(value if is_maximum else 0.0 - value), 1, None
+    elif isinstance(query, PackedPowerSums) and (fields := query.read(vector)) is not None:
+        for column, n, *own in zip(columns, *fields, strict=False):
+            yield from _moments(column, n, *(mpq(total, 2**FRACTION_BITS) for total in own))
     elif isinstance(query, RealQuery) and not query.retry:
         sums = read_slots(query, vector)
         if all(total is not None for total in sums):
