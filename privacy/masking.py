@@ -1,7 +1,7 @@
 """Secure sums under pairwise masks: the settings, and the choice of protocol."""
 
-from collections.abc import Mapping
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 

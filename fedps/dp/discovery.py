@@ -237,10 +237,14 @@ def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
 
     weights = _weights([math.sqrt(slot[1]) / guesses[slot] for slot in slots])
     (votes, sigma), (counts, count_error) = yield from together(
-        table.measure(Spellings(width, salt, weights, slots, vote_bits=bits), _SPELLING_SHARE * rho),
+        table.measure(
+            Spellings(width, salt, weights, slots, vote_bits=bits), _SPELLING_SHARE * rho
+        ),
         table.measure(SlotCounts(width, salt, slots), _COUNT_SHARE * rho),
     )
-    ballots = np.split(votes.reshape(-1, CODE_LENGTH) / sigma, np.cumsum([slot[1] for slot in slots])[:-1])
+    ballots = np.split(
+        votes.reshape(-1, CODE_LENGTH) / sigma, np.cumsum([slot[1] for slot in slots])[:-1]
+    )
     found: list[dict[bytes, float]] = [{} for _ in range(width)]
     for slot, ballot, count in zip(slots, ballots, counts, strict=True):
         # The bucket's count has less noise, but may include other names.

@@ -255,7 +255,9 @@ def _pairs(table: Table, intervals: Intervals, counting: Counting) -> Steps[np.n
     return floats_of(intervals.low[:, None] + offsets)
 
 
-def _split(table: Table, intervals: Intervals, counting: Counting, most: int, probes: bool = True) -> Steps[Split]:
+def _split(
+    table: Table, intervals: Intervals, counting: Counting, most: int, probes: bool = True
+) -> Steps[Split]:
     """`most` bounds every count, and so sets the width of the slots."""
     if not len(intervals):
         return Split(intervals, *np.empty((3, 0)))
@@ -263,7 +265,9 @@ def _split(table: Table, intervals: Intervals, counting: Counting, most: int, pr
     histogram = RankHistogram(intervals, counting, bits)
     total, probed = yield from together(
         table.ask(histogram),
-        table.ask(RankProbe(intervals, counting)) if probes else done(np.zeros(2 * len(intervals), object)),
+        table.ask(RankProbe(intervals, counting))
+        if probes
+        else done(np.zeros(2 * len(intervals), object)),
     )
     counts, *shares = (
         (slots & (2 ** min(bits, 63) - 1)).reshape(len(intervals), -1)

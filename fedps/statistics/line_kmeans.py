@@ -63,7 +63,12 @@ def even_centres(low: np.ndarray, high: np.ndarray, counts: np.ndarray) -> list[
     return [edges[:-1] + edges[1:] for edges in halves]
 
 
-def _settle(table: Table, starts: list[np.ndarray], moments: Moments, measure: Callable[[np.ndarray], Steps[Moments]]) -> Steps[list[np.ndarray]]:
+def _settle(
+    table: Table,
+    starts: list[np.ndarray],
+    moments: Moments,
+    measure: Callable[[np.ndarray], Steps[Moments]],
+) -> Steps[list[np.ndarray]]:
     """Lloyd's steps from ascending `starts`, until each column's centres settle."""
     centres = list(starts)
     moving = [j for j, own in enumerate(centres) if own[0] < own[-1]]

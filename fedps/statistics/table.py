@@ -25,7 +25,6 @@ from fedps.statistics import (
     labels,
     likelihood,
     line_kmeans,
-    wide_moments,
     missing,
     moments,
     presence,
@@ -33,6 +32,7 @@ from fedps.statistics import (
     scores,
     targets,
     variation,
+    wide_moments,
 )
 from fedps.statistics.fixed_point import FixedPoint, nearest_floats, real_sums
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gmpy2 import mpq
 import pandas as pd
+from gmpy2 import mpq
 
 from fedps.core.names import value_of
 from fedps.core.views import target_labels
@@ -26,10 +26,10 @@ from fedps.statistics.interval_moments import IntervalSums
 from fedps.statistics.intervals import floats_of
 from fedps.statistics.listing import CategoryTable, TagTable
 from fedps.statistics.moments import PowerSums
-from fedps.statistics.wide_moments import PackedPowerSums
 from fedps.statistics.name_counts import from_items
 from fedps.statistics.targets import TargetSums
 from fedps.statistics.variation import ClassSums, TargetProducts
+from fedps.statistics.wide_moments import PackedPowerSums
 from fedps.transcripts.sums import Sum
 
 # A column's label, a value, how many cells hold it, and a number that the cells of one row share.
