@@ -82,3 +82,9 @@ def test_plain_sketches_name_their_library_before_any_message(no_datasketches, e
 def test_nothing_else_needs_datasketches(no_datasketches, privacy, sketch):
     fitted = Federation(PARTS, privacy=privacy, sketch=sketch).fit(RobustScaler())
     assert fitted.center_ == pytest.approx([49.5], abs=2)
+
+
+def test_help_loads_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "fedps_experiments", "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--recipe" in done.stdout and "typer" in done.stderr and "numpy" not in done.stderr

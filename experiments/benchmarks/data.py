@@ -4,6 +4,7 @@ import os
 from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from .. import datasets
 from .measure import Skipped
@@ -19,3 +20,9 @@ def cover() -> datasets.Dataset:
 def cover_features() -> np.ndarray:
     """Cover's 54 feature columns, as float64."""
     return np.ascontiguousarray(cover().X.to_numpy(np.float64))
+
+
+def adult() -> pd.DataFrame:
+    if not os.environ.get("FEDPS_DATA"):
+        raise Skipped("needs Adult: give the folder of adult.data as --data or in FEDPS_DATA")
+    return datasets.load("adult").X

@@ -88,7 +88,7 @@ def many_names() -> Iterator[Measurement]:
         ours = cpu_seconds(_federated(OrdinalEncoder(), X), repeats=1)
     pooled = cpu_seconds(partial(OrdinalEncoder().fit, X))
     yield Measurement(
-        "OrdinalEncoder on 100,000 different strings", ours, pooled, "CPU s", "pooled"
+        "OrdinalEncoder on 100,000 different strings", ours, pooled, "CPU s", "pooled", at_most=20
     )
 
 

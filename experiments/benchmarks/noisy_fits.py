@@ -1,7 +1,6 @@
 """Accuracy and cost of fits under differential privacy, at ε = 1, δ = 1e-6 and 30 clients."""
 
 import math
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,8 +15,8 @@ from fedps.protocol.steps import Steps
 
 from .. import datasets
 from ..experiment import Experiment
-from .data import cover, cover_features
-from .measure import Measurement, Skipped, cpu_seconds
+from .data import adult, cover, cover_features
+from .measure import Measurement, cpu_seconds
 
 CLIENTS, RUNS, FEDAVG_ROUNDS = 30, 20, 5
 _DISTANCE, _SHADE = (0, 8000), (0, 255)
@@ -104,8 +103,8 @@ def time_against_exact() -> Iterator[Measurement]:
 
 
 def adult_categories(runs: int, clients: int = CLIENTS, epsilon: float = 1) -> np.ndarray:
-    """By run: frequent categories missed, names of one row or none that were found, and rounds."""
-    X = datasets.load("adult").X
+    """By run: frequent categories missed, names of one row or none found, rounds and bytes up."""
+    X = adult()
     X = X[datasets.text_columns(X)]
     parts = [X.iloc[rows] for rows in np.array_split(np.arange(len(X)), clients)]
     counts, results = [X[name].value_counts() for name in X], []
@@ -114,20 +113,20 @@ def adult_categories(runs: int, clients: int = CLIENTS, epsilon: float = 1) -> n
         pairs = list(zip(counts, fed.fit(OrdinalEncoder()).categories_, strict=True))
         missed = sum(len(set(held.index[held >= 500]) - set(found)) for held, found in pairs)
         lone = sum(held.get(name, 0) <= 1 for held, found in pairs for name in found)
-        results.append((missed, lone, fed.ledger.rounds))
+        sent = max(fed.ledger.fits[-1].bytes_up.values())
+        results.append((missed, lone, fed.ledger.rounds, sent))
     return np.array(results)
 
 
 def private_categories() -> Iterator[Measurement]:
-    if not os.environ.get("FEDPS_DATA"):
-        raise Skipped("needs Adult: give the folder of adult.data as --data or in FEDPS_DATA")
-    missed, lone, rounds = adult_categories(RUNS).T
+    missed, lone, rounds, sent = adult_categories(RUNS).T
     name = "private categories on Adult"
     good = int(np.sum((missed == 0) & (lone == 0)))
     yield Measurement(
         f"{name}: all of 500 rows, none of one", good, RUNS - 1, "runs", "limit", None, 1
     )
     yield Measurement(name, int(rounds.max()), 6, "rounds", "limit", at_most=1)
+    yield Measurement(name, sent.mean(), 340_000, "B up", "limit", at_most=1)
 
 
 def _accuracies(privacy: dict[str, Any], runs: int) -> list[float]:

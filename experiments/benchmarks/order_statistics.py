@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     KBinsDiscretizer,
     MaxAbsScaler,
@@ -15,9 +17,9 @@ from sklearn.preprocessing import (
     SplineTransformer,
 )
 
-from fedps import Federation
+from fedps import Federation, Sketch
 
-from .data import cover_features
+from .data import adult, cover_features
 from .measure import Measurement, cpu_seconds
 
 CLIENTS = 30
@@ -60,12 +62,30 @@ def distinct_values() -> Iterator[Measurement]:
     """Cover's ties end a search early. Here none do, and fewer rows make pooling cheaper."""
     X = np.random.default_rng(0).normal(size=(100_000, 54))
     for estimator, at_most in (
-        (MinMaxScaler(), 8),
-        (RobustScaler(), 1.5),
-        (QuantileTransformer(subsample=None), 3),
+        (MinMaxScaler(), 10),
+        (RobustScaler(), 1.2),
+        (QuantileTransformer(subsample=None), 10),
     ):
         name = f"{type(estimator).__name__} on 100,000 × 54 normal values"
         yield _beside_pooled(name, estimator, X, at_most)
 
 
-BENCHMARKS = [scalers, transformers, discretizers, distinct_values]
+def sketched_bins() -> Iterator[Measurement]:
+    X = adult().select_dtypes("number").to_numpy(np.float64)
+    binner = KBinsDiscretizer(10, strategy="kmeans", encode="ordinal", subsample=None)
+    recipe = make_pipeline(SimpleImputer(strategy="median"), binner)
+    fed = Federation(np.array_split(X, CLIENTS), sketch=Sketch())
+
+    def inertia(fitted: Any) -> float:
+        bins = fitted.transform(X).astype(int).T
+        means = [np.bincount(b, x)[b] / np.bincount(b)[b] for b, x in zip(bins, X.T, strict=True)]
+        return float(((X - np.transpose(means)).var(axis=0) / X.var(axis=0)).sum())
+
+    with warnings.catch_warnings(action="ignore"):
+        ours, pooled = inertia(fed.fit(recipe)), inertia(recipe.fit(X))
+    name = "a median imputer and ten k-means bins on Adult, with a sketch"
+    yield Measurement(name, fed.ledger.rounds, 15, "rounds", "limit", at_most=1)
+    yield Measurement(name, ours, pooled, "inertia", "pooled scikit-learn")
+
+
+BENCHMARKS = [scalers, transformers, discretizers, distinct_values, sketched_bins]

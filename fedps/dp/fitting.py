@@ -107,7 +107,9 @@ def _dry_run(
         with warnings.catch_warnings(action="ignore"):
             while True:
                 batch = steps.send(answers)  # type: ignore[arg-type]
-                answers = [np.zeros(ask.query.length) for ask in batch if isinstance(ask, Ask)]
+                asks = [ask for ask in batch if isinstance(ask, Ask)]
+                table.context.server.check_size(asks)
+                answers = [np.zeros(ask.query.length) for ask in asks]
     except StopIteration:
         return dry_run.requests
     except OpenKinds:

@@ -9,11 +9,14 @@ from sklearn.preprocessing import QuantileTransformer
 from fedps.core.registry import Parameters, fits
 from fedps.core.table import Table
 from fedps.core.versions import SKLEARN
+from fedps.protocol.messages import MAX_MESSAGE_BYTES
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 
 MAX_QUANTILES = 1_000_000
+# Eight bytes each, in base64.
+_MOST_VALUES = MAX_MESSAGE_BYTES * 3 // 32
 
 
 class NonNegativeNumbers(Derivation, tag="fedps/non-negative-numbers"):
@@ -48,6 +51,12 @@ def fit_quantile_transformer(transformer: QuantileTransformer, table: Table) -> 
     if sparse and not stored_only:
         table.check(NonNegativeNumbers())
     references = np.linspace(0, 1, (yield from _count_quantiles(transformer, table)))
+    if len(references) * table.width > _MOST_VALUES:
+        raise ValueError(
+            f"{table.step}: {len(references):,} quantiles of {table.width:,} columns are over the "
+            f"{_MOST_VALUES:,} values that a message holds. Ask for at most "
+            f"{_MOST_VALUES // table.width:,}, or fit fewer columns at a time."
+        )
     method = "averaged_inverted_cdf" if SKLEARN >= (1, 10) else "linear"
     # scikit-learn goes by way of percentages, which rounds some levels.
     quantiles = yield from table.quantiles(references * 100 / 100, method, not stored_only)

@@ -27,7 +27,7 @@ _LATEST: dict[type, Any] = {}
 
 
 def one_copy(value: T) -> T:
-    """The last such value, if it is equal. Each party does its own work, and only storage is shared.
+    """The last such value, if it is equal. Parties share only its storage, and no work.
 
     Otherwise, n simulated clients would hold n lists of n names.
     """

@@ -8,6 +8,8 @@ from fedps.protocol.rules import Rules
 from privacy import Mechanism, Refused
 from privacy.identity import Credentials
 
+MAX_REPLY_BYTES = 2**29
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -20,7 +22,7 @@ class Policy:
     mechanisms: Sequence[Mechanism]
     allow_row_disclosure: bool = False
     allow_cohort_change: bool = False
-    max_reply_bytes: int = 2**29
+    max_reply_bytes: int = MAX_REPLY_BYTES
     allow_vertical: bool = False
     rules: Rules = field(default_factory=Rules)
     credentials: Credentials | None = None

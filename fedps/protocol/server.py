@@ -32,7 +32,7 @@ from fedps.protocol.messages import (
 from fedps.protocol.policy import settings_of
 from fedps.protocol.requests import ClientTask, Query, from_bytes, pack, to_bytes
 from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, ShareKey, Steps, View
-from fedps.protocol.sums import Transcript, request_for
+from fedps.protocol.sums import Transcript, check_size, request_for
 from privacy import (
     Aggregator,
     BudgetExceeded,
@@ -176,6 +176,9 @@ class Server:
             bool(value <= limit), lambda _: are_close(value, limit, 1e-4 * abs(limit))
         )
 
+    def check_size(self, asks: Sequence[Ask]) -> None:
+        check_size(asks, len(self.cohort) * self.is_active)
+
     def announce(self, view: View) -> None:
         """Send a view with the next message, although no request reads it."""
         self._number(view)
@@ -216,6 +219,7 @@ class Server:
 
     def _serve(self, batch: Sequence[Ask | Dispatch]) -> Conversation[list[Any]]:
         asks = [request for request in batch if isinstance(request, Ask)]
+        self.check_size(asks)
         dispatches = [request for request in batch if isinstance(request, Dispatch)]
         queries = tuple(
             Task(self._number(a.view), pack(a.query), a.noise_rho, a.note.step) for a in asks

@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 
-from fedps.protocol.messages import Task
+from fedps.protocol.messages import MAX_MESSAGE_BYTES, Task
+from fedps.protocol.policy import MAX_REPLY_BYTES
 from fedps.protocol.requests import Query, SampledQuery, to_bytes
-from privacy import Block, Request, Total
+from fedps.protocol.steps import Ask
+from privacy import Block, Refused, Request, Total
 from privacy.simulation import Message
 
 
@@ -19,6 +21,23 @@ def request_for(
 ) -> Request:
     blocks = tuple(block_for(query, task.rho) for task, query in zip(tasks, queries, strict=True))
     return Request(number, hashlib.sha256(to_bytes(tasks)).digest(), blocks, transcript)
+
+
+def check_size(asks: Sequence[Ask], n_forwarded: int) -> None:
+    """Refuse a round before anyone works on it. Each client is sent `n_forwarded` replies."""
+    sizes = [ask.query.length * ask.query.bits // 8 for ask in asks]
+    if (size := sum(sizes)) > MAX_REPLY_BYTES:
+        problem = f"a reply of {size:,} bytes, over the limit of {MAX_REPLY_BYTES:,}"
+        way_out = "Fit fewer columns at a time, or use a sketch"
+    elif size * n_forwarded > MAX_MESSAGE_BYTES:
+        problem = (
+            f"{n_forwarded} replies of {size:,} bytes at each client, over the limit of "
+            f"{MAX_MESSAGE_BYTES:,} in all"
+        )
+        way_out = 'Fit fewer columns at a time, or set adversary="passive"'
+    else:
+        return
+    raise Refused(f"{asks[sizes.index(max(sizes))].note.step} needs {problem}. {way_out}.")
 
 
 class Transcript(list[Message]):

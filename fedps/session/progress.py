@@ -17,7 +17,7 @@ _REFRESH_SECONDS = 0.2
 
 @contextmanager
 def reporting(progress: bool | Progress) -> Iterator[Progress | None]:
-    """What to tell of each round. For True, that shows in a terminal or notebook, and not in logs."""
+    """Whom to tell of each round. For True, that is a terminal or a notebook, but no log."""
     if callable(progress):
         yield progress
         return

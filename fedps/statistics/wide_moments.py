@@ -43,7 +43,8 @@ class PackedPowerSums(Query, tag="fedps/packed-power-sums"):
             if sp.issparse(X):
                 centred, values, _, zeros = moments.sparse_centred_sums(X, None)
             else:
-                centred, values, zeros = moments.centred_sums(X, None, rows.has_nan()), X, 0
+                centred, values = moments.centred_sums(X, None, rows.has_nan()), X
+                zeros = np.zeros(self.width)
             try:
                 slots = _slots(centred, values, centred[0] + zeros)
             except OverflowError:
