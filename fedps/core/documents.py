@@ -188,8 +188,6 @@ class _Writer:
         if isinstance(value, make_column_selector):
             options = [value.pattern, value.dtype_include, value.dtype_exclude]
             return {"type": "selector", "items": self.value(options, path)}
-        if self._packs and (packed := values.packed(value)):
-            return packed
         try:
             return values.encode(value, partial(self.value, path=path))
         except values.NotData:
@@ -231,6 +229,8 @@ class _Writer:
         if isinstance(value, dict) and any(isinstance(v, BaseEstimator) for v in value.values()):
             items = [[name, self._learned(v, join(path, name))] for name, v in value.items()]
             return {"type": "dict", "items": items}
+        if self._packs and (packed := values.packed(value)):
+            return packed
         return values.encode(value, partial(self._learned, path=path))
 
 

@@ -56,7 +56,7 @@ def test_a_sum_that_does_not_fit_spoils_the_whole_first_total():
     X = table(0)
     X[0, 0] = 1e30
     _, fed = fitted_with(wide_moments, "WIDE", 1, StandardScaler(), np.split(X, 2))
-    (first,) = (each for each in read_sums(fed) if each.kind == "PackedPowerSums")
+    (first,) = (each for each in read_sums(fed.transcript) if each.kind == "PackedPowerSums")
     assert (first.total & 2**48 - 1).all()
 
 
@@ -67,7 +67,8 @@ def test_the_ledger_and_a_curious_server_find_the_same_cells_in_packed_sums(priv
         fitted_with(wide_moments, "WIDE", width, StandardScaler(), parts, privacy=privacy)[1]
         for width in (1, 100)
     )
-    assert len(read_cells(packed)) and read_cells(packed).equals(read_cells(rational))
+    cells, expected = (read_cells(read_sums(fed.transcript)) for fed in (packed, rational))
+    assert len(cells) and cells.equals(expected)
     assert packed.ledger.exposure().equals(rational.ledger.exposure())
 
 
