@@ -46,6 +46,14 @@ DEPEND_ON_VERSIONS = (
     "vertical/test_across.py",
     "vertical/test_per_column.py",
 )
+# Slow tests among those, whose use of each dependency others repeat.
+ONLY_ON_THE_NEWEST = (
+    "deploy/test_named_code.py",
+    "session/test_replay.py::test_clients_accept",
+    "session/test_replay.py::test_so_they_do",
+    "test_plot_redraws_each_committed_figure",
+    "test_reproduce_",
+)
 
 
 def pytest_configure():
@@ -56,7 +64,8 @@ def pytest_configure():
 def pytest_itemcollected(item):
     is_listed = any(item.path.is_relative_to(TESTS / name) for name in DEPEND_ON_VERSIONS)
     # Tests on Cover count rounds and bytes, slowly, in code that smaller tests also run.
-    if is_listed and "cover" not in item.fixturenames:
+    is_slow = "cover" in item.fixturenames or any(s in item.nodeid for s in ONLY_ON_THE_NEWEST)
+    if is_listed and not is_slow:
         item.add_marker(pytest.mark.versions)
     if item.get_closest_marker("datasketches") and not find_spec("datasketches"):
         item.add_marker(pytest.mark.skip("datasketches has no wheel for this Python"))

@@ -38,8 +38,9 @@ def fit_step(unfitted: Any, table: Table) -> Steps[Fitted]:
         raise ValueError(f"{table.step} has no columns to fit")
     takes_weights = declaration.parts or has_fit_parameter(unfitted, "sample_weight")
     is_replayed, seeded = table.context.server.is_active and not declaration.parts, unfitted
-    # Cross-fitting draws only at the clients, whose folds must stay secret.
-    if is_replayed and not declaration.cross_fits and getattr(unfitted, "random_state", 0) is None:
+    # TargetEncoder draws only at the clients, whose folds must stay secret.
+    draws_folds = declaration.cross_fits and "random_state" in declaration.fit_only_options
+    if is_replayed and not draws_folds and getattr(unfitted, "random_state", 0) is None:
         seeded = clone(unfitted).set_params(random_state=table.context.seed_for(table.step))
     result = declaration.fit(seeded, table if takes_weights else table.unweighted())
     if inspect.isgenerator(result):

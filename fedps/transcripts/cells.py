@@ -78,7 +78,8 @@ def read_cells(
     rows: dict[tuple[int, int], int] = {}
     seen = [(s, s.total if client is None else s.replies.get(client)) for s in sums]
     for number, (each, vector) in enumerate(seen):
-        if vector is None:
+        # Large noise comes in whole numbers, which would pass for counts.
+        if vector is None or each.noise > 0.1:
             continue
         earlier, slots = seen[number - 1]
         follows = type(earlier.query) is RankHistogram and slots is not None

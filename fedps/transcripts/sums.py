@@ -52,6 +52,8 @@ class Sum:
     replies : dict of str to numpy.ndarray
         What each client sent, read as integers: its own vector under Plain, and uniform noise under
         Masking. It is empty if replies are encrypted, or carry noise on a finer grid.
+    noise : float
+        Under differential privacy, the standard deviation of the noise in `total`.
     """
 
     fit: int
@@ -62,6 +64,7 @@ class Sum:
     query: Query
     total: np.ndarray
     replies: Mapping[str, np.ndarray]
+    noise: float = 0.0
 
     @property
     def name(self) -> str:
@@ -141,7 +144,8 @@ def _sums(session: _Session, key: bytes, transcript: Transcript) -> Iterator[Sum
         for k, (task, query) in enumerate(zip(work.queries, queries, strict=True)):
             own = {client: vectors[k] for client, vectors in replies.items()}
             table = session.tables[task.view]
-            yield Sum(session.number, number, task.step, *table, query, total.values[k], own)
+            values, noise = total.values[k], total.noise[k] if total.noise else 0.0
+            yield Sum(session.number, number, task.step, *table, query, values, own, noise)
 
 
 def _table(view: NewView, tables: list[Any]) -> tuple[tuple[Label, ...], bool]:

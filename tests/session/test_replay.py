@@ -8,7 +8,7 @@ from numpy._core._multiarray_umath import __cpu_dispatch__
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
-from sklearn.impute import KNNImputer
+from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -19,7 +19,7 @@ from fedps.core.documents import dumps
 from fedps.core.job import Job
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess
-from tests.dp.support import declared_for, people, split
+from tests.dp.support import NUMERIC, declared_for, people, split
 from tests.dp.test_preprocessors import CASES, mixed
 from tests.transcripts.test_exposure import CLASS, FITS, NUMBERS, TABLE, thirds
 
@@ -102,6 +102,14 @@ def test_so_they_do_under_dp(server, case):
     if case == "box-cox" or case == "ufunc":
         declared["bounds"] = {"age": (1, 120), "income": (1, 500_000)}
     fit_through(server, step, X, None, DifferentialPrivacy(50, **declared))
+
+
+@pytest.mark.parametrize("is_noisy", [False, True])
+@pytest.mark.parametrize("option", [{"sample_posterior": True}, {"imputation_order": "random"}])
+def test_and_where_the_server_draws_at_random(server, option, is_noisy):
+    X = people(300)[NUMERIC].mask(np.random.default_rng(0).random((300, 3)) < 0.1)
+    privacy = DifferentialPrivacy(50, **declared_for(X)) if is_noisy else Masking()
+    fit_through(server, IterativeImputer(max_iter=2, **option), X, None, privacy)
 
 
 @pytest.mark.parametrize("model", NOISY_MODELS, ids=lambda model: type(model).__name__)

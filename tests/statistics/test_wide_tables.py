@@ -56,7 +56,7 @@ def test_a_sum_that_does_not_fit_spoils_the_whole_first_total():
     X = table(0)
     X[0, 0] = 1e30
     _, fed = fitted_with(wide_moments, "WIDE", 1, StandardScaler(), np.split(X, 2))
-    (first,) = (each for each in read_sums(fed.transcript) if each.kind == "PackedPowerSums")
+    (first,) = (each for each in read_sums(fed.transcript) if each.name == "PackedPowerSums")
     assert (first.total & 2**48 - 1).all()
 
 

@@ -1,6 +1,7 @@
 """A curious server reads each transcript. What it reads is true, and the ledger has counted it."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -187,6 +188,14 @@ def test_nothing_is_readable_from_a_scaler_on_continuous_rows_or_under_dp():
         fed = fit(step, columns, privacy=DifferentialPrivacy(0.01, **declared))
         assert fed.ledger.exposure()["readable"].tolist() == [0] * 2 * len(columns)
         assert read_cells(read_sums(fed.transcript)).empty
+
+
+def test_noisy_counts_that_look_like_true_ones_are_not_read():
+    privacy = DifferentialPrivacy(0.01, categories={"illness": ["flu", "cold"]})
+    fed = fit(impute.SimpleImputer(strategy="most_frequent"), ["illness"], privacy=privacy)
+    plausible = [replace(s, total=np.abs(s.total).round()) for s in read_sums(fed.transcript)]
+    assert read_cells(plausible).empty
+    assert len(read_cells([replace(each, noise=0) for each in plausible]))
 
 
 def test_a_most_frequent_imputer_shows_only_the_winners():
