@@ -3,6 +3,7 @@
 import multiprocessing
 import warnings
 
+import numpy as np
 import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__
 from sklearn.cluster import KMeans
