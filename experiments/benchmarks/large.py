@@ -21,7 +21,8 @@ from .measure import Measurement, cpu_seconds
 
 def _alone(work: Callable[[], Any]) -> tuple[Any, float]:
     """The result, and the peak gigabytes of a process that does nothing else."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # A spawned process would inherit the peak of this one.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_with_peak, work).result()
 
 
@@ -62,7 +63,10 @@ def wide_scaler() -> Iterator[Measurement]:
 
 def sparse_scaler() -> Iterator[Measurement]:
     """Weights of 1 make a fit use a rational for each sum, as all fits of narrower tables do."""
-    X, scaler = sp.random(5000, 100_000, 0.001, "csr", None, 0), StandardScaler(with_mean=False)
+    X, scaler = (
+        sp.random(5000, 100_000, 0.001, "csr", None, np.random.default_rng(0)),
+        StandardScaler(with_mean=False),
+    )
     fed = Federation([X[start : start + 1000] for start in range(0, 5000, 1000)])
     seconds, sent = [], []
     for weights, repeats in ((None, 3), ([np.ones(1000)] * 5, 1)):

@@ -131,14 +131,16 @@ def _limbs(terms: Sequence[np.ndarray], fraction: int, bits: int) -> np.ndarray:
     """The sum of up to eight terms in fixed point, with a row for each limb and no carries."""
     limbs = np.zeros((bits // _LIMB, len(terms[0])))
     for term in terms:
-        rest = term * 2.0 ** (fraction - bits)
-        if not (np.abs(rest) < 2.0 ** -(HEADROOM + 3)).all() or (rest[term != 0] == 0).any():
+        if not (largest := np.abs(rest := term * 2.0**fraction).max()) < 2.0 ** (
+            bits - HEADROOM - 3
+        ):
             raise OverflowError
-        for limb in limbs[::-1]:
-            rest *= 2.0**_LIMB
-            whole = np.trunc(rest)
-            limb += whole
-            rest -= whole
+        for position in range(int(np.frexp(largest)[1]) // _LIMB, -1, -1):
+            whole = np.trunc(rest * 2.0 ** (-_LIMB * position))
+            limbs[position] += whole
+            rest -= whole * 2.0 ** (_LIMB * position)
+            if not rest.any():
+                break
         if rest.any():
             raise OverflowError
     return limbs.astype(np.int64)
@@ -147,4 +149,5 @@ def _limbs(terms: Sequence[np.ndarray], fraction: int, bits: int) -> np.ndarray:
 def _carried(limbs: np.ndarray) -> np.ndarray:
     for position in range(1, len(limbs)):
         limbs[position] += limbs[position - 1] >> _LIMB
-    return limbs & (1 << _LIMB) - 1
+    limbs &= (1 << _LIMB) - 1
+    return limbs
