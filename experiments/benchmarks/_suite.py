@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def report(topics: Sequence[str]) -> bool:
         for benchmark in available[topic]:
             terminal.say(f"Measuring {topic}.{benchmark.__name__}", error=True)
             try:
-                with threadpool_limits(1):
+                # Fits warn of rare values and of noise, which is beside the point here.
+                with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
                     measurements.extend(benchmark())
             except Skipped as reason:
                 terminal.say(f"Skipped {topic}.{benchmark.__name__}: {reason}")
