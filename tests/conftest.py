@@ -49,6 +49,9 @@ DEPEND_ON_VERSIONS = (
 # Slow tests among those, whose use of each dependency others repeat.
 ONLY_ON_THE_NEWEST = (
     "deploy/test_named_code.py",
+    "deploy/test_models.py",
+    "session/test_scores.py",
+    "statistics/test_order_disclosure.py",
     "session/test_replay.py::test_clients_accept",
     "session/test_replay.py::test_so_they_do",
     "test_plot_redraws_each_committed_figure",

@@ -18,6 +18,6 @@ def test_quartiles_on_cover(cover):
 
 
 def test_private_categories_on_adult(public_data):
-    ((missed, lone, rounds),) = noisy_fits.adult_categories(1, clients=3, epsilon=2)
+    ((missed, lone, rounds, _),) = noisy_fits.adult_categories(1, clients=3, epsilon=2)
     # A misspelt name can pass for one, by its hash.
     assert missed == 0 and lone <= 1 and rounds <= 6

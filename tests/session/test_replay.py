@@ -6,10 +6,10 @@ import warnings
 import numpy as np
 import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__
+from sklearn import impute
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
-from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -26,7 +26,7 @@ from tests.transcripts.test_exposure import CLASS, FITS, NUMBERS, TABLE, thirds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-PUBLIC = [fit for fit in FITS if not isinstance(fit[0], KNNImputer)]
+PUBLIC = [fit for fit in FITS if not isinstance(fit[0], impute.KNNImputer)]
 # A power transform is where processors differ most, and every later query inherits that.
 PUBLIC += [
     (make_pipeline(PowerTransformer(), step), columns, y)
@@ -110,7 +110,7 @@ def test_so_they_do_under_dp(server, case):
 def test_and_where_the_server_draws_at_random(server, option, is_noisy):
     X = people(300)[NUMERIC].mask(np.random.default_rng(0).random((300, 3)) < 0.1)
     privacy = DifferentialPrivacy(50, **declared_for(X)) if is_noisy else Masking()
-    fit_through(server, IterativeImputer(max_iter=2, **option), X, None, privacy)
+    fit_through(server, impute.IterativeImputer(max_iter=2, **option), X, None, privacy)
 
 
 @pytest.mark.parametrize("model", NOISY_MODELS, ids=lambda model: type(model).__name__)
@@ -141,4 +141,4 @@ def test_the_active_mode_changes_no_result_and_only_a_threshold_adds_a_round(opt
 def test_a_fit_whose_state_stays_with_the_clients_is_refused_by_name():
     fed = Federation(thirds(TABLE[NUMBERS]), adversary="active", allow_row_disclosure=True)
     with pytest.raises(ValueError, match='KNNImputer cannot meet adversary="active"'):
-        fed.fit(KNNImputer())
+        fed.fit(impute.KNNImputer())
