@@ -10,7 +10,7 @@ rare to be found, and most to those that are only just frequent enough.
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,13 +56,17 @@ def _slot(column: int, name: bytes, salt: bytes) -> Slot:
     return column, len(name), hashed % _COARSE, hashed // _COARSE % _FINE
 
 
-class _OverNames(Query):
-    width: int
-    salt: bytes
+class _Sized(Query, kw_only=True):
+    slot_bits: int = 32
 
     @property
     def bits(self) -> int:
-        return 32
+        return self.slot_bits
+
+
+class _OverNames(_Sized):
+    width: int
+    salt: bytes
 
     @property
     def sensitivity(self) -> float:
@@ -108,16 +112,12 @@ class SlotCounts(_OverNames, tag="fedps/slot-counts"):
         return counts
 
 
-class _SharedVote(_OverNames, kw_only=True):
+class _SharedVote(_OverNames):
     """Each row casts a vector of length 1 at most, split over its names by their `weights`."""
 
     unit = _VOTE
 
-    vote_bits: int = 64
-
-    @property
-    def bits(self) -> int:
-        return self.vote_bits
+    weights: tuple[int, ...]
 
     @property
     def sensitivity(self) -> float:
@@ -130,16 +130,16 @@ class _SharedVote(_OverNames, kw_only=True):
         return votes.ravel().clip(-limit, limit)
 
     def votes(
-        self, rows: Rows, weight_of: Mapping[Any, int], by_byte: bool
+        self, rows: Rows, keys: Sequence[tuple[int, ...]], by_byte: bool
     ) -> Iterator[tuple[Slot, bytes, int]]:
-        """The total for each name whose slot starts with a key of `weight_of`, or for each sign."""
-        size = len(next(iter(weight_of), ()))
+        """The total for each name whose slot starts with one of the `keys`, or for each sign."""
+        weight_of = dict(zip(keys, np.clip(self.weights, 0, _MOST_WEIGHT), strict=True))
+        size = len(keys[0]) if keys else 0
         columns, squares = [], np.zeros(len(rows))
         for column in range(self.width):
             names, codes = named(rows, column)
             slots = [_slot(column, name, self.salt) for name in names]
             weights = np.array([weight_of.get(slot[:size], 0) for slot in slots], dtype=float)
-            weights = np.clip(weights, 0, _MOST_WEIGHT)
             squares += (weights**2)[codes]
             columns.append((names, codes, slots, weights))
         scale = _VOTE / np.sqrt(np.maximum(squares, 1))
@@ -156,7 +156,6 @@ class FineNameVotes(_SharedVote, tag="fedps/fine-name-votes"):
 
     reveals = "weighted counts of frequent values by a second hash"
 
-    weights: tuple[int, ...]
     buckets: tuple[Bucket, ...]
 
     @property
@@ -165,9 +164,8 @@ class FineNameVotes(_SharedVote, tag="fedps/fine-name-votes"):
 
     def local(self, rows: Rows) -> np.ndarray:
         places = {bucket: place for place, bucket in enumerate(self.buckets)}
-        weight_of = dict(zip(self.buckets, self.weights, strict=True))
         votes = np.zeros((len(self.buckets), _FINE), dtype=np.int64)
-        for slot, _, total in self.votes(rows, weight_of, by_byte=False):
+        for slot, _, total in self.votes(rows, self.buckets, by_byte=False):
             votes[places[slot[:3]], slot[3]] += total
         return self.fitting(np.subtract(*np.hsplit(votes, 2)))
 
@@ -177,7 +175,6 @@ class Spellings(_SharedVote, tag="fedps/weighted-spellings"):
 
     reveals = "the spelling of frequent values"
 
-    weights: tuple[int, ...]
     slots: tuple[Slot, ...]
 
     @property
@@ -191,9 +188,8 @@ class Spellings(_SharedVote, tag="fedps/weighted-spellings"):
 
     def local(self, rows: Rows) -> np.ndarray:
         starts = dict(zip(self.slots, np.cumsum([0, *self._sizes]), strict=False))
-        weight_of = dict(zip(self.slots, self.weights, strict=True))
         votes = np.zeros((sum(self._sizes), CODE_LENGTH), dtype=np.int64)
-        for slot, name, total in self.votes(rows, weight_of, by_byte=True):
+        for slot, name, total in self.votes(rows, self.slots, by_byte=True):
             votes[starts[slot] : starts[slot] + len(name)] += total * CODE[list(name)]
         return self.fitting(votes)
 
@@ -224,7 +220,7 @@ def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
     most = max(n_rows, 0) + 10 * (n_rows_error + coarse_sigma)
     bits = min(64, 8 * (int(most * _VOTE + _VOTE).bit_length() // 8 + 1))
     weights = _weights([1 / sizes[bucket] for bucket in buckets])
-    query = FineNameVotes(width, salt, weights, tuple(buckets), vote_bits=bits)
+    query = FineNameVotes(width, salt, weights, tuple(buckets), slot_bits=bits)
     votes, sigma = yield from table.measure(query, _FINE_SHARE * rho)
     fine = np.hstack([signed := votes.reshape(len(buckets), -1), -signed])
     is_best = fine == fine.max(axis=1, keepdims=True)
@@ -238,7 +234,7 @@ def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
     weights = _weights([math.sqrt(slot[1]) / guesses[slot] for slot in slots])
     (votes, sigma), (counts, count_error) = yield from together(
         table.measure(
-            Spellings(width, salt, weights, slots, vote_bits=bits), _SPELLING_SHARE * rho
+            Spellings(width, salt, weights, slots, slot_bits=bits), _SPELLING_SHARE * rho
         ),
         table.measure(SlotCounts(width, salt, slots), _COUNT_SHARE * rho),
     )

@@ -131,9 +131,10 @@ def _limbs(terms: Sequence[np.ndarray], fraction: int, bits: int) -> np.ndarray:
     """The sum of up to eight terms in fixed point, with a row for each limb and no carries."""
     limbs = np.zeros((bits // _LIMB, len(terms[0])))
     for term in terms:
-        if not (largest := np.abs(rest := term * 2.0**fraction).max()) < 2.0 ** (
-            bits - HEADROOM - 3
-        ):
+        rest = term * 2.0**fraction
+        largest = np.abs(rest).max()
+        # NaN fails this too.
+        if not largest < 2.0 ** (bits - HEADROOM - 3):
             raise OverflowError
         for position in range(int(np.frexp(largest)[1]) // _LIMB, -1, -1):
             whole = np.trunc(rest * 2.0 ** (-_LIMB * position))
