@@ -72,6 +72,9 @@ class Federation:
         Refit without a lost client, although earlier totals then give away its share.
     rules : Rules or dict, optional
         What every client allows exact totals to show, or a dict of that for some clients by name.
+    people : list or dict, optional
+        Who each row is about, shaped like `y`, if one person can have several rows. Rules then
+        count people and not rows.
     search_width : int, optional
         Into how many parts a quantile search splits a range in each round. Fewer parts show fewer
         cells and take more rounds. By default 64, or 16 where there are very many ranges.
@@ -114,6 +117,7 @@ class Federation:
         dropouts: Mapping[str, int] | None = None,
         restart_on_dropout: bool = False,
         rules: Rules | Mapping[str, Rules] | None = None,
+        people: PerClient | None = None,
         search_width: int | None = None,
         adversary: str = "passive",
         progress: bool | Progress = True,
@@ -145,6 +149,7 @@ class Federation:
         if not is_active(adversary):
             warn_of_all_pairs(mechanism, len(tables))
         labels = self._per_row(y, "y", list(tables))
+        ids = self._per_row(people, "people", list(tables))
         policy = Policy(
             [mechanism],
             allow_row_disclosure,
@@ -164,6 +169,7 @@ class Federation:
                 policy=replace(policies[own], credentials=credentials[name])
                 if credentials
                 else policies[own],
+                people=ids.get(name),
             )
             for name, own in self._rules.items()
         }

@@ -11,7 +11,7 @@ from privacy import ProtocolError
 from privacy.budget import Account
 from privacy.witness import Signed
 
-VERSION = 3
+VERSION = 4
 MAX_MESSAGE_BYTES = 2**30
 MAX_CLIENTS = 2**16
 SERVER = "server"
@@ -34,6 +34,8 @@ class Holdings(Frozen):
     extremes: bool = True
     lists_columns: bool = False
     seed: Annotated[bytes, msgspec.Meta(max_length=32)] = b""
+    # Its rules count people, of whom one can have several rows.
+    counts_people: bool = False
 
 
 class NewView(Frozen):

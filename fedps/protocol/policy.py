@@ -26,6 +26,8 @@ class Policy:
     allow_vertical: bool = False
     rules: Rules = field(default_factory=Rules)
     credentials: Credentials | None = None
+    # For one run, it waives `min_change` and the check that the cohort is as before.
+    accept_change: bool = False
 
     def choose(self, client: str, wanted: str) -> Mechanism:
         for mechanism in self.mechanisms:

@@ -26,7 +26,8 @@ class Site:
     """What a client knows in one fit besides its rows.
 
     `seat.memory` lasts between messages, and `code` holds the functions of its own recipe.
-    `kept` is the state behind a LocalFit: its transforms see what its fit put there.
+    `kept` is the state behind a LocalFit: its transforms see what its fit put there. `people`
+    numbers the person behind each of its own rows, if one person can have several.
     """
 
     seat: Seat
@@ -34,6 +35,7 @@ class Site:
     policy: Policy
     code: dict[str, Any]
     kept: dict[str, Any] = field(default_factory=dict)
+    people: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +248,14 @@ def as_table(client: str, part: Any) -> Any:
 def as_target(y: Any) -> Any:
     """y with no index if it had none: polars' and Arrow's become arrays."""
     return to_pandas(y).to_numpy() if is_foreign(y) else y
+
+
+def as_people(client: str, people: Any, n_rows: int) -> np.ndarray:
+    """A number for each row's person. Rows that name nobody may be one person's, and count so."""
+    ids = np.asarray(as_target(people), dtype=object)
+    if ids.shape != (n_rows,):
+        raise ValueError(f'client "{client}" has {n_rows} rows, but people of shape {ids.shape}')
+    return pd.factorize(ids, use_na_sentinel=False)[0]
 
 
 def as_weights(client: str, weights: Any, n_rows: int) -> np.ndarray:

@@ -24,7 +24,7 @@ from fedps.protocol.requests import (
     to_bytes,
     unpack,
 )
-from fedps.protocol.rows import Rows, Site, as_table, as_target, as_weights
+from fedps.protocol.rows import Rows, Site, as_people, as_table, as_target, as_weights
 from fedps.protocol.rules import Breach
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import request_for
@@ -53,11 +53,13 @@ class Client(Participant):
         *,
         policy: Policy,
         records: MutableMapping[str, bytes] | None = None,
+        people: Any = None,
     ) -> None:
         super().__init__(name, policy, records)
         self.X, self.y = as_table(name, X), as_target(y)
         if y is not None and (n_labels := _length(name, y)) != self.X.shape[0]:
             raise ValueError(f'client "{name}" has {self.X.shape[0]} rows but {n_labels} in y')
+        self.people = None if people is None else as_people(name, people, self.X.shape[0])
         self._views: dict[int, Rows] = {}
         self._asked: list[tuple[str, Query | ClientTask, Sequence[Label]]] = []
         self.prepare(None)
@@ -88,7 +90,7 @@ class Client(Participant):
         if self.name not in hello.clients:
             raise ProtocolError(f'client "{self.name}" is not among the clients of this fit')
         self._contributor = mechanism.contributor(seat)
-        self._site = Site(seat, mechanism, self.policy, code_in(self.recipe), self.kept)
+        self._site = Site(seat, mechanism, self.policy, code_in(self.recipe), self.kept, self.people)
         own = Rows(self._site, self.X, self.y, self.weights, Schema.of(self.X).labels)
         self._views = {0: own}
         if mechanism.noisy and (untyped := untyped_columns(self.X)):
@@ -105,8 +107,17 @@ class Client(Participant):
         self._check_cohort(hello.clients, hello.quorum)
         account = account_of(self._site.mechanism, self._site.seat)
         rules, weighted = self.policy.rules, self.weights is not None
-        planned = rules.min_count or 0, rules.extremes, rules.columns is not None, self._seed()
-        holdings = Holdings(Schema.of(self.X), _target_schema(self.y), weighted, account, *planned)
+        holdings = Holdings(
+            table=Schema.of(self.X),
+            target=_target_schema(self.y),
+            weighted=weighted,
+            account=account,
+            min_count=rules.min_count or 0,
+            extremes=rules.extremes,
+            lists_columns=rules.columns is not None,
+            seed=self._seed(),
+            counts_people=self.people is not None,
+        )
         key = b"" if self._site.mechanism.noisy else group_channels(self._site.seat).public_key
         return Welcome(self._contributor.introduce(), holdings, key)
 
