@@ -29,6 +29,8 @@ def describe(
     recipe: o.RecipeFile = None,
     privacy: o.Privacy = None,
     target: Annotated[str | None, o.option("COLUMN", "Check that all sites code it alike.")] = None,
+    min_count: o.MinCount = None,
+    keep: o.Keep = None,
     missing: o.Missing = None,
     also_missing: o.AlsoMissing = None,
     sep: o.Sep = None,
@@ -67,10 +69,11 @@ def fit(
         bool,
         typer.Option("--dry-run", help="Only say what it would disclose, and in how many rounds."),
     ] = False,
-    keep: Annotated[
-        list[str] | None,
-        o.option("A,B,...", "Text columns to fit although most values are unique."),
+    site: Annotated[
+        Path | None, o.option("SITE.toml", "With --dry-run: judge it by this site's own rules.")
     ] = None,
+    min_count: o.MinCount = None,
+    keep: o.Keep = None,
     missing: o.Missing = None,
     also_missing: o.AlsoMissing = None,
     sep: o.Sep = None,
@@ -94,6 +97,8 @@ def fit(
     """
     if out is None and not dry_run:
         raise typer.BadParameter("name the fitted file to write", param_hint="'--out'")
+    if site is not None and not dry_run:
+        raise typer.BadParameter("it goes with --dry-run", param_hint="'--site'")
     _run("on_files", locals())
 
 
@@ -180,6 +185,9 @@ def init(
     ],
     out: Annotated[Path, o.option("DIR", "The folder for site.toml and the key.")],
     data: Annotated[Path | None, o.option("FILE", "The site's rows.")] = None,
+    epsilon: Annotated[
+        float | None, o.option("E", "Also accept differential privacy, up to this budget in all.")
+    ] = None,
 ) -> None:
     """Set up one party of a run across sites, and print its line for the recipe's [roster].
 
@@ -220,6 +228,13 @@ def join(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="For a server that has gone silent.")
     ] = 300,
+    accept_change: Annotated[
+        bool,
+        typer.Option(
+            "--accept-change",
+            help="Approve this one run, though a few rows or the other sites have changed.",
+        ),
+    ] = False,
 ) -> None:
     """Take part in one run of this recipe, and in no other, as a site or a helper."""
     _run("across_sites", locals())

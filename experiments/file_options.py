@@ -68,6 +68,18 @@ Privacy = Annotated[
     str | None,
     option("NAME", "plain, masking (the default), committee, paillier or bfv. DP needs a recipe."),
 ]
+MinCount = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        help="Name no value that fewer rows hold. By default 5.",
+        show_default=False,
+    ),
+]
+Keep = Annotated[
+    list[str] | None, option("A,B,...", "Columns to keep although they look like identifiers.")
+]
 Carry = Annotated[
     list[str] | None, option("A,B,...", "Columns to pass through untouched, such as a row's id.")
 ]
