@@ -29,7 +29,7 @@ from privacy import Mechanism
 class SiteData:
     """`types` lists the feature columns, with None for one that has no values here.
 
-    `rules` spell their columns as `cells` does.
+    `rules` spell their columns as `cells` does. `people` has the id of each row's person.
     """
 
     path: Path
@@ -39,6 +39,7 @@ class SiteData:
     y: np.ndarray | None
     strict: bool
     rules: Rules
+    people: np.ndarray | None = None
 
     def features(self, pooled: Types | None = None) -> pd.DataFrame:
         with naming(self.path):
@@ -64,11 +65,13 @@ def read_site(
     rules: Sequence[Rules] = (),
     describing: bool = False,
     cells: Chunk | None = None,
+    person: str | None = None,
 ) -> SiteData:
     """The recipe's rules apply, and the site's own `rules`. `describing` forgives doubtful columns.
 
     Columns take the letter case that the recipe gives them, or else that of `spellings`. With
-    the `cells` of an earlier call, the file is not read again.
+    the `cells` of an earlier call, the file is not read again. The site's own `person` says who each
+    row is about, in place of the recipe's. Neither column is a feature.
 
     Under DP even the fact that a cell is faulty must not leave a `deployed` site. So no row raises
     there: a cell that is not a number counts as missing, and a line that is not a row is left out.
@@ -78,10 +81,18 @@ def read_site(
     strict = reading != "lenient"
     with naming(path):
         target = recipe.target
-        unread = tuple(n for n in options.drop if n.casefold() != (target or "").casefold())
+        person = person or recipe.person
+        needed = {name.casefold() for name in (target, person) if name is not None}
+        unread = tuple(name for name in options.drop if name.casefold() not in needed)
         if cells is None:
             cells = read_cells(path, msgspec.structs.replace(options, drop=unread), reading)
         cells = cells.spelled_as(spellings).spelled_as(recipe.column_names(mechanism))
+        people = None
+        if person is not None:
+            people = _people(cells, person, target, options, strict)
+            ids = matched([person, recipe.person or person], cells.columns)
+            drop = (*options.drop, *(name for name in ids if name in cells.columns))
+            options = msgspec.structs.replace(options, drop=tuple(dict.fromkeys(drop)))
         in_force = _in_force([rules_from(recipe.rules), *rules], cells)
         if in_force.columns is not None:
             # A declared text column that is withheld must not be missed.
@@ -111,7 +122,17 @@ def read_site(
             y = read_target(cells, target, options, mechanism, None, strict)
         elif target is not None and recipe.needs_target:
             y = read_target(cells, target, options, mechanism, recipe.model, strict)
-    return SiteData(path, options, cells, types, y, strict, in_force)
+    return SiteData(path, options, cells, types, y, strict, in_force, people)
+
+
+def _people(
+    cells: Chunk, person: str, target: str | None, options: ReadOptions, strict: bool
+) -> np.ndarray:
+    require(cells.columns, [person], ", which person names")
+    (name,) = matched([person], cells.columns)
+    if name == target:
+        raise ValueError(f'"{name}" cannot be both the person and the target. Change one of them.')
+    return to_frame(cells, {name: "code"}, options, strict)[name].to_numpy()
 
 
 def _in_force(rules: Sequence[Rules], cells: Chunk) -> Rules:

@@ -48,7 +48,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     version: int = TOML_VERSION
     target: str | None = None
+    person: str | None = None
     keep: tuple[str, ...] = ()
+    allow_row_disclosure: bool = False
     budget_share: float | None = None
     read: dict[str, Any] = {}
     steps: tuple[dict[str, Any], ...] = ()
@@ -144,7 +146,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         named = [name for names in lists if isinstance(names, list | Mapping) for name in names]
         named += self.fixed_text(mechanism) or ()
         by = self.describer().by
-        return [name for name in (self.target, by, *named, *self.columns) if isinstance(name, str)]
+        names = self.target, self.person, by, *named, *self.columns
+        return [name for name in names if isinstance(name, str)]
 
     def fixed_text(self, mechanism: Mechanism) -> dict[str, ColumnType] | None:
         """The text columns if they are fixed beforehand, or None if the files' cells decide."""

@@ -46,6 +46,7 @@ class Files:
     y: dict[str, Any] | None
     rules: dict[str, Rules]
     columns: Columns
+    people: dict[str, np.ndarray] | None = None
 
     def federation(self, recipe: Recipe, mechanism: Mechanism) -> Federation:
         return Federation(
@@ -53,6 +54,8 @@ class Files:
             self.y,
             privacy=mechanism,
             rules=self.rules,
+            people=self.people,
+            allow_row_disclosure=recipe.allow_row_disclosure,
             search_width=recipe.search_width,
             adversary=recipe.adversary or "passive",
         )
@@ -109,7 +112,12 @@ def read_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechani
         min_count = max(site.rules.min_count or 0 for site in sites.values())
         warn_of_numbers(list(parts.values()), recipe, min_count)
     y = {name: site.y for name, site in sites.items()} if recipe.needs_target else None
-    return Files(parts, y, {name: site.rules for name, site in sites.items()}, columns)
+    rules = {name: site.rules for name, site in sites.items()}
+    return Files(parts, y, rules, columns, _people(sites))
+
+
+def _people(sites: Mapping[str, SiteData]) -> dict[str, np.ndarray] | None:
+    return {name: site.people for name, site in sites.items() if site.people is not None} or None
 
 
 def fit_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Result:
@@ -133,6 +141,8 @@ def describe_files(
         None if recipe.target is None else y,
         privacy=mechanism,
         rules=rules if sets_rules else None,
+        people=_people(sites),
+        allow_row_disclosure=recipe.allow_row_disclosure,
         search_width=recipe.search_width,
         adversary=recipe.adversary or "passive",
     )
