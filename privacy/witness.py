@@ -116,6 +116,10 @@ class Witness:
         """Add something that all clients are told to the transcript."""
         self.transcript = extended(self.transcript, told)
 
+    def note(self, hints: Sequence[bytes]) -> None:
+        """Sign these too from now on, so that clients who were sent others find out."""
+        self._heard = digest("hints", self._heard, *hints)
+
     def confirm(self) -> None:
         """Let this round's signature stand for the clients that are `present` as the survivors."""
         if self._confirmed_in is not None or self.survivors is not None:

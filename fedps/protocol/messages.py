@@ -90,8 +90,12 @@ class Work(Frozen, tag="fedps/work"):
 
 
 class Answer(Frozen, tag="fedps/answer"):
+    """If part of it is not forwarded, it comes with a `salt`, and goes on with a hash `withheld`."""
+
     mechanism: bytes = b""
     client_tasks: tuple[bytes, ...] = ()
+    salt: Annotated[bytes, msgspec.Meta(max_length=32)] = b""
+    withheld: Annotated[bytes, msgspec.Meta(max_length=32)] = b""
 
 
 class Finish(Frozen, tag="fedps/finish"):
@@ -119,7 +123,7 @@ class Envelope(Frozen):
     """Against an active adversary, a reply has a `signature`.
 
     The server's message then has the last round's signed replies as `evidence`, and as `hints` its
-    own value of whatever another processor might round otherwise.
+    own value of whatever another processor might round otherwise, or a withheld total decides.
     """
 
     session: Annotated[bytes, msgspec.Meta(max_length=32)]

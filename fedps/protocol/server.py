@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -33,6 +33,7 @@ from fedps.protocol.policy import settings_of
 from fedps.protocol.requests import ClientTask, Query, from_bytes, pack, to_bytes
 from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, ShareKey, Steps, View
 from fedps.protocol.sums import Transcript, check_size, request_for
+from fedps.protocol.withheld import Redaction
 from privacy import (
     Aggregator,
     BudgetExceeded,
@@ -169,6 +170,19 @@ class Server:
         if self.is_active:
             self._hints.append(to_bytes(own))
         return own
+
+    def hint(self, derive: Callable[[], T], kind: Any) -> T:
+        """What the server derives from a `WithheldQuery`'s total. `kind` is its type on the wire.
+
+        A client that replays never calls `derive`, and takes the server's value unchecked. So the
+        value must be fit for clients to see, and the program must verify it before it relies on it.
+        """
+        value = derive()
+        if not self.is_active:
+            return value
+        self._hints.append(to_bytes(value))
+        # Both sides go on from the same bytes.
+        return cast(T, from_bytes(self._hints[-1], kind))
 
     def is_at_most(self, value: float, limit: float) -> bool:
         """For a stopping rule. Near the limit, a client that replays accepts either answer."""
@@ -331,12 +345,12 @@ class Server:
         received = yield {name: encoded[id(bodies[name])] for name in receivers}
         self.lost.update(name for name in receivers if name not in received)
         return {
-            name: self._read(name, received[name], expected)
+            name: self._read(name, received[name], expected, bodies[name])
             for name in receivers
             if name in received
         }
 
-    def _read(self, name: str, data: bytes, expected: type[B]) -> B:
+    def _read(self, name: str, data: bytes, expected: type[B], sent: Body) -> B:
         try:
             envelope = decode(data)
         except ProtocolError as error:
@@ -354,7 +368,8 @@ class Server:
                 f'client "{name}" sent {type(body).__name__} where {expected.__name__} was due'
             )
         if self.is_active:
-            self._evidence[name] = Signed(to_bytes(body), envelope.signature)
+            forwarded = Redaction(sent).redacted(body)
+            self._evidence[name] = Signed(to_bytes(forwarded), envelope.signature)
         return body
 
     def _number(self, view: View) -> int:

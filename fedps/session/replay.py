@@ -17,6 +17,7 @@ from fedps.protocol.ledger import FitLedger
 from fedps.protocol.messages import Answer, Body, Envelope, Finish, Hello, Welcome, Work
 from fedps.protocol.requests import from_bytes, to_bytes
 from fedps.protocol.server import Server
+from fedps.protocol.withheld import Redaction
 from fedps.session.coordinator import Coordinator
 from privacy import Mechanism, ProtocolError, Refused
 from privacy.witness import Witness
@@ -38,10 +39,16 @@ class _Shadow(Server):
             raise self.witness.refusal("changed a result: the signed totals give another")
         return theirs
 
+    def hint(self, derive: Callable[[], Any], kind: Any) -> Any:
+        if not self.hints:
+            raise self.witness.refusal("left out a hint that the recipe calls for")
+        return from_bytes(self.hints.popleft(), kind)
+
     def _exchange(self, bodies: Mapping[str, Body], expected: Any) -> Any:
         replies = yield bodies
         self.lost.update(name for name in bodies if name not in replies)
-        return replies
+        redaction = Redaction(next(iter(bodies.values())))
+        return {name: redaction.padded(reply) for name, reply in replies.items()}
 
 
 class Replay:

@@ -12,6 +12,7 @@ from fedps.protocol.messages import Envelope, Finish, Hello, Welcome, Work
 from fedps.protocol.policy import settings_of
 from fedps.protocol.requests import from_bytes, to_bytes
 from fedps.protocol.schema import quoted
+from fedps.protocol.withheld import Redaction
 from fedps.session.client import Client
 from fedps.session.replay import Replay
 from privacy import Mechanism, ProtocolError, Refused, Seat
@@ -48,7 +49,11 @@ class WaryClient(Client):
             # A server that may try again could use refusals to probe what passes.
             self.forget()
             raise
-        return msgspec.structs.replace(reply, signature=witness.sign(to_bytes(reply.body)))
+        body, redaction = reply.body, Redaction(envelope.body)
+        if redaction.is_needed:
+            body = msgspec.structs.replace(body, salt=os.urandom(32))
+        signature = witness.sign(to_bytes(redaction.redacted(body)))
+        return msgspec.structs.replace(reply, body=body, signature=signature)
 
     def _open(self, envelope: Envelope) -> Witness:
         hello, credentials = envelope.body, self.policy.credentials
@@ -63,7 +68,7 @@ class WaryClient(Client):
             raise witness.refusal("asked for a weaker mechanism, or another than it has approved")
         mechanism.check_active(len(hello.clients))
         expected = set(self._cohort() or credentials.roster)
-        if self.policy.allow_cohort_change:
+        if self.policy.allow_cohort_change or self.policy.accept_change:
             # Only its own roster, and never the server, may leave a client out.
             expected &= set(credentials.roster)
         if absent := sorted(expected - set(hello.clients)):
@@ -81,6 +86,7 @@ class WaryClient(Client):
         if not witness.introductions:
             welcomes = ((n, from_bytes(s.reply, Welcome)) for n, s in envelope.evidence.items())
             witness.introductions = {name: welcome.introduction for name, welcome in welcomes}
+        witness.note(envelope.hints)
         replay.check(envelope)
         if isinstance(body, Work) and body.confirm:
             if body != Work(confirm=True):
