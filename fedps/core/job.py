@@ -61,6 +61,9 @@ class Context:
     made from it singles out. `checked` has the steps whose repeated sums are accounted for.
     `scopes` number the sets of keyed tags, which must not be linkable to each other. `figures` are
     those of each table that later totals must agree with.
+
+    `foldable` has the input columns whose encoders fold rare values. If the guard flags one of
+    their indicators, its number of rows goes into `flagged_groups`, and the fit starts again.
     """
 
     server: Server
@@ -70,6 +73,8 @@ class Context:
     checked: set[str] = field(default_factory=set)
     scopes: Iterator[int] = field(default_factory=count)
     figures: dict[View, dict[str, Any]] = field(default_factory=dict)
+    foldable: set[int] = field(default_factory=set)
+    flagged_groups: dict[int, list[int]] = field(default_factory=dict)
 
     @cached_property
     def min_count(self) -> int:

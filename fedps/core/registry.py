@@ -10,6 +10,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from fedps.core._sklearn import effective_output, validate_options
+from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
 
@@ -55,7 +56,9 @@ class Declaration:
     parts: str = ""
     # It may train by gradient steps, which the job's `Training` sets.
     trains: bool = False
-    # Why its fit needs allow_row_disclosure. Its state then stays with the clients.
+    disclosure: str = DisclosureClass.GUARDED_SUMS
+    least_group: int = 0
+    # Which rows its clients send each other. Its state then stays with them.
     shows_rows: str = ""
     # Options that may have an entry for each column, and the axis along which they do.
     column_options: Mapping[str, int] = field(default_factory=dict)
@@ -78,6 +81,11 @@ class Declaration:
     # for a client's rows. No value may make that raise, or change another row.
     accepts: Callable[[Any, Any, Any], tuple[Any, Any]] | None = None
     guarded: Callable[[Any, Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.disclosure not in list(DisclosureClass):
+            classes = ", ".join(f'"{each}"' for each in DisclosureClass)
+            raise ValueError(f"disclosure must be one of {classes}, not {self.disclosure!r:.60}")
 
     @property
     def name(self) -> str:
@@ -108,6 +116,13 @@ def fits(estimator: type, **hooks: Any) -> Callable[[F], F]:
     build, extract : function, optional
         `build(unfitted, parameters)` makes the estimator fitted, in place, and also runs on
         loading. `extract(fitted)` is its inverse. By default they set and get public attributes.
+    disclosure : {"result only", "guarded sums", "needs consent"}, default "guarded sums"
+        What its exact fit shows besides the result. With "needs consent", it is refused before
+        any message unless `allow_row_disclosure` is set. Whatever it declares, each statistic and
+        query that it asks for is held to its own class.
+    least_group : int, default 0
+        The fewest rows that an indicator among its columns may mark, if it needs more than
+        `min_count`. Under that rule, earlier encoders fold their categories up to this size.
     row_wise : bool or function of the estimator, default False
         Each row of `transform`'s output comes from its own input row alone. Under DP, only then
         can another step follow. For a model it is said of `predict`, and DP needs it for a score.
@@ -139,6 +154,8 @@ def fits(estimator: type, **hooks: Any) -> Callable[[F], F]:
     ------
     TypeError
         From the decorator, for an unknown keyword.
+    ValueError
+        From the decorator, for an unknown class of disclosure.
 
     Examples
     --------

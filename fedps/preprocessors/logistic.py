@@ -15,7 +15,7 @@ from fedps.core.versions import SKLEARN
 from fedps.preprocessors.labels import classes_of
 from fedps.preprocessors.models.sgd import NOT_VERTICAL, Adam, train
 from fedps.protocol.steps import Steps
-from fedps.statistics.logistic import LogisticLoss, newton_weights
+from fedps.statistics.logistic import LEAST_GROUP, LogisticLoss, newton_weights
 
 
 def alpha_of(model: LogisticRegression) -> float:
@@ -57,6 +57,7 @@ def _check(model: LogisticRegression) -> None:
     needs_target=True,
     fit_only_options=("alpha", "penalty", "multi_class", "n_jobs"),
     trains=True,
+    least_group=LEAST_GROUP,
     not_vertical=NOT_VERTICAL,
 )
 def fit_logistic(model: LogisticRegression, table: Table) -> Steps[Parameters]:

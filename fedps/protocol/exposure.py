@@ -1,7 +1,8 @@
-"""Counts of the cells whose exact value follows from a fit's totals."""
+"""The classes of disclosure, and counts of the cells whose value follows from a fit's totals."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,14 @@ CLIENTS = "all clients"
 RARE = 5
 # As a number of cells or rows: however many there are.
 ALL = 2**40
+
+
+class DisclosureClass(StrEnum):
+    """What an estimator or a query shows under an exact mechanism, besides its result."""
+
+    RESULT_ONLY = "result only"
+    GUARDED_SUMS = "guarded sums"
+    NEEDS_CONSENT = "needs consent"
 
 
 @dataclass(frozen=True, eq=False)

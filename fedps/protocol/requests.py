@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 import msgspec
 import numpy as np
 
+from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.rows import Rows, Site
 from privacy import ProtocolError, Refused
 from privacy.sampling import poisson_sample
@@ -68,6 +69,10 @@ class Query(_Registered):
     ----------
     reveals : str
         What the total shows, for the ledger.
+    disclosure : {"result only", "guarded sums", "needs consent"}, default "result only"
+        By default the total counts as a result that you asked for. With "guarded sums", the guard
+        on sums of products checks the table's columns first. With "needs consent", a client
+        answers only if its own policy has `allow_row_disclosure`.
     real : bool, default False
         Whether `local` gives floats. Their sums are exact, and come back as float64.
     unit : int, default 1
@@ -99,6 +104,7 @@ class Query(_Registered):
     """
 
     reveals: ClassVar[str] = "the total of a custom query"
+    disclosure: ClassVar[str] = DisclosureClass.RESULT_ONLY
     unit: ClassVar[int] = 1
     real: ClassVar[bool] = False
 
@@ -116,6 +122,22 @@ class Query(_Registered):
     def sensitivity(self) -> float | None:
         """The most that one row can move the vector, in L2. Without it, DP refuses the query."""
         return None
+
+    def permit(self, site: Site) -> None:
+        """Raise Refused unless the client's policy allows an exact total of this class.
+
+        Parameters
+        ----------
+        site : Site
+            The client's name, mechanism and policy.
+        """
+        if self.disclosure != DisclosureClass.NEEDS_CONSENT or site.mechanism.noisy:
+            return
+        if not site.policy.allow_row_disclosure:
+            raise Refused(
+                f'client "{site.seat.name}" refuses a total that can show whole rows: '
+                f"{self.reveals}. Its policy needs allow_row_disclosure=True."
+            )
 
     def local(self, rows: Rows) -> np.ndarray:
         """This client's vector. It runs at the client.

@@ -31,6 +31,8 @@ from fedps.statistics.readings import EVERYONE, note_rows
 
 # The Hessian's width: (columns + 1) × (classes − 1).
 MAX_UNKNOWNS = 1000
+# Each Newton step gives one more equation for each column of a group's rows.
+LEAST_GROUP = 20
 
 SEEN_IN_TRAINING = {
     SERVER: "from the totals of successive steps together, more than one Gram sum shows: possibly "
