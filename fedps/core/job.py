@@ -53,6 +53,17 @@ class Job:
     align: Callable[[dict[str, Schema]], tuple[dict[str, Schema], View]] = _as_they_are
 
 
+class SingledOut(Refused):
+    """The guard's refusal of a step whose sums would show a row.
+
+    `groups` has, for each indicator that takes part, its input column and its number of rows.
+    """
+
+    def __init__(self, message: str, groups: tuple[tuple[int, int], ...] = ()) -> None:
+        super().__init__(message)
+        self.groups = groups
+
+
 @dataclass(frozen=True)
 class Context:
     """What all the tables of one fit share. `holdings` are the clients' public facts.
