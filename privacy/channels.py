@@ -7,6 +7,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from privacy.errors import ProtocolError, Refused
+from privacy.identity import require_signed
 from privacy.keys import KeyPair
 
 __all__ = ["OVERHEAD", "Channels"]
@@ -61,9 +62,11 @@ class Channels:
         Raises
         ------
         Refused
-            If a peer's key has changed within the session.
+            If a peer's key has changed within the session, or there is a roster and the peer
+            did not sign the key.
         """
         for peer, public in public_keys.items():
+            require_signed(self._memory, peer, public)
             if self._memory.setdefault(f"{self._label}/peer/{peer}", public) != public:
                 raise Refused(f'"{self._name}" already has another key for "{peer}"')
 

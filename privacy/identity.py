@@ -1,11 +1,15 @@
 """Who a party is: an Ed25519 key (RFC 8032), and the roster of everyone's."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from privacy.errors import Refused
+
+_HAS_ROSTER, _SIGNED = "identity/has-roster", "identity/signed/"
 
 
 def digest(domain: str, *fields: bytes | str) -> bytes:
@@ -39,6 +43,24 @@ class Credentials:
         except (InvalidSignature, KeyError, ValueError):
             return False
         return True
+
+
+def expect_signed_keys(memory: MutableMapping[str, bytes]) -> None:
+    """From now on in this party's session, `require_signed` refuses a key that nobody signed."""
+    memory[_HAS_ROSTER] = b""
+
+
+def keep_signed_keys(memory: MutableMapping[str, bytes], peer: str, keys: bytes) -> None:
+    memory.setdefault(_SIGNED + peer, keys)
+
+
+def require_signed(memory: Mapping[str, bytes], peer: str, key: bytes) -> None:
+    """Where there is a roster, refuse a key that is not in the peer's signed introduction.
+
+    Check the key's length too, since any part of the introduction passes.
+    """
+    if _HAS_ROSTER in memory and not (key and key in memory.get(_SIGNED + peer, b"")):
+        raise Refused(f'the server sent a key in the name of "{peer}", who did not sign it')
 
 
 def fresh_credentials(names: Iterable[str]) -> dict[str, Credentials]:

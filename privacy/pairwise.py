@@ -9,6 +9,7 @@ import numpy as np
 from privacy.channels import Channels
 from privacy.errors import ClientLost, ProtocolError, Refused
 from privacy.graph import Graph, pack_set, set_bytes, unpack_set
+from privacy.identity import require_signed
 from privacy.keys import KEY_BYTES
 from privacy.masks import Stream, apply_masks
 from privacy.mechanism import (
@@ -69,6 +70,8 @@ class PairwiseContributor(Contributor):
             given = {self.names[peer]: keys for peer, keys in introductions.items()}
             if given | {self.seat.name: self.introduce()} != witness.introductions:
                 raise witness.refusal("swapped a key, or left one out")
+        for peer, keys in introductions.items():
+            require_signed(self.seat.memory, self.names[peer], keys)
         self.channels.connect(
             {self.names[peer]: keys[:KEY_BYTES] for peer, keys in introductions.items()}
         )

@@ -29,6 +29,15 @@ def is_active(adversary: object) -> bool:
     return adversary == "active"
 
 
+def is_new_session(records: MutableMapping[str, bytes], session_id: bytes) -> bool:
+    """It records the session. Signatures from an earlier one would pass in a second of its id."""
+    mark, earlier = digest("session", session_id)[:16], records.get(_SESSIONS, b"")
+    if mark in earlier:
+        return False
+    records[_SESSIONS] = earlier + mark
+    return True
+
+
 def first_transcript(session_id: bytes, clients: Sequence[str], quorum: int, terms: bytes) -> bytes:
     return digest("transcript", session_id, str(quorum), terms, *clients)
 
@@ -68,10 +77,8 @@ class Witness:
             )
         if len(set(clients)) < len(clients):
             raise self.refusal("listed a client twice")
-        # Or signatures from an earlier session would pass in this one.
-        if (mark := digest("session", session_id)[:16]) in records.get(_SESSIONS, b""):
+        if not is_new_session(records, session_id):
             raise self.refusal("reused an earlier session, as for a replayed introduction")
-        records[_SESSIONS] = records.get(_SESSIONS, b"") + mark
         self.transcript = first_transcript(session_id, clients, quorum, terms)
         self.introductions: dict[str, bytes] = {}
         self.present = tuple(clients)

@@ -124,6 +124,9 @@ class Envelope(Frozen):
 
     The server's message then has the last round's signed replies as `evidence`, and as `hints` its
     own value of whatever another processor might round otherwise, or a withheld total decides.
+
+    Against a passive one, parties with a roster sign only their keys. The server's second message
+    to a party has those as `introductions`.
     """
 
     session: Annotated[bytes, msgspec.Meta(max_length=32)]
@@ -132,6 +135,7 @@ class Envelope(Frozen):
     signature: Annotated[bytes, msgspec.Meta(max_length=64)] = b""
     evidence: dict[str, Signed] = msgspec.field(default_factory=dict)
     hints: tuple[bytes, ...] = ()
+    introductions: dict[str, Signed] = msgspec.field(default_factory=dict)
 
 
 def step_of(body: Body) -> str:

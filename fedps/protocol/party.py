@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from fedps.protocol.introductions import Introductions
 from fedps.protocol.messages import (
     Answer,
     Body,
@@ -20,6 +21,7 @@ from fedps.protocol.messages import (
 from fedps.protocol.policy import Policy
 from fedps.protocol.requests import from_bytes, to_bytes
 from privacy import BudgetExceeded, Mechanism, Party, ProtocolError, Refused, Seat, Session
+from privacy.identity import Credentials
 
 T = TypeVar("T")
 
@@ -47,7 +49,10 @@ class State(msgspec.Struct):
 
 
 class Participant:
-    """`records` outlive sessions; a deployed party passes a mapping that is kept on disk."""
+    """`records` outlive sessions; a deployed party passes a mapping that is kept on disk.
+
+    Against a passive adversary, a party that has a roster sets `credentials` before its session.
+    """
 
     def __init__(
         self, name: str, policy: Policy, records: MutableMapping[str, bytes] | None = None
@@ -56,24 +61,31 @@ class Participant:
         self.policy = policy
         self.records = {} if records is None else records
         self.state: State | None = None
+        self.credentials: Credentials | None = None
+        self._introductions: Introductions | None = None
 
     def handle(self, message: bytes) -> bytes:
         return encode(self._reply_to(decode(message)))
 
     def _reply_to(self, envelope: Envelope) -> Envelope:
-        body = envelope.body
+        body, signature = envelope.body, b""
         if isinstance(body, Hello):
             if self.state is not None and self.state.session == envelope.session:
                 raise ProtocolError(f'"{self.name}" was greeted twice in one fit')
             body = msgspec.structs.replace(body, clients=one_copy(body.clients))
             self._join(State(envelope.session, body, envelope.round))
-            reply: Body = self._welcome(body)
+            welcome = self._welcome(body)
+            if self._introductions is not None:
+                signature = self._introductions.sign(welcome)
+            reply: Body = welcome
         elif self.state is None or self.state.session != envelope.session:
             raise ProtocolError(f'"{self.name}" got a message from a fit that it is not in')
         elif envelope.round <= self.state.round:
             raise ProtocolError(f'"{self.name}" got round {envelope.round} twice, or late')
         else:
             self.state.round = envelope.round
+            if self._introductions is not None:
+                self._introductions.check(envelope.introductions)
             try:
                 reply = self._answer(self.state, body)
             except (IndexError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
@@ -81,7 +93,7 @@ class Participant:
                 raise ProtocolError(
                     f'"{self.name}" got a request that does not fit its table ({error!r:.200})'
                 ) from error
-        return Envelope(envelope.session, envelope.round, reply)
+        return Envelope(envelope.session, envelope.round, reply, signature)
 
     def suspend(self) -> bytes:
         """The state, for `resume` in another process. Never send it to the server."""
@@ -102,7 +114,10 @@ class Participant:
             raise Refused(f'"{self.name}" refuses sums over only {hello.quorum} clients')
         session = Session(state.session, hello.clients, hello.quorum)
         own = self.policy.budget_over(mechanism)
-        self._sit(mechanism, Seat(session, self.name, state.memory, self.records, own), hello)
+        seat = Seat(session, self.name, state.memory, self.records, own)
+        if self.credentials is not None and not hello.is_active:
+            self._introductions = Introductions(self.credentials, seat, hello)
+        self._sit(mechanism, seat, hello)
         self.state = state
 
     def _sit(self, mechanism: Mechanism, seat: Seat, hello: Hello) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedps.protocol.closeness import are_close
 from fedps.protocol.group_key import DealKey, TakeKey
+from fedps.protocol.introductions import keys_in
 from fedps.protocol.ledger import Disclosure, FitLedger, printable
 from fedps.protocol.messages import (
     SERVER,
@@ -88,6 +89,8 @@ class Server:
         self._told = b""
         self._evidence: dict[str, Signed] = {}
         self._hints: list[bytes] = []
+        self._signed_keys: dict[str, Signed] = {}
+        self._introduced: set[str] = set()
         self.ledger = ledger
         self.cohort = self.session.clients
         self.lost: set[str] = set()
@@ -334,7 +337,11 @@ class Server:
         self.step = step_of(next(iter(bodies.values()), Work()))
         # A party that missed a round stays out, so that its late reply is never read.
         receivers = [name for name in bodies if name not in self.lost]
-        extras = b"", self._evidence, tuple(self._hints)
+        introductions = {}
+        if self._signed_keys and not self._introduced.issuperset(receivers):
+            introductions = self._signed_keys
+            self._introduced.update(receivers)
+        extras = b"", self._evidence, tuple(self._hints), introductions
         self._evidence, self._hints = {}, []
         # Where all get the same, it is encoded once.
         distinct = {id(bodies[name]): bodies[name] for name in receivers}
@@ -370,6 +377,8 @@ class Server:
         if self.is_active:
             forwarded = Redaction(sent).redacted(body)
             self._evidence[name] = Signed(to_bytes(forwarded), envelope.signature)
+        elif isinstance(body, Welcome) and envelope.signature:
+            self._signed_keys[name] = Signed(keys_in(body), envelope.signature)
         return body
 
     def _number(self, view: View) -> int:
