@@ -27,6 +27,7 @@ from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import Transcript
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator, Transport
+from fedps.session.fingerprints import Overlap, overlap
 from fedps.session.fitting import score_program
 from fedps.session.in_process import InProcess
 from fedps.session.progress import Progress, reporting
@@ -175,7 +176,6 @@ class Federation:
         }
         self._search_width = search_width
         self._least_described = least_rows(None if rules is None else self._rules.values())
-        self._given = list(tables.values())
         self._test_records: dict[str, dict[str, bytes]] = {name: {} for name in tables}
         self._helpers = [Helper(name, policy) for name in mechanism.helpers]
         self._dropouts = _checked_dropouts(dropouts or {}, [*tables, *mechanism.helpers])
@@ -414,7 +414,8 @@ class Federation:
             A classifier or a regressor that `fit` gave, or a Pipeline that ends with one.
         parts, y : list or dict, optional
             New rows and their labels, one entry per client. By default, the clients' own. Under
-            DP new rows must be other people: all scores on them share a second budget.
+            DP new rows must be other people: all scores on them share a second budget. Copies of
+            a client's own rows pay from the first.
         metric : str
             "accuracy", "balanced_accuracy", "auc" or "log_loss" for a classifier, and "rmse" or
             "r2" for a regressor. "auc" is within 1e-6, and averages each class against the rest.
@@ -424,7 +425,7 @@ class Federation:
         Returns
         -------
         float
-            The metric. Only the server learns it.
+            The metric. Every party learns it.
 
         Raises
         ------
@@ -440,12 +441,7 @@ class Federation:
         if parts is not None and y is None:
             raise ValueError("new parts need their labels: score(fitted, parts, y)")
         program, tables = score_program(fitted), self._tables(parts)
-        # A table that the Federation already holds cannot be other people's.
-        held = set(map(id, [*self._given, *(client.X for client in self._clients.values())]))
-        given = {} if parts is None else _by_name(parts, "parts", [*tables])
-        are_new = bool(given) and not any(
-            id(X) in held and tables[name].shape[0] for name, X in given.items()
-        )
+        are_new = parts is not None and self._are_new(tables)
         labels = {n: c.y for n, c in self._clients.items()} | self._per_row(y, "y", [*tables])
         recipe, clients = self._clients_for(fitted, tables, labels, are_new)
         job = Job(recipe, allow_row_disclosure=self._allow_row_disclosure, program=program)
@@ -479,6 +475,22 @@ class Federation:
                 f'or a BayesianRidge of a vertical fit, such as step="prepare__scale".'
             )
         return copy.deepcopy(found)
+
+    def _are_new(self, tables: Mapping[str, Any]) -> bool:
+        """Whether these rows are other people's than the clients' own, copied or not."""
+        found = set()
+        for name, X in tables.items():
+            if X.shape[0]:
+                own = self._clients[name].X
+                found.add(overlap(own, ordered_like(X, names_of(own))))
+        if found <= {Overlap.NONE}:
+            return True
+        if found != {Overlap.ALL} and self._coordinator.mechanism.noisy:
+            raise ValueError(
+                "these parts mix rows that the clients hold with new ones, and under DP each kind "
+                "has its own budget. Score the new rows alone."
+            )
+        return False
 
     def _transform_labels(self, fitted: LocalFit, y: PerClient | None) -> list[Any]:
         """Only the client that holds y has a result."""
@@ -560,8 +572,13 @@ class Federation:
         recipe = fitted.recipe if is_local else clone(fitted)
         for name, own in self._clients.items():
             X = ordered_like(tables[name], names_of(own.X))
-            records = self._test_records[name] if are_new else own.records
-            clients[name] = client_for(name, X, y.get(name), policy=own.policy, records=records)
+            # Only a budget is kept apart: exact totals of any two tables can be subtracted.
+            has_own_budget = are_new and self._coordinator.mechanism.noisy
+            records = self._test_records[name] if has_own_budget else own.records
+            people = own.people if X is own.X else None
+            clients[name] = client_for(
+                name, X, y.get(name), policy=own.policy, records=records, people=people
+            )
             clients[name].prepare(recipe)
             clients[name].kept = self._kept_for(fitted)[name] if is_local else {}
         return recipe, clients

@@ -26,8 +26,9 @@ class Policy:
     allow_vertical: bool = False
     rules: Rules = field(default_factory=Rules)
     credentials: Credentials | None = None
-    # For one run, it waives `min_change` and the check that the cohort is as before.
+    # Approvals for one run: of rows that `min_change` would refuse, and of a new cohort.
     accept_change: bool = False
+    accept_cohort: bool = False
 
     def choose(self, client: str, wanted: str) -> Mechanism:
         for mechanism in self.mechanisms:

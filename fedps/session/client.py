@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +13,7 @@ from fedps.core.job import Job
 from fedps.protocol.frames import untyped_columns
 from fedps.protocol.group_key import group_channels
 from fedps.protocol.messages import Answer, Body, Done, Finish, Hello, Holdings, Task, Welcome, Work
-from fedps.protocol.party import Participant, State, one_copy
+from fedps.protocol.party import Participant, State
 from fedps.protocol.policy import Policy
 from fedps.protocol.requests import (
     ClientTask,
@@ -28,21 +28,23 @@ from fedps.protocol.rows import Rows, Site, as_people, as_table, as_target, as_w
 from fedps.protocol.rules import Breach
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import request_for
-from fedps.session.history import check_change
+from fedps.session.releases import Releases
+from fedps.session.sources import Sources, derived_sources, own_sources, released_by
 from privacy import Mechanism, ProtocolError, Refused, Seat, Vector
 from privacy.noisy import account_of
 
-_COHORT = "fedps/cohort/1"
 _NO_NOISY_SUMS = "fedps/no-noisy-sums"
-# Set once the rows have passed the rules. It holds their record until an answer leaves.
-_ROWS = "fedps/checked-rows"
+# Set once the rows have passed the rules: the columns that the session has released, and the key
+# of the record that it has made of them.
+_RELEASED = "fedps/released-columns"
 
 
 class Client(Participant):
     """Holds one table. After a fit, `fitted` is the estimator that it built from the broadcast.
 
     `X` must have only the columns that its rules permit. `output` holds its transformed rows
-    when the fit made them, as cross-fitting does.
+    when the fit made them, as cross-fitting does. After a score, `score` is its value.
+    `accepted` says what the policy's approval of a change has given away.
     """
 
     def __init__(
@@ -60,7 +62,11 @@ class Client(Participant):
         if y is not None and (n_labels := _length(name, y)) != self.X.shape[0]:
             raise ValueError(f'client "{name}" has {self.X.shape[0]} rows but {n_labels} in y')
         self.people = None if people is None else as_people(name, people, self.X.shape[0])
+        self.accepted: list[str] = []
+        self.withheld: tuple[str, ...] = ()
         self._views: dict[int, Rows] = {}
+        self._sources: dict[int, Sources] = {}
+        self._releasing: set[str] = set()
         self._asked: list[tuple[str, Query | ClientTask, Sequence[Label]]] = []
         self.prepare(None)
 
@@ -72,9 +78,34 @@ class Client(Participant):
         self.kept: dict[str, Any] = {}
         self.fitted: Any = None
         self.output: Any = None
+        self.score: float | None = None
 
     def approve(self, job: Job, mechanism: Mechanism) -> None:
         """Name the next session. Only a wary client holds the server to it."""
+
+    def foresee(self, clients: Sequence[str], quorum: int, noisy: bool) -> None:
+        """Raise what its rules and records would refuse of such a session. Nothing is recorded."""
+        self.releases.check_cohort(clients, quorum)
+        if noisy:
+            return
+        own = Rows(cast(Site, None), self.X, self.y, self.weights, Schema.of(self.X).labels)
+        try:
+            self.releases.check_rows(own, self.people)
+        except Breach as breach:
+            raise breach.by(self.name, "this run") from None
+
+    @property
+    def releases(self) -> Releases:
+        return Releases(self.name, self.policy, self.records, self.accepted)
+
+    def cohort(self) -> list[str] | None:
+        """The clients that its earlier totals cover."""
+        return self.releases.cohort
+
+    @property
+    def has_released_exact_totals(self) -> bool:
+        """If so, no ε bounds what is known of its rows."""
+        return self.releases.has_exact_totals
 
     @property
     def disclosed(self) -> list[str]:
@@ -90,9 +121,12 @@ class Client(Participant):
         if self.name not in hello.clients:
             raise ProtocolError(f'client "{self.name}" is not among the clients of this fit')
         self._contributor = mechanism.contributor(seat)
-        self._site = Site(seat, mechanism, self.policy, code_in(self.recipe), self.kept, self.people)
+        self._site = Site(
+            seat, mechanism, self.policy, code_in(self.recipe), self.kept, self.people
+        )
         own = Rows(self._site, self.X, self.y, self.weights, Schema.of(self.X).labels)
         self._views = {0: own}
+        self._sources = {0: own_sources(own)} if self._tracks_columns else {}
         if mechanism.noisy and (untyped := untyped_columns(self.X)):
             warnings.warn(
                 f'client "{self.name}": column {quoted(untyped)} has the type Null. One more row '
@@ -104,7 +138,7 @@ class Client(Participant):
     def _welcome(self, hello: Hello) -> Welcome:
         if self.recipe is not None and (differs := difference(self.recipe, hello.recipe)):
             raise Refused(f'client "{self.name}" was set up with another recipe: {differs}')
-        self._check_cohort(hello.clients, hello.quorum)
+        self.releases.check_cohort(hello.clients, hello.quorum)
         account = account_of(self._site.mechanism, self._site.seat)
         rules, weighted = self.policy.rules, self.weights is not None
         holdings = Holdings(
@@ -121,33 +155,23 @@ class Client(Participant):
         key = b"" if self._site.mechanism.noisy else group_channels(self._site.seat).public_key
         return Welcome(self._contributor.introduce(), holdings, key)
 
+    def _cohort(self) -> list[str] | None:
+        return self.releases.cohort
+
+    def _fix_cohort(self, cohort: Sequence[str]) -> None:
+        self.releases.fix_cohort(cohort)
+
     def _seed(self) -> bytes:
         return b""
 
-    def _cohort(self) -> list[str] | None:
-        """The clients that earlier totals cover."""
-        return from_bytes(self.records[_COHORT], list[str]) if _COHORT in self.records else None
-
-    def _fix_cohort(self, cohort: Sequence[str]) -> None:
-        if self.records.get(_COHORT) != (record := to_bytes(cohort)):
-            self._check_cohort(cohort, len(cohort))
-            self.records[_COHORT] = one_copy(record)
-
-    def _check_cohort(self, clients: Sequence[str], quorum: int) -> None:
-        if self.policy.allow_cohort_change or (record := self.records.get(_COHORT)) is None:
-            return
-        changed = set() if record == to_bytes(clients) else {*(self._cohort() or ())} ^ {*clients}
-        if changed or quorum < len(clients):
-            who = quoted(sorted(changed)) if changed else "a client that drops out"
-            raise Refused(
-                f'client "{self.name}" refuses a change of cohort: totals with and without {who} '
-                f"would give away its share. Allow cohort changes in the policy to accept that."
-            )
+    @property
+    def _tracks_columns(self) -> bool:
+        return bool(self.policy.rules.min_change) and not self._site.mechanism.noisy
 
     def _answer(self, state: State, body: Body) -> Body:
         if not isinstance(body, Work | Finish):
             raise ProtocolError(f'client "{self.name}" did not expect {type(body).__name__}')
-        self._asked = []
+        self._asked, self._releasing = [], set()
         for view in body.views:
             if max(view.parents) > len(state.views):
                 raise ProtocolError("a view is derived from one that does not exist yet")
@@ -156,7 +180,8 @@ class Client(Participant):
                 self._rows(state, len(state.views))
         if body.absent is not None:
             absent, names = set(body.absent), state.hello.clients
-            self._fix_cohort([name for name in names if name not in absent] if absent else names)
+            present = [name for name in names if name not in absent] if absent else names
+            self.releases.fix_cohort(present)
         if isinstance(body, Finish):
             return self._finish(state, body)
         client_tasks = []
@@ -198,10 +223,10 @@ class Client(Participant):
             raise Refused("a table of the vertical layout has no bound on one row's effect")
         if not work.number:
             # Another run may have fixed the cohort since this one began.
-            self._check_cohort(state.hello.clients, state.hello.quorum)
-        if state.hello.quorum == len(state.hello.clients):
-            # The fit may fail once the server has this total, and never announce its cohort.
-            self.records.setdefault(_COHORT, one_copy(to_bytes(state.hello.clients)))
+            self.releases.check_cohort(state.hello.clients, state.hello.quorum)
+            if state.hello.quorum == len(state.hello.clients):
+                # The fit may fail once the server has this total, and never announce its cohort.
+                self.releases.fix_cohort(state.hello.clients)
         self._remember_rows(state)
         return self._contributor.contribute(request, Vector.of(request.blocks, integers), message)
 
@@ -212,37 +237,40 @@ class Client(Participant):
             if not isinstance(request, HarmlessTask):
                 self._check_rows(state)
                 self._asked.append((task.step, request, self._rows(state, task.view).labels))
+                if self._tracks_columns:
+                    sources = self._sources[task.view]
+                    self._releasing |= released_by(request, sources, self._views[0])
             yield
         except Breach as breach:
             raise breach.by(self.name, task.step) from None
 
     def _check_rows(self, state: State) -> None:
-        rules, own = self.policy.rules, self._views[0]
         # Under DP, a refusal that depends on the rows would break ε.
-        if self._site.mechanism.noisy or _ROWS in state.memory:
-            return
-        n_rows = len(own) if self.weights is None else np.count_nonzero(self.weights)
-        if n_rows < (rules.min_rows or 0):
-            problem = f"min_rows={rules.min_rows}, and it has fewer"
-            raise Breach(problem, "Fit without that client, use DifferentialPrivacy")
-        record = check_change(own, self.records, rules.min_change) if rules.min_change else None
-        state.memory[_ROWS] = to_bytes(record)
+        if not self._site.mechanism.noisy and _RELEASED not in state.memory:
+            self.releases.check_rows(self._views[0], self.people)
+            state.memory[_RELEASED] = to_bytes(([], ""))
 
     def _remember_rows(self, state: State) -> None:
-        if record := from_bytes(state.memory.get(_ROWS, to_bytes(None)), tuple[str, bytes] | None):
-            self.records[record[0]] = record[1]
-            state.memory[_ROWS] = to_bytes(None)
+        """Enter in the records what the answer releases, before it leaves."""
+        if _RELEASED not in state.memory:
+            return
+        self.releases.note_exact_totals()
+        earlier, key = from_bytes(state.memory[_RELEASED], tuple[set[str], str])
+        if self._releasing - earlier:
+            released = sorted(earlier | self._releasing)
+            key = self.releases.note_columns(self._views[0], self.people, released, key)
+            state.memory[_RELEASED] = to_bytes((released, key))
 
     def _finish(self, state: State, finish: Finish) -> Done:
         self.output = None if finish.output is None else self._rows(state, finish.output).as_given
         code = self._site.code
         self.forget()
-        self.fitted = loads(finish.fitted, code)
+        self.fitted, self.score = loads(finish.fitted, code), getattr(finish, "score", None)
         return Done()
 
     def forget(self) -> None:
         """Drop the session's keys and derived tables."""
-        self.state, self._views = None, {}
+        self.state, self._views, self._sources = None, {}, {}
         vars(self).pop("_contributor", None)
         vars(self).pop("_site", None)
 
@@ -262,7 +290,13 @@ class Client(Participant):
                 state.memory[_NO_NOISY_SUMS] = b""
             elif self._site.mechanism.noisy and not derivation.row_wise:
                 raise Refused(f"{type(derivation).__name__} has no bound on one row's effect")
-            self._views[pending.pop()] = derivation.apply(*parents)
+            made = pending.pop()
+            self._views[made] = derivation.apply(*parents)
+            if self._tracks_columns:
+                of_parents = [self._sources[parent] for parent in view.parents]
+                self._sources[made] = derived_sources(
+                    derivation, parents[0], of_parents, self._views[made]
+                )
             if derivation.supersedes_parent:
                 del self._views[view.parents[0]]
         return self._views[number]

@@ -1,104 +1,145 @@
 """What a client remembers of the rows behind its earlier totals, for the rule `min_change`.
 
 It keeps counts of hashed values, which take little room and tell the least number of rows that
-must have changed. Columns are counted apart, since two fits may use different ones.
+must have changed. Columns are counted apart, since two fits may release different ones.
 """
 
 import hashlib
-from collections.abc import Iterator, MutableMapping
-from typing import Any
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from fedps.protocol.requests import from_bytes, to_bytes
 from fedps.protocol.rows import Rows
-from fedps.protocol.rules import Breach
+from fedps.session.fingerprints import WEIGHTS, column_hashes, row_hashes
 
 _PREFIX = "fedps/rows/1/"
 _ROW_BUCKETS, _COLUMN_BUCKETS = 4096, 256
 
+Counts = dict[str, np.ndarray]
 
-class Summary(msgspec.Struct, frozen=True):
-    """Rows by the bucket of their hash, and of each column's. `digest` covers them in any order."""
+
+class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Rows by the bucket of their hash, and of each column's. `digest` covers them in any order.
+
+    `people` counts persons in the same way, by the hash of all their cells in each column.
+    No person has over `most_rows`.
+    """
 
     digest: bytes
     rows: np.ndarray
-    columns: dict[str, np.ndarray]
+    columns: Counts
+    people: Counts = {}
+    most_rows: int = 1
 
 
-def check_change(rows: Rows, records: MutableMapping[str, bytes], least: int) -> tuple[str, bytes]:
-    """Raise Breach if the rows are too like earlier ones. Gives the record to keep of them."""
-    now = summary_of(rows)
-    if (key := _PREFIX + now.digest.hex()) not in records:
-        for earlier in (records[name] for name in records if name.startswith(_PREFIX)):
-            if 0 < _change(from_bytes(earlier, Summary), now) < least:
-                raise Breach(
-                    f"min_change={least}, and its rows differ from those of earlier totals by "
-                    f"fewer, so subtracting the totals would show them",
-                    "Fit on the earlier rows, wait until more have changed",
-                )
-    return key, to_bytes(now)
+@dataclass(frozen=True)
+class Change:
+    """At least `size` rows or people differ. It shows in these `columns`."""
+
+    size: int
+    columns: frozenset[str]
 
 
-def summary_of(rows: Rows) -> Summary:
-    joint, columns = np.zeros(len(rows), np.uint64), {}
-    for name, column in _columns(rows):
-        hashes = _hashes(column)
-        columns[name] = _buckets(hashes, _COLUMN_BUCKETS)
-        salt = np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u8")[0]
-        joint += pd.util.hash_array(hashes ^ salt)
-    digest = hashlib.sha256(np.sort(joint).astype("<u8").tobytes()).digest()
-    return Summary(digest, _buckets(joint, _ROW_BUCKETS), columns)
+class History:
+    """A client's rows of today, beside the summaries in its `records`."""
+
+    def __init__(self, rows: Rows, people: np.ndarray | None) -> None:
+        self._hashes = column_hashes(rows)
+        self._people = people
+
+    def record_of(self, released: Collection[str]) -> tuple[str, bytes]:
+        """The key and the value under which to remember these columns."""
+        summary = self.summary({*released, WEIGHTS})
+        suffix = "/people" if summary.people else ""
+        return _PREFIX + summary.digest.hex() + suffix, to_bytes(summary)
+
+    def summary(self, names: Collection[str]) -> Summary:
+        """Of those of the named columns that the client has."""
+        hashes = {name: cells for name, cells in self._hashes.items() if name in names}
+        joint = row_hashes(hashes)
+        digest = hashlib.sha256(np.sort(joint).astype("<u8").tobytes()).digest()
+        columns = {name: _buckets(cells, _COLUMN_BUCKETS) for name, cells in hashes.items()}
+        rows = _buckets(joint, _ROW_BUCKETS)
+        if self._people is None:
+            return Summary(digest, rows, columns)
+        people = {name: _by_person(cells, self._people) for name, cells in hashes.items()}
+        return Summary(digest, rows, columns, people, int(np.bincount(self._people).max(initial=1)))
+
+    def slightly_changed(self, records: Mapping[str, bytes], least: int) -> set[str]:
+        """The released columns that differ from an earlier version in under `least` rows.
+
+        A version that has been released already is no news, however near it is to another.
+        """
+        known: set[str] = set()
+        changed: set[str] = set()
+        for key in filter(_is_summary, records):
+            before = from_bytes(records[key], Summary)
+            change = self._change_since(before)
+            if not change.size:
+                known |= change.columns
+            elif change.size < least:
+                changed |= change.columns
+        return changed - known
+
+    def _change_since(self, before: Summary) -> Change:
+        """With a size of 0, its columns are those that are as they were."""
+        now = self.summary(before.columns)
+        if now.columns.keys() == {WEIGHTS}:
+            # No values were released of both, so these may be other people altogether.
+            return Change(0, frozenset())
+        if now.digest == before.digest:
+            return Change(0, frozenset(now.columns))
+
+        moved = _moved_by_column(before.columns, now.columns)
+        # A column that was read in another way, such as in other units, hides nothing in the rest.
+        quarter = now.rows.sum() // 4
+        comparable = [name for name in moved if moved[name] <= quarter] or list(moved)
+        differing = frozenset(name for name in comparable if moved[name])
+        n_rows = max(moved[name] for name in comparable)
+        if len(comparable) == len(before.columns):
+            # Rows can differ although each column holds the same values as before.
+            n_rows = max(1, n_rows, _moved(before.rows, now.rows))
+        elif not n_rows:
+            return Change(0, frozenset(comparable))
+        size = _people_behind(n_rows, before, now, comparable)
+        return Change(size, differing or frozenset(comparable))
 
 
-def _columns(rows: Rows) -> Iterator[tuple[str, Any]]:
-    yield from ((f"x/{label}".casefold(), rows.column(j)) for j, label in enumerate(rows.labels))
-    if (y := rows.y) is not None:
-        y = y.toarray() if sp.issparse(y) else y
-        if hasattr(y, "shape"):
-            yield from ((f"y/{j}", c) for j, (_, c) in enumerate(pd.DataFrame(y).items()))
-        else:
-            # A set of labels lists its members in another order in each process.
-            yield "y/0", [sorted(map(str, v)) if isinstance(v, set | frozenset) else v for v in y]
-    # A weight of 0 among ones removes a row.
-    yield "weights", np.ones(len(rows)) if rows.weights is None else rows.weights
+def _people_behind(n_rows: int, before: Summary, now: Summary, columns: Iterable[str]) -> int:
+    """The fewest people whose rows those can be."""
+    if before.people and now.people:
+        moved = _moved_by_column(before.people, now.people)
+        return max(1, *(moved[name] for name in columns))
+    return math.ceil(n_rows / max(before.most_rows, now.most_rows))
 
 
-def _hashes(column: Any) -> np.ndarray:
-    """The same for equal cells, although one more row may change a column's dtype."""
-    cells = pd.Series(column, copy=False)
-    if cells.dtype.kind in "biuf":
-        numbers = cells.to_numpy(np.float64, na_value=np.nan)
-        return pd.util.hash_array(np.where(np.isnan(numbers), np.nan, numbers + 0.0))
-    objects = cells.astype(object)
-    # Text that spells a number is that number, since a column can be read either way.
-    may_be = objects.map(lambda v: isinstance(v, str | int | float | np.number | np.bool_))
-    numbers = pd.to_numeric(objects.where(may_be.astype(bool), np.nan), errors="coerce")
-    is_number = (numbers.notna() | objects.isna()).to_numpy()
-    hashes = pd.util.hash_array(objects.map(ascii).to_numpy(object))
-    hashes[is_number] = _hashes(numbers[is_number].astype(float))
-    return hashes
+def has_summary(records: Mapping[str, bytes]) -> bool:
+    return any(map(_is_summary, records))
+
+
+def _is_summary(key: str) -> bool:
+    return key.startswith(_PREFIX)
+
+
+def _by_person(hashes: np.ndarray, people: np.ndarray) -> np.ndarray:
+    sums = np.zeros(people.max(initial=-1) + 1, np.uint64)
+    np.add.at(sums, people, hashes)
+    return _buckets(pd.util.hash_array(sums), _COLUMN_BUCKETS)
 
 
 def _buckets(hashes: np.ndarray, count: int) -> np.ndarray:
     return np.bincount((hashes % count).astype(np.intp), minlength=count).astype("<i4")
 
 
-def _change(before: Summary, now: Summary) -> int:
-    """At least how many rows differ, on the columns that both have."""
+def _moved_by_column(before: Counts, now: Counts) -> dict[str, int]:
+    return {name: _moved(before[name], counts) for name, counts in now.items()}
 
-    def moved(a: np.ndarray, b: np.ndarray) -> int:
-        return int(max(np.maximum(a - b, 0).sum(), np.maximum(b - a, 0).sum()))
 
-    changes = [moved(before.columns[n], c) for n, c in now.columns.items() if n in before.columns]
-    if len(changes) == 1:
-        # Only the weights are common, so these may be other people altogether.
-        return 0
-    # A column that was read in another way, such as in other units, hides nothing in the rest.
-    kept = [change for change in changes if change <= now.rows.sum() // 4]
-    if len(kept) == len(now.columns) == len(before.columns):
-        return max(1, *kept, moved(before.rows, now.rows))
-    return max(kept or changes, default=0)
+def _moved(before: np.ndarray, now: np.ndarray) -> int:
+    """How many entries have left their bucket, or else how many have come, if that is more."""
+    return int(max(np.maximum(before - now, 0).sum(), np.maximum(now - before, 0).sum()))

@@ -38,7 +38,7 @@ from fedps.core.job import Context
 from fedps.core.names import name_of
 from fedps.core.views import Arranged, Selected
 from fedps.protocol.rows import Rows
-from fedps.session.history import summary_of
+from fedps.session.history import History
 from fedps.statistics import iblt
 from fedps.statistics.name_counts import from_items
 from fedps.statistics.tags import Chosen, spelled, tag_counts
@@ -411,7 +411,8 @@ def test_min_change_does_not_apply_under_dp():
 
 def test_the_record_of_rows_does_not_change_between_releases():
     X = pd.DataFrame({"n": [1.5, np.nan], "t": ["é", None]})
-    assert summary_of(Rows(None, X, None, None, ("n", "t"))).digest.hex()[:16] == "7c816476cc54792b"
+    key, _ = History(Rows(None, X, None, None, ("n", "t")), None).record_of(["x/n", "x/t"])
+    assert key.startswith("fedps/rows/1/7c816476cc54792b")
 
 
 @pytest.mark.parametrize(
