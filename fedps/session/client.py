@@ -218,6 +218,7 @@ class Client(Participant):
         integers = []
         for task, query in zip(work.queries, queries, strict=True):
             with self._answering(state, task, query):
+                query.permit(self._site)
                 integers.append(query.local(self._rows(state, task.view)))
         if self._site.mechanism.noisy and _NO_NOISY_SUMS in state.memory:
             raise Refused("a table of the vertical layout has no bound on one row's effect")
