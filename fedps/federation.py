@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from sklearn.base import clone
 
 import fedps.preprocessors.catalogue  # noqa: F401
@@ -27,7 +28,7 @@ from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import Transcript
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator, Transport
-from fedps.session.fingerprints import Overlap, overlap
+from fedps.session.fingerprints import Overlap, overlap_of, table_hashes
 from fedps.session.fitting import score_program
 from fedps.session.in_process import InProcess
 from fedps.session.progress import Progress, reporting
@@ -149,7 +150,8 @@ class Federation:
         )
         if not is_active(adversary):
             warn_of_all_pairs(mechanism, len(tables))
-        labels = self._per_row(y, "y", list(tables))
+        labels = _in_one_order(self._per_row(y, "y", list(tables)))
+        self._target_names = _column_names(labels)
         ids = self._per_row(people, "people", list(tables))
         policy = Policy(
             [mechanism],
@@ -310,7 +312,8 @@ class Federation:
         if reads_labels:
             if any(labels is None for labels in tables.values()):
                 raise ValueError(f"{type(fitted).__name__} transforms y, and there is none")
-            return transform_parts(fitted, {name: as_target(y) for name, y in tables.items()})
+            labels = _in_one_order(tables, self._target_names)
+            return transform_parts(fitted, {name: as_target(y) for name, y in labels.items()})
         # A fitted estimator remembers only names that are text.
         first = names_of(next(iter(self._clients.values())).X)
         if parts is not None:
@@ -442,7 +445,8 @@ class Federation:
             raise ValueError("new parts need their labels: score(fitted, parts, y)")
         program, tables = score_program(fitted), self._tables(parts)
         are_new = parts is not None and self._are_new(tables)
-        labels = {n: c.y for n, c in self._clients.items()} | self._per_row(y, "y", [*tables])
+        labels = {name: client.y for name, client in self._clients.items()}
+        labels |= _in_one_order(self._per_row(y, "y", [*tables]), self._target_names)
         recipe, clients = self._clients_for(fitted, tables, labels, are_new)
         job = Job(recipe, allow_row_disclosure=self._allow_row_disclosure, program=program)
         job = replace(job, method="score", metric=metric, new_rows=are_new)
@@ -478,11 +482,18 @@ class Federation:
 
     def _are_new(self, tables: Mapping[str, Any]) -> bool:
         """Whether these rows are other people's than the clients' own, copied or not."""
+        held = [client.X for client in self._clients.values()]
+        given = [X for X in tables.values() if X.shape[0]]
+        if {id(X) for X in given} <= {id(X) for X in held}:
+            return False
+        order = names_of(held[0])
+        by_client = [table_hashes(ordered_like(X, order)) for X in held]
+        everyones = np.concatenate(by_client)
         found = set()
-        for name, X in tables.items():
-            if X.shape[0]:
-                own = self._clients[name].X
-                found.add(overlap(own, ordered_like(X, names_of(own))))
+        for X in given:
+            hashes = table_hashes(ordered_like(X, order))
+            is_copy = any(np.array_equal(hashes, own) for own in by_client)
+            found.add(Overlap.ALL if is_copy else overlap_of(everyones, hashes))
         if found <= {Overlap.NONE}:
             return True
         if found != {Overlap.ALL} and self._coordinator.mechanism.noisy:
@@ -619,6 +630,25 @@ def _by_name(values: PerClient, what: str, names: list[str] | None = None) -> di
     if len(values) != len(names):
         raise ValueError(f"{what} has {len(values)} entries, for {len(names)} clients")
     return dict(zip(names, values, strict=True))
+
+
+def _column_names(labels: Mapping[str, Any]) -> list[Any] | None:
+    """Those of the first y that has several, and names them."""
+    named = (names_of(y) for y in labels.values())
+    return next((names for names in named if names is not None and len(names) > 1), None)
+
+
+def _in_one_order(labels: Mapping[str, Any], order: list[Any] | None = None) -> dict[str, Any]:
+    """Each client's y with its columns matched by name, in this `order` or else the first's."""
+    order = order or _column_names(labels)
+    for client, y in labels.items():
+        own = names_of(y)
+        if order is not None and own is not None and set(own) != set(order):
+            raise ValueError(
+                f'client "{client}" has the columns {quoted(own)} in y, where {quoted(order)} are '
+                f"expected. Name them alike, or pass arrays to match them by position."
+            )
+    return {client: ordered_like(y, order) for client, y in labels.items()}
 
 
 def _checked_rules(rules: Any, names: list[str]) -> dict[str, Rules]:

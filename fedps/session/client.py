@@ -63,7 +63,6 @@ class Client(Participant):
             raise ValueError(f'client "{name}" has {self.X.shape[0]} rows but {n_labels} in y')
         self.people = None if people is None else as_people(name, people, self.X.shape[0])
         self.accepted: list[str] = []
-        self.withheld: tuple[str, ...] = ()
         self._views: dict[int, Rows] = {}
         self._sources: dict[int, Sources] = {}
         self._releasing: set[str] = set()

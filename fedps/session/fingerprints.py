@@ -63,19 +63,22 @@ def row_hashes(columns: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def overlap(held: Any, given: Any) -> Overlap:
-    """Whether the `given` table repeats rows of the `held` one. They have the same columns.
+    """Whether the `given` table repeats rows of the `held` one. They have the same columns."""
+    return overlap_of(table_hashes(held), table_hashes(given))
+
+
+def overlap_of(held: np.ndarray, given: np.ndarray) -> Overlap:
+    """`overlap`, from `table_hashes`.
 
     Other people can have the same values, so repeats count only if chance cannot explain them. A
     new row equals a row that is held once about as often as rows are held twice (Good, 1953).
     """
-    if not held.shape[0] or not given.shape[0]:
+    n_held, n_given = len(held), len(given)
+    if not n_held or not n_given:
         return Overlap.NONE
-    if held is given:
-        return Overlap.ALL
-    ours, theirs = _row_counts(held), _row_counts(given)
+    ours, theirs = pd.Series(held).value_counts(), pd.Series(given).value_counts()
     ours_of_theirs = ours.reindex(theirs.index, fill_value=0)
     is_contained = bool((theirs <= ours_of_theirs).all())
-    n_held, n_given = held.shape[0], given.shape[0]
     if is_contained and n_given == n_held:
         return Overlap.ALL
 
@@ -88,17 +91,17 @@ def overlap(held: Any, given: Any) -> Overlap:
     return Overlap.ALL if is_contained else Overlap.SOME
 
 
-def _row_counts(X: Any) -> pd.Series:
+def table_hashes(X: Any) -> np.ndarray:
+    """A hash of each row, for comparing tables whose columns stand in one order."""
     if sp.issparse(X):
         cells = sp.coo_array(sp.csr_array(X))
         cells.eliminate_zeros()
         joint = np.zeros(X.shape[0], np.uint64)
         places = pd.util.hash_array(cells.col.astype(np.int64))
         np.add.at(joint, cells.row, pd.util.hash_array(_hashes(cells.data) ^ places))
-    else:
-        columns = enumerate(pd.DataFrame(to_pandas(X), copy=False).items())
-        joint = row_hashes({str(j): _hashes(column) for j, (_, column) in columns})
-    return pd.Series(joint).value_counts()
+        return joint
+    columns = enumerate(pd.DataFrame(to_pandas(X), copy=False).items())
+    return row_hashes({str(j): _hashes(column) for j, (_, column) in columns})
 
 
 def _columns(rows: Rows) -> Iterator[tuple[str, Any]]:

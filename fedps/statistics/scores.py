@@ -1,18 +1,23 @@
 """A model's metrics, from sums over a table of its predictions."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
+from fedps.core.names import name_of, value_of
 from fedps.core.table import Table
 from fedps.protocol.exposure import ALL
 from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps, together
+from fedps.statistics import name_counts
 from fedps.statistics.categories import require_classes
+from fedps.statistics.class_spellings import meaning_of
 from fedps.statistics.histogram_search import Counting, RankHistogram, RankProbe
 from fedps.statistics.intervals import Intervals, keys_of
-from fedps.statistics.lenient_names import names_of, places_in
+from fedps.statistics.lenient_names import named
 from fedps.statistics.readings import note_cells
 
 # As in scikit-learn's log_loss.
@@ -31,7 +36,22 @@ class _AgainstClasses(Derivation):
     classes: tuple[bytes, ...]
 
     def places(self, target: Rows) -> np.ndarray:
-        return places_in(target, 0, self.classes)
+        return class_places(target, self.classes)
+
+
+def class_places(target: Rows, classes: tuple[bytes, ...]) -> np.ndarray:
+    """Each row's place among a model's classes, or their number if its label is none of them."""
+    if not target.site.mechanism.noisy:
+        return name_counts.codes(name_counts.column_values(target, 0), classes)
+    # No label may raise under DP, so one that is only spelled otherwise counts as its class.
+    by_meaning = {meaning_of(value_of(name)): place for place, name in enumerate(classes)}
+    by_name = {name: place for place, name in enumerate(classes)}
+    names, codes = named(target, 0)
+    places = [
+        by_name.get(name, by_meaning.get(meaning_of(value_of(name)), len(classes)))
+        for name in names
+    ]
+    return np.array(places, dtype=np.intp)[codes]
 
 
 class Graded(_AgainstClasses, tag="fedps/graded"):
@@ -103,9 +123,7 @@ def exact_score(table: Table, metric: str, classes: np.ndarray) -> Steps[float]:
     if metric in ("rmse", "r2"):
         errors = compared(table, Errors(), "error", table.width)
         return (yield from regression_score(errors, table.target(), metric))
-    (names,), target = names_of([classes]), table.target()
-    if len(set(names)) < len(names):
-        raise ValueError(f"{table.step} cannot tell such large whole numbers apart as classes")
+    names, target = tuple(map(name_of, classes)), table.target()
     measures = {"accuracy": _accuracy, "log_loss": _log_loss, "auc": _auc}
     (any_known, any_unknown), score = yield from together(
         target.ask(LabelFlags(names)), measures.get(metric, _balanced_accuracy)(table, names)
@@ -127,8 +145,28 @@ class LabelFlags(FlagQuery, tag="fedps/label-flags"):
     classes: tuple[bytes, ...]
 
     def local(self, rows: Rows) -> np.ndarray:
-        is_known = places_in(rows, 0, self.classes) < len(self.classes)
+        is_known = class_places(rows, self.classes) < len(self.classes)
+        if not is_known.all():
+            others = dict.fromkeys(name_counts.column_values(rows, 0)[~is_known].tolist())
+            self._check_spelling(rows, list(others), has_known=bool(is_known.any()))
         return flags([is_known.any(), not is_known.all()])
+
+    def _check_spelling(self, rows: Rows, others: list[Any], has_known: bool) -> None:
+        """A client may have a class that the model lacks, but not its own words for the classes."""
+        classes = [value_of(name) for name in self.classes]
+        meanings = set(map(meaning_of, classes))
+        is_text = isinstance(classes[0], str)
+        misspelled = [
+            label
+            for label in others
+            if meaning_of(label) in meanings or isinstance(label, str) != is_text
+        ]
+        if misspelled or (len(others) > 1 and not has_known):
+            raise rows.error(
+                0,
+                f"it has the label {quoted(misspelled or others):.200}, which is outside the "
+                f"model's classes, {quoted(classes):.200}. Spell the labels as in the fit.",
+            )
 
 
 def _accuracy(table: Table, classes: tuple[bytes, ...]) -> Steps[float]:

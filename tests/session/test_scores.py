@@ -123,7 +123,12 @@ def test_labels_that_the_model_does_not_know():
     for labels, metric, problem in [
         (y, "auc", "a label outside"),
         (y, "log_loss", "a label outside"),
-        (np.arange(60) % 2, "accuracy", 'only labels outside the model\'s classes, "no", "yes"'),
+        (
+            np.arange(60) % 2,
+            "accuracy",
+            'client "client-.*outside the model\'s classes, "no", "yes"',
+        ),
+        (np.full(60, "never"), "accuracy", 'only labels outside the model\'s classes, "no", "yes"'),
         (np.full(60, "no"), "auc", "a row of each class"),
         (np.where(y == "no", None, y), "accuracy", "missing labels"),
     ]:
@@ -185,7 +190,7 @@ def test_a_model_of_ones_own_needs_to_be_row_wise_under_dp():
 
 def test_new_rows_share_a_second_budget(recwarn):
     X, y = labelled(400, 2)
-    model, new = LogisticRegression().fit(X, y), (split(X[:200]), split(y[:200]))
+    model, new = LogisticRegression().fit(X, y), (split(X[:200] + 0.01), split(y[:200]))
     privacy = fedps.DifferentialPrivacy(1, bounds=(-5, 5))
     fed = fedps.Federation(own := split(X), split(y), privacy=privacy)
     fed.fit(StandardScaler(), budget_share=0.75)
