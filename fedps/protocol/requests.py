@@ -191,6 +191,9 @@ class Derivation(_Registered):
     # A check exists for its errors, so it runs on arrival. Others run when they are first read.
     is_check: ClassVar[bool] = False
 
+    # It gives its first parent's columns, in their order and with their values.
+    keeps_columns: ClassVar[bool] = False
+
     # It overwrites its first parent, so a long chain of them needs the memory of one table.
     supersedes_parent: ClassVar[bool] = False
 
