@@ -1,7 +1,7 @@
 """Print the lowest versions that pyproject.toml allows: of `python`, or of the `packages`.
 
 The packages are exact pins, so a bound that cannot be installed is an error. The flower extra is
-left out, since it needs newer ones. So is the lattice extra, to test an installation without it.
+left out, since it needs newer ones. So are the other extras, to test an installation without them.
 """
 
 import sys

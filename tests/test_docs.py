@@ -19,12 +19,22 @@ ROOT = Path(__file__).parent.parent
 TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES += ROOT.glob("paper_figures/*.md")
-# The Python examples in the manual of commit 8b72fd4, by page.
-RELEASED = json.loads((ROOT / "tests/fixtures/manual-8b72fd4.json").read_text("utf-8"))
+# The Python examples in the manual of commit b256ae3, by page.
+RELEASED = json.loads((ROOT / "tests/fixtures/manual-b256ae3.json").read_text("utf-8"))
+# The changelog's upgrade steps, as they apply to those: by page, the old text and the new.
+UPGRADES = {}
 
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def upgraded(page):
+    examples = RELEASED[page]
+    for old, new in UPGRADES.get(page, ()):
+        assert any(old in example for example in examples)
+        examples = [example.replace(old, new) for example in examples]
+    return examples
 
 
 def scripts():
@@ -33,7 +43,8 @@ def scripts():
     for name, examples in today.items():
         if examples:
             yield pytest.param(examples, id=name)
-    for name, examples in RELEASED.items():
+    for name in RELEASED:
+        examples = upgraded(name)
         # A page that still opens with these examples has just been run.
         if examples != today.get(name, [])[: len(examples)]:
             yield pytest.param(examples, id=f"released-{name}")

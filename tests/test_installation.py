@@ -1,17 +1,21 @@
 """What FedPS imports, and what it says where a library is missing or newer than any tested."""
 
+import json
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import RobustScaler
 
 from fedps import DifferentialPrivacy, Federation, Masking, Plain, Sketch
 from fedps.core.versions import NEWEST_TESTED
 
+ROOT = Path(__file__).parent.parent
 PARTS = np.split(np.arange(300.0)[:, None] % 100, 3)
 
 
@@ -88,3 +92,16 @@ def test_help_loads_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "fedps_experiments", "fit", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--recipe" in done.stdout and "typer" in done.stderr and "numpy" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "record", sorted(ROOT.glob("paper_figures/**/experiment.json")), ids=lambda p: p.parent.name
+)
+def test_the_lock_file_has_the_versions_that_computed_each_figure(record):
+    lines = (ROOT / "requirements.lock").read_text("utf-8").splitlines()
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]
+    for ran in json.loads(record.read_text("utf-8"))["environments"]:
+        python = {"python_full_version": ran["python"]}
+        locked = {p.name: p.specifier for p in pins if not p.marker or p.marker.evaluate(python)}
+        for name in ("numpy", "scipy", "scikit-learn", "pandas", "numba"):
+            assert ran[name] in locked[name], name
