@@ -74,7 +74,7 @@ class Averager:
     ) -> tuple[Sequence[np.ndarray], int]:
         meter, names = self._parties.meter, {i: client_name(i) for i in asked}
         lost = {name: worst_round(mechanism) for i, name in names.items() if i not in vectors}
-        # What helpers keep for good, such as a Paillier key.
+        # A user's own mechanism may have helpers that keep something for good.
         records = {name: self._parties.records[name] for name in mechanism.helpers}
         session = MeteredSimulation(
             meter, mechanism, [*names.values()], patient=patient, dropouts=lost, records=records

@@ -146,10 +146,7 @@ class PrivateKey:
                 return cls(public, p, q)
         except (msgspec.DecodeError, ValueError):
             pass
-        raise ValueError(
-            "the stored Paillier key is damaged, or from a newer release. Delete it, and the next "
-            "fit will make a new one."
-        )
+        raise ValueError("the Paillier key is damaged, or from a newer release")
 
     @cached_property
     def _phe(self) -> "phe.PaillierPrivateKey":

@@ -1,13 +1,24 @@
 """Sums under Paillier encryption, decrypted by a key holder who sees only blinded totals."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
-from privacy.errors import ClientLost, ProtocolError
-from privacy.helpers import check_names, session_key
+import msgspec
+from gmpy2 import mpz
+
+from privacy.errors import ProtocolError
+from privacy.helpers import channels, check_names, connect
 from privacy.homomorphic import MAX_KEY_BITS, MIN_KEY_BITS, PrivateKey, PublicKey
+from privacy.key_holder import (
+    DISCLOSURES,
+    KEY_HOLDER,
+    EncryptingContributor,
+    KeyHolder,
+    KeyHolderAggregator,
+    encryption_key,
+)
 from privacy.mechanism import (
     Aggregator,
     Contributor,
@@ -24,7 +35,9 @@ from privacy.packing import Packing
 from privacy.quorum import check_count, check_quorum, threshold_quorum, waits_as_long
 from privacy.vector import Vector
 
-KEY_HOLDER = "key-holder"
+# The first byte of a message to the key holder.
+_SUM, _SEALED = b"s", b"p"
+_PURPOSE = "decrypt"
 
 
 @dataclass(frozen=True)
@@ -83,13 +96,7 @@ class Paillier(Mechanism):
         return threshold_quorum(self.threshold, super().quorum(n_clients))
 
     def disclosures(self, session: Session) -> list[tuple[str, str]]:
-        return [
-            (
-                KEY_HOLDER,
-                "the size of each sum, and blinded totals, which are uniformly random; together "
-                "with the server it could read every client's share",
-            )
-        ]
+        return list(DISCLOSURES)
 
     def contributor(self, seat: Seat) -> Contributor:
         check_quorum(self, seat.session)
@@ -97,82 +104,114 @@ class Paillier(Mechanism):
 
     def aggregator(self, session: Session, introductions: Mapping[str, bytes]) -> Aggregator:
         check_quorum(self, session)
+        check_names("Paillier", self.helpers, session)
         return _PaillierAggregator(session, introductions, self.key_bits)
 
     def helper(self, seat: Seat) -> Party:
-        return KeyHolder(seat, self.key_bits) if seat.name == KEY_HOLDER else super().helper(seat)
+        if seat.name != KEY_HOLDER:
+            return super().helper(seat)
+        check_quorum(self, seat.session)
+        return PaillierKeyHolder(seat, self.key_bits)
 
 
-class KeyHolder(Party):
-    """Makes one key, keeps it in its records, and decrypts what the server sends."""
+class Sealed(msgspec.Struct, array_like=True):
+    """Ciphertexts that a client itself wants decrypted. The server can add nothing to the `box`."""
+
+    client: str
+    public_key: bytes
+    box: bytes
+
+
+def seal_for_decryption(
+    seat: Seat, key: PublicKey, ciphertexts: Sequence[mpz]
+) -> tuple[Sealed, list[int]]:
+    """Blind and seal ciphertexts for the key holder. Whoever gets the blinds can read its reply."""
+    blinds = [secrets.randbelow(int(key.n)) for _ in ciphertexts]
+    blinded = key.write_ciphertexts(map(key.shift, ciphertexts, blinds))
+    ends = channels(seat)
+    return Sealed(seat.name, ends.public_key, ends.seal(KEY_HOLDER, _PURPOSE, blinded)), blinds
+
+
+def decryption_request(boxes: Sequence[Sealed]) -> bytes:
+    """The message that the key holder answers with the blinded plaintexts of all these, in turn."""
+    return _SEALED + msgspec.msgpack.encode(boxes)
+
+
+class PaillierKeyHolder(KeyHolder):
+    """Besides sums, it decrypts what a client has sealed for it, such as inner products."""
 
     def __init__(self, seat: Seat, key_bits: int) -> None:
         super().__init__(seat)
-        self._key_bits = key_bits
-
-    @staticmethod
-    def record_name(key_bits: int) -> str:
-        return f"paillier/private-key-{key_bits}"
+        self.key_bits = key_bits
 
     @cached_property
     def key(self) -> PrivateKey:
-        return PrivateKey.from_bytes(
-            self.seat.records[self.record_name(self._key_bits)], self._key_bits
-        )
+        return PrivateKey.from_bytes(self.private_bytes, self.key_bits)
 
-    def introduce(self) -> bytes:
-        name = self.record_name(self._key_bits)
-        if name not in self.seat.records:
-            self.seat.records[name] = PrivateKey.generate(self._key_bits).to_bytes()
+    def generate(self) -> bytes:
+        return PrivateKey.generate(self.key_bits).to_bytes()
+
+    def public_bytes(self) -> bytes:
         return self.key.public.to_bytes()
 
-    def respond(self, message: bytes) -> bytes:
-        if self.record_name(self._key_bits) not in self.seat.records:
-            raise ProtocolError(f'"{KEY_HOLDER}" was asked to decrypt, but has no key')
+    def decrypt(self, ciphertexts: bytes) -> bytes:
         public = self.key.public
-        count = len(message) // public.ciphertext_bytes
-        ciphertexts = public.read_ciphertexts(message, count, "server")
-        return public.write_plaintexts(self.key.decrypt(ciphertexts))
+        count = len(ciphertexts) // public.ciphertext_bytes
+        numbers = public.read_ciphertexts(ciphertexts, count, "server")
+        return public.write_plaintexts(self.key.decrypt(numbers))
+
+    def respond(self, message: bytes) -> bytes:
+        kind, body = message[:1], message[1:]
+        if kind == _SUM:
+            return super().respond(body)
+        if kind == _SEALED:
+            return self.decrypt(self._unseal(body))
+        raise self.damaged()
+
+    def _unseal(self, body: bytes) -> bytes:
+        try:
+            boxes = msgspec.msgpack.decode(body, type=list[Sealed])
+        except msgspec.DecodeError:
+            raise self.damaged() from None
+        opened = []
+        for sealed in boxes:
+            if sealed.client not in self.seat.session.clients:
+                raise self.damaged()
+            ends = connect(self.seat, {sealed.client: sealed.public_key})
+            opened.append(ends.open(sealed.client, _PURPOSE, sealed.box))
+        return b"".join(opened)
 
 
-class _PaillierContributor(Contributor):
+class _PaillierContributor(EncryptingContributor):
     def __init__(self, seat: Seat, key_bits: int) -> None:
         super().__init__(seat)
         self._key_bits = key_bits
 
-    def contribute(self, request: Request, vector: Vector, message: bytes) -> bytes:
-        read = partial(PublicKey.from_bytes, bits=self._key_bits)
-        key = session_key(self.seat, "Paillier", message, read)
-        packing = Packing(request.blocks, len(self.seat.session.clients), key.bits)
-        return key.write_ciphertexts(key.encrypt(packing.pack(vector)))
+    def encrypt(self, key: bytes, vector: Vector) -> bytes:
+        public = PublicKey.from_bytes(key, self._key_bits)
+        packing = Packing(vector.blocks, len(self.seat.session.clients), public.bits)
+        return public.write_ciphertexts(public.encrypt(packing.pack(vector)))
 
 
-class _PaillierAggregator(Aggregator):
+class _PaillierAggregator(KeyHolderAggregator):
     def __init__(self, session: Session, introductions: Mapping[str, bytes], key_bits: int) -> None:
         super().__init__(session, introductions)
-        check_names("Paillier", [KEY_HOLDER], session)
-        if KEY_HOLDER not in introductions:
-            raise ClientLost([KEY_HOLDER], "clients need its public key")
         try:
-            self._key = PublicKey.from_bytes(introductions[KEY_HOLDER], key_bits)
+            self._key = PublicKey.from_bytes(encryption_key(introductions[KEY_HOLDER]), key_bits)
         except ProtocolError as error:
             raise ProtocolError(f'"{KEY_HOLDER}" sent a damaged introduction: {error}') from None
-        self._announcement = introductions[KEY_HOLDER]
 
     def sum(self, request: Request) -> Exchange[Total]:
         key = self._key
         packing = Packing(request.blocks, len(self.session.clients), key.bits)
-        replies = yield Round(dict.fromkeys(self.cohort, self._announcement), collect=True)
+        replies = yield Round(self.for_clients(), collect=True)
         self.settle(replies)
-        self._announcement = b""  # The cohort is now fixed, and all of it has the key.
 
         rows = [key.read_ciphertexts(replies[name], packing.count, name) for name in self.cohort]
         blinds = [secrets.randbelow(int(key.n)) for _ in range(packing.count)]
         blinded = map(key.shift, map(key.add, zip(*rows, strict=True)), blinds)
-        answers = yield Round({KEY_HOLDER: key.write_ciphertexts(blinded)})
-        if KEY_HOLDER not in answers:
-            raise ClientLost([KEY_HOLDER], "nobody else can decrypt the total")
+        plaintexts, masks = yield from self.decrypt(request, key.write_ciphertexts(blinded), _SUM)
 
-        opened = key.read_plaintexts(answers[KEY_HOLDER], packing.count, KEY_HOLDER)
+        opened = key.read_plaintexts(plaintexts, packing.count, KEY_HOLDER)
         totals = [int((value - blind) % key.n) for value, blind in zip(opened, blinds, strict=True)]
-        return Total(packing.unpack(totals).integers(), self.cohort)
+        return Total((packing.unpack(totals) - masks).integers(), self.cohort)

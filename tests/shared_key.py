@@ -1,13 +1,12 @@
 """Paillier with one key for a whole test run, which spares each federation new primes and tables.
 
-Only the key holder's records are filled in beforehand, as if it had served an earlier fit.
+Only the making of the encryption key is replaced. The keys for masks are new in each session.
 """
 
 from functools import cache
 
 import privacy
 from privacy.homomorphic import PrivateKey
-from privacy.paillier import KeyHolder
 
 
 @cache
@@ -20,6 +19,6 @@ class Paillier(privacy.Paillier):
         super().__init__(key_bits, threshold)
 
     def helper(self, seat):
-        name = KeyHolder.record_name(self.key_bits)
-        seat.records.setdefault(name, private_key(self.key_bits).to_bytes())
-        return super().helper(seat)
+        holder = super().helper(seat)
+        holder.generate = lambda: private_key(self.key_bits).to_bytes()
+        return holder

@@ -68,7 +68,7 @@ class Aggregation(Repeated, frozen=True, kw_only=True):
             dropouts.client_name(i): Vector((block,), rng.bytes(block.nbytes))
             for i in range(clients)
         }
-        # Helpers have served before, so their libraries are loaded and lasting keys are made.
+        # Helpers have served before, so their libraries are loaded and their records are made.
         records: dict[str, MutableMapping[str, bytes]] = {name: {} for name in mechanism.helpers}
         for name in mechanism.helpers:
             Simulation(mechanism, clients, records=records).party(name).introduce()

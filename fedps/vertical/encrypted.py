@@ -1,15 +1,15 @@
 """Inner products between clients' columns under Paillier, with the key holder's key.
 
 The holder of A packs and encrypts each row. The holder of B raises those ciphertexts to its own
-values and multiplies them, which encrypts AᵀB. It re-randomises that, and the server blinds it
-for the key holder to decrypt. The rows' ciphertexts are sealed too, so neither of those two sees
-them.
+values and multiplies them, which encrypts AᵀB. Once that covers every row, it re-randomises and
+blinds it, and seals it for the key holder. The server gets the blinds. The rows' ciphertexts are
+sealed too, so neither of those two sees them.
 """
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from secrets import randbelow
 
+import msgspec
 import numpy as np
 from gmpy2 import mpz
 
@@ -20,11 +20,18 @@ from fedps.vertical import ring
 from fedps.vertical.columns import Columns, chunks
 from fedps.vertical.part import LocalTask, Part, Report
 from fedps.vertical.trusted_dealer import Pair
+from privacy import ProtocolError, Refused
 from privacy.homomorphic import PublicKey
-from privacy.paillier import KEY_HOLDER
+from privacy.key_holder import KEY_HOLDER, encryption_key, remember_key_holder
+from privacy.paillier import Sealed, decryption_request, seal_for_decryption
 
 # The most ciphertexts that a client sends or gets in one round: 25 MB with a key of 3,072 bits.
 MAX_CIPHERTEXTS = 2**15
+
+
+class _Products(msgspec.Struct, array_like=True):
+    sealed: Sealed
+    blinds: bytes
 
 
 def encrypted_products(
@@ -53,14 +60,15 @@ def encrypted_products(
         }
         yield from table.tell(tasks)
     fresh = dict.fromkeys(names[1:], FreshProducts(tag, public))
-    replies = yield from table.ask(fresh, dict[str, bytes])
+    replies = yield from table.ask(fresh, dict[str, _Products])
     pairs = list(combinations(names, 2))
-    ciphertexts = [
-        ciphertext
-        for a, b in pairs
-        for ciphertext in key.read_ciphertexts(replies[b].get(a, b""), groups[a] * widths[b], b)
-    ]
-    plaintexts = iter((yield from _decrypt(key, ciphertexts)))
+    sealed, blinds = [], []
+    for a, b in pairs:
+        if a not in replies[b]:
+            raise ProtocolError(f'client "{b}" left out its products with "{a}"')
+        sealed.append(replies[b][a].sealed)
+        blinds += key.read_plaintexts(replies[b][a].blinds, groups[a] * widths[b], b)
+    plaintexts = iter((yield from _decrypt(key, sealed, blinds)))
     products = {}
     for a, b in pairs:
         products[a, b] = np.empty((widths[a], widths[b]), dtype=object)
@@ -70,17 +78,18 @@ def encrypted_products(
     return products
 
 
-def _decrypt(key: PublicKey, ciphertexts: Sequence[mpz]) -> Steps[list[int]]:
-    blinds = [randbelow(int(key.n)) for _ in ciphertexts]
-    (reply,) = yield [
-        Consult(KEY_HOLDER, key.write_ciphertexts(map(key.shift, ciphertexts, blinds)))
-    ]
+def _decrypt(key: PublicKey, sealed: Sequence[Sealed], blinds: Sequence[mpz]) -> Steps[list[int]]:
+    (reply,) = yield [Consult(KEY_HOLDER, decryption_request(sealed))]
     opened = key.read_plaintexts(reply, len(blinds), KEY_HOLDER)
     return [int((value - blind) % key.n) for value, blind in zip(opened, blinds, strict=True)]
 
 
-def _key(mechanism: object, public: bytes) -> PublicKey:
-    return PublicKey.from_bytes(public, getattr(mechanism, "key_bits", 0))
+def _key(mechanism: object, introduction: bytes) -> PublicKey:
+    return PublicKey.from_bytes(encryption_key(introduction), getattr(mechanism, "key_bits", 0))
+
+
+def _clients_key(part: Part, introduction: bytes) -> PublicKey:
+    return _key(part.site.mechanism, remember_key_holder(part.site.seat, introduction))
 
 
 def _groups(key: PublicKey, width: int) -> list[tuple[int, int]]:
@@ -107,12 +116,13 @@ class EncryptColumns(Report, tag="fedps/encrypt-columns"):
     receivers: list[str]
 
     def answer(self, part: Part) -> bytes:
-        key = _key(part.site.mechanism, self.public)
+        key = _clients_key(part, self.public)
         own = part.notes[self.tag][self.start : self.stop]
         groups = _groups(key, own.shape[1])
         packed = [_pack(row[low:high]) for row in own.tolist() for low, high in groups]
         message = key.write_ciphertexts(key.encrypt(packed))
-        return post(part.site, f"{self.tag}/{self.start}", dict.fromkeys(self.receivers, message))
+        purpose = f"{self.tag}/{self.start}/{self.stop}"
+        return post(part.site, purpose, dict.fromkeys(self.receivers, message))
 
 
 class MultiplyEncrypted(LocalTask, tag="fedps/multiply-encrypted"):
@@ -124,11 +134,16 @@ class MultiplyEncrypted(LocalTask, tag="fedps/multiply-encrypted"):
     boxes: Boxes
 
     def do(self, part: Part) -> None:
-        key = _key(part.site.mechanism, self.public)
+        key = _clients_key(part, self.public)
         own = part.notes[self.tag][self.start : self.stop]
-        messages = collect(part.site, f"{self.tag}/{self.start}", self.boxes, [*self.groups])
+        purpose = f"{self.tag}/{self.start}/{self.stop}"
+        messages = collect(part.site, purpose, self.boxes, [*self.groups])
         totals = part.notes.setdefault((self.tag, "totals"), {})
+        covered = part.notes.setdefault((self.tag, "covered"), {})
         for peer, count in self.groups.items():
+            if self.start != covered.get(peer, 0):
+                raise Refused(f'client "{part.client}" multiplies each row once, and in order')
+            covered[peer] = self.start + len(own)
             theirs = key.read_ciphertexts(messages[peer], len(own) * count, peer)
             products = [
                 _weighted_sum(key, theirs[group::count], column)
@@ -152,8 +167,14 @@ class FreshProducts(Report, tag="fedps/fresh-products"):
     public: bytes
 
     def answer(self, part: Part) -> bytes:
-        key = _key(part.site.mechanism, self.public)
+        key = _clients_key(part, self.public)
         totals = part.notes.pop((self.tag, "totals"))
-        return to_bytes(
-            {peer: key.write_ciphertexts(map(key.rerandomise, own)) for peer, own in totals.items()}
-        )
+        covered = part.notes.pop((self.tag, "covered"))
+        products = {}
+        for peer, own in totals.items():
+            if covered[peer] != len(part.notes[self.tag]):
+                raise Refused(f'client "{part.client}" gives out no products of only some rows')
+            fresh = [key.rerandomise(ciphertext) for ciphertext in own]
+            sealed, blinds = seal_for_decryption(part.site.seat, key, fresh)
+            products[peer] = _Products(sealed, key.write_plaintexts(blinds))
+        return to_bytes(products)

@@ -18,7 +18,6 @@ BLOCKS = (Block(3, 32),)
 ZEROS = Vector(BLOCKS, bytes(12))
 MODULI = np.array(PLAIN_MODULI, np.uint64)[:, None]
 NEXT = Request(1, b"", BLOCKS)
-HEADING_BYTES = 5
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +74,9 @@ def test_no_bit_of_a_decrypted_piece_shows_a_carry(bits):
 
 @pytest.mark.tenseal
 def test_the_key_holder_decrypts_uniform_values(run):
-    opened = lattice.read_plaintexts(payload(run, 3, "key-holder"), 1, "") / MODULI
+    opened = (
+        lattice.read_plaintexts(payload(run, 3, "key-holder")[len(ZEROS.data) :], 1, "") / MODULI
+    )
     counts, _ = np.histogram(opened, 8, (0, 1))
     assert np.abs(counts / (2 * DEGREE / 8) - 1).max() < 0.15
 
@@ -90,7 +91,7 @@ def test_seal_finds_the_totals_noise_flooded_and_a_clients_small(run, tmp_path):
             yield seal.Decryptor(context, key).invariant_noise_budget(loaded)
 
     assert min(spare_bits(payload(run, 2, "client-0"))) >= lattice.FLOOD_BITS - 14
-    assert max(spare_bits(payload(run, 3, "server")[HEADING_BYTES:])) <= 1
+    assert max(spare_bits(payload(run, 3, "server")[-lattice.CIPHERTEXT_BYTES :])) <= 1
 
 
 def test_the_flood_fills_its_range_and_leaves_room_to_decrypt():
@@ -147,14 +148,14 @@ def test_a_damaged_message_names_its_sender(sent, damage):
 @pytest.mark.tenseal
 def test_a_client_keeps_to_one_key(run):
     other = Simulation(BFV(), 3).party("key-holder").introduce()
-    with pytest.raises(ProtocolError, match="changed the BFV key"):
+    with pytest.raises(ProtocolError, match="changed the key"):
         run.party("client-0").contribute(NEXT, ZEROS, other)
 
 
 @pytest.mark.tenseal
 def test_a_sum_too_large_for_the_flood_is_refused(run):
     with pytest.raises(ValueError, match="cannot hide the noise"):
-        run.party("client-0").contribute(Request(1, b"", (Block(2**29, 32),)), ZEROS, b"")
+        next(run._aggregator.sum(Request(1, b"", (Block(2**29, 32),))))
 
 
 def test_without_tenseal_the_error_names_the_extra(monkeypatch):

@@ -53,10 +53,8 @@ def test_it_takes_every_member_to_read_a_client():
     for name in run.mechanism.helpers:
         assert seen != VECTORS[0]
         # A member that colludes keeps its private key, and drops its checks.
-        memory = {"committee/private": run.seats[name].memory["committee/private"]}
-        member = Committee().helper(
-            replace(run.seats[name], memory=memory, session=replace(run.session, quorum=5))
-        )
+        memory = {"helper/private": run.seats[name].memory["helper/private"]}
+        member = run.mechanism.helper(replace(run.seats[name], memory=memory))
         asked = next(m.payload for m in run.transcript if (m.round, m.receiver) == (3, name))
         digest, shapes, _ = msgspec.msgpack.decode(asked[5:])
         body = msgspec.msgpack.encode([digest, shapes, sent[1, "client-0"]])

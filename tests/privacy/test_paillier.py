@@ -1,4 +1,5 @@
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from scipy import stats
 
 import privacy
 from privacy import Block, ClientLost, Plain, ProtocolError, Simulation, Vector
+from privacy.homomorphic import PrivateKey
+from privacy.key_holder import encryption_key
 from privacy.packing import Packing
-from tests.shared_key import Paillier, private_key
+from tests.shared_key import Paillier
 
 BLOCKS = (Block(5, 8), Block(0, 32), Block(20, 64), Block(3, 72), Block(2, 6464))
 SMALL = (Block(3, 64),)
@@ -80,15 +83,24 @@ def test_the_key_holder_sees_only_blinded_totals():
     assert opened.count(0) < 32
 
 
-def test_one_key_serves_every_session_that_shares_the_records():
-    mechanism, keys = privacy.Paillier(2048), []
-    records = {}
-    for kept in (records, records, {}):
+def test_each_session_has_its_own_key_and_stores_none():
+    mechanism, keys, records = privacy.Paillier(2048), [], {}
+    for _ in range(2):
         random.seed(0)
         np.random.seed(0)
-        seat = privacy.Seat(Simulation(mechanism, 2).session, "key-holder", records=kept)
-        keys.append(mechanism.helper(seat).introduce())
-    assert keys[0] == keys[1] != keys[2]
+        seat = privacy.Seat(Simulation(mechanism, 2).session, "key-holder", records=records)
+        keys.append(encryption_key(mechanism.helper(seat).introduce()))
+    assert keys[0] != keys[1] and not records
+
+
+def test_a_key_in_old_records_is_kept_and_never_used():
+    stored = (Path(__file__).parents[1] / "fixtures" / "paillier-key-v1.json").read_bytes()
+    records = {"paillier/private-key-2048": stored}
+    run = Simulation(privacy.Paillier(2048), 2, records={"key-holder": records})
+    vectors = random_vectors(SMALL, 2)
+    assert listed(run.sum(vectors)) == listed(Simulation(Plain(), 2).sum(vectors))
+    assert run.party("key-holder").key.public != PrivateKey.from_bytes(stored, 2048).public
+    assert records == {"paillier/private-key-2048": stored}
 
 
 def test_a_threshold_leaves_out_a_client_lost_before_the_first_total_only():
@@ -130,7 +142,8 @@ def test_a_damaged_reply_names_its_sender(at, damage):
 
 def test_a_client_refuses_a_shorter_key_than_agreed():
     client = Simulation(privacy.Paillier(3072), 2).party("client-0")
-    request, key = privacy.Request(0, b"", SMALL), private_key().public.to_bytes()
+    request = privacy.Request(0, b"", SMALL)
+    key = Simulation(Paillier(2048), 2).party("key-holder").introduce()
     with pytest.raises(ProtocolError, match="3072"):
         client.contribute(request, random_vectors(SMALL, 1)[0], key)
 

@@ -4,6 +4,8 @@ It knows the protocol's encoding, so it is handed the integers to look for. Each
 on a version that is broken on purpose, which it must catch.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn.impute import IterativeImputer, KNNImputer
@@ -13,6 +15,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 from fedps.protocol.messages import Answer, Work, decode
 from fedps.protocol.requests import ClientTask, Query, from_bytes, unpack
 from fedps.vertical import encrypted, linear, ring, totals, trusted_dealer
+from privacy import paillier
 from privacy.channels import Channels
 from privacy.homomorphic import PublicKey
 from tests.mechanisms import EXACT
@@ -149,16 +152,22 @@ def test_paillier_products_are_rerandomised_and_blinded(monkeypatch, broken):
         computed.extend(c for own in part.notes[self.tag, "totals"].values() for c in own)
         return answer(self, part)
 
+    sealed, seal = [], encrypted.seal_for_decryption
+
+    def spy_on_seal(seat, key, ciphertexts):
+        sealed.extend(ciphertexts)
+        return seal(seat, key, ciphertexts)
+
     monkeypatch.setattr(encrypted.FreshProducts, "answer", spy)
+    monkeypatch.setattr(encrypted, "seal_for_decryption", spy_on_seal)
     if broken:
         monkeypatch.setattr(PublicKey, "rerandomise", lambda self, ciphertext: ciphertext)
-        monkeypatch.setattr(encrypted, "randbelow", lambda n: 0)
+        monkeypatch.setattr(paillier, "secrets", SimpleNamespace(randbelow=lambda n: 0))
     fed, key = recorded(BayesianRidge(), X[:6], EXACT["paillier"]), private_key(2048)
-    sent = b"".join(m.payload for m in fed.transcript if m.sender.startswith("client"))
     opened = b"".join(m.payload for m in fed.transcript if m.sender == "key-holder")
-    assert len(computed) == 4
+    assert len(computed) == len(sealed) == 4
     for ciphertext in computed:
-        assert (key.public.write_ciphertexts([ciphertext]) in sent) == broken
+        assert (ciphertext in sealed) == broken
         assert (key.public.write_plaintexts(key.decrypt([ciphertext])) in opened) == broken
 
 
