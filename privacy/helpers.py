@@ -37,7 +37,7 @@ def channels(seat: Seat) -> Channels:
 
 
 def connect(seat: Seat, public_keys: Mapping[str, bytes]) -> Channels:
-    """Open the channels to these peers. A peer's key may not change within a session."""
+    """Open the channels to these peers. With a roster, each must have signed its key."""
     ends = channels(seat)
     ends.connect(public_keys)
     return ends

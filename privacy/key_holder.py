@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 from privacy.errors import ProtocolError
 from privacy.helpers import HelpedAggregator, HelpedContributor, SumHelper, connect, heading
+from privacy.identity import require_signed
 from privacy.keys import KEY_BYTES
 from privacy.mechanism import Exchange, Request, Round, Seat, Session
 from privacy.vector import Vector
@@ -40,6 +41,7 @@ def remember_key_holder(seat: Seat, introduction: bytes) -> bytes:
     if known is None:
         if len(introduction) <= KEY_BYTES:
             raise ProtocolError(f'the server sent "{seat.name}" no key of "{KEY_HOLDER}"')
+        require_signed(seat.memory, KEY_HOLDER, introduction)
         connect(seat, {KEY_HOLDER: introduction[:KEY_BYTES]})
         seat.memory[_INTRODUCTION] = known = introduction
     if introduction not in (b"", known):
