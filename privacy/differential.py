@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
+from privacy.budget import rho_at
 from privacy.masking import Masking
 from privacy.mechanism import (
     Aggregator,
@@ -74,8 +75,6 @@ class DifferentialPrivacy(NoisyMechanism):
     colluders: int = 1
     over: Mechanism = field(default_factory=Masking)
 
-    credits_sampling = True
-
     def __post_init__(self) -> None:
         if type(self.colluders) is not int or self.colluders < 0:
             raise ValueError(f"colluders must be an int of at least 0, not {self.colluders!r}")
@@ -98,6 +97,11 @@ class DifferentialPrivacy(NoisyMechanism):
         float
         """
         return self._plan([block], session)[0].deviation(len(session.clients))
+
+    @property
+    def credits_sampling(self) -> bool:  # type: ignore[override]
+        # A tiny ε needs a Rényi order beyond those at which a sampled sum can be costed.
+        return rho_at(self.order, self.epsilon, self.delta) > self.rho / 2
 
     @property
     def hides_inputs(self) -> bool:
@@ -155,6 +159,10 @@ class DifferentialPrivacy(NoisyMechanism):
         n_shares = self.fewest_honest(session, self.colluders)
         return [plan_noise(block, n_shares, len(session.clients)) for block in blocks]
 
+    def _cost(self, seat: Seat, blocks: Sequence[Block]) -> Fraction:
+        order = account_of(self, seat).order
+        return sum((plan.cost_at(order) for plan in self._plan(blocks, seat.session)), Fraction(0))
+
     def _warn_of_extra_noise(self, session: Session) -> None:
         fewest = self.fewest_honest(session, self.colluders)
         usual = super().fewest_honest(session, self.colluders)
@@ -188,8 +196,7 @@ class _NoisyContributor(Contributor):
         if vector.blocks != request.blocks:
             raise ValueError("the vector does not have the blocks of the request")
         plans = self._mechanism._plan(request.blocks, self.seat.session)
-        order = account_of(self._mechanism, self.seat).order
-        cost = sum((plan.cost_at(order) for plan in plans), Fraction(0))
+        cost = self._mechanism._cost(self.seat, request.blocks)
         self._mechanism.charge(self.seat, cost, any(b.sampling_rate < 1 for b in request.blocks))
         noisy = perturb(vector, plans, os.urandom)
         return self._inner.contribute(_widened(request, plans), noisy, message)

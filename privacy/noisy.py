@@ -1,7 +1,7 @@
 """What every noisy mechanism needs in order to fit estimators: a budget, and declarations."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from fractions import Fraction
 from functools import cached_property
@@ -17,9 +17,14 @@ from privacy.declarations import (
     to_json,
 )
 from privacy.mechanism import Mechanism, Seat, Session
+from privacy.sampling import sampled_cost
 from privacy.vector import Block
 
 DECLARATIONS = ("bounds", "categories", "target_bounds", "target_classes")
+
+_PREPAID = "dp/prepaid"
+# How far a mechanism's own sum of costs may be rounded up. The budget keeps more than this spare.
+_ROUNDING = Fraction(1, 2**44)
 
 
 @dataclass(frozen=True)
@@ -155,11 +160,46 @@ class NoisyMechanism(Mechanism):
         Refused
             If the record of the spend is damaged.
         """
+        paid = Fraction(seat.memory.pop(_PREPAID, b"0").decode())
+        if 0 < rho <= paid * (1 + _ROUNDING):
+            return
         account = account_of(self, seat)
-        limit, order = (
-            (account.cap, account.order) if sampled or account.pinned else (self.rho, None)
-        )
-        budget.charge(seat.records, Fraction(rho), limit, seat.name, order)
+        limit, order = self.rho, None
+        if account.order and (sampled or account.pinned):
+            limit, order = account.cap, account.order
+        owed = Fraction(rho) - paid if rho > 0 else Fraction(rho)
+        budget.charge(seat.records, owed, limit, seat.name, order)
+
+    def prepay(self, seat: Seat, blocks: Sequence[Block]) -> None:
+        """Record what a reply will cost, before the client reads its rows.
+
+        FedPS calls this. The next `charge` then records only what it costs beyond that.
+
+        Parameters
+        ----------
+        seat : Seat
+            The client, whose `records` hold its spend.
+        blocks : sequence of Block
+            The reply's blocks.
+
+        Raises
+        ------
+        BudgetExceeded
+            If less than that is left. Nothing is recorded then.
+        """
+        seat.memory.pop(_PREPAID, None)
+        cost = self._cost(seat, blocks)
+        sampled = self.credits_sampling and any(block.sampling_rate < 1 for block in blocks)
+        self.charge(seat, cost, sampled)
+        seat.memory[_PREPAID] = str(cost).encode()
+
+    def _cost(self, seat: Seat, blocks: Sequence[Block]) -> Fraction:
+        order = account_of(self, seat).order if self.credits_sampling else None
+        total = Fraction(0)
+        for block in blocks:
+            rho, rate = block.rho or 0.0, block.sampling_rate
+            total += Fraction(sampled_cost(rho, rate, order) if order and rate < 1 else rho)
+        return total
 
     @abstractmethod
     def noise(self, block: Block, session: Session) -> float:

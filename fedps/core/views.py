@@ -66,6 +66,12 @@ class Selected(Derivation, tag="fedps/selected"):
         return rows.holding(column, [rows.labels[j]])
 
 
+class Subset(Derivation):
+    """The base of views that leave rows out. Under DP, no other view may change their number."""
+
+    row_wise = True
+
+
 class Unweighted(Derivation, tag="fedps/unweighted"):
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         return Rows(rows.site, rows.as_given, rows.y, None, rows.labels)

@@ -108,6 +108,11 @@ def available(
     whole, remaining = whole_and_left(dp, accounts, pins)
     wanted = remaining if share is None else share * whole - used
     if not remaining or wanted <= dp.rho * _ROUNDING * bool(used):
+        if not whole:
+            raise BudgetExceeded(
+                f"ε = {dp.epsilon:g} is too small for the Rényi order at which an earlier training "
+                f"fixed a client's account. Raise epsilon."
+            )
         cause = "the restart gets no refund" if used else "earlier fits spent the budget"
         raise BudgetExceeded(
             f"nothing is left of ε = {dp.epsilon:g} for this fit: {cause}. Give each fit a "

@@ -12,6 +12,7 @@ from fedps.core.results import Categories
 from fedps.dp.discovery import discover
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.queries import COUNT_BITS, norm
+from fedps.protocol.cells import spelled_number
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
@@ -82,11 +83,24 @@ def _discovered(table: MeasuredTable) -> Steps[list[Categories]]:
             error = math.hypot(count_error * math.sqrt(len(counts)), n_rows_error / 2)
             if n_rows / 2 - sum(counts.values()) > error / 2:
                 table.warn(j, "most of its rows seem to fall outside the categories found")
-        values = in_order([value_of(name) for name in counts])
+        found = _of_one_type([value_of(name) for name in counts])
+        counts = dict(zip(names_of([found])[0], counts.values(), strict=True))
+        values = in_order(found)
         table.learn(j, categories=tuple(values.tolist()))
         tallies = whole(np.array([counts.get(name, 0) for name in names_of([values])[0]]))
         results.append(Categories(values, tallies, max(round(n_rows) - int(tallies.sum()), 0)))
     return results
+
+
+def _of_one_type(values: list[Any]) -> list[Any]:
+    """Clients give "7" the name of 7. Beside other text, it stands for the text."""
+    if not any(isinstance(value, str) for value in values):
+        return values
+    return [str(value) if _has_spelling(value) else value for value in values]
+
+
+def _has_spelling(value: Any) -> bool:
+    return isinstance(value, int | float) and spelled_number(str(value)) is not None
 
 
 def known_categories(

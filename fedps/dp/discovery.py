@@ -10,6 +10,7 @@ rare to be found, and most to those that are only just frequent enough.
 
 import hashlib
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from fedps.core.names import name_of, value_of
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.queries import NoisyRowCount, norm
 from fedps.dp.spelling import CODE, CODE_LENGTH, spellings
+from fedps.protocol.cells import factorised, spelled_number
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
@@ -91,7 +93,24 @@ class CoarseNameCounts(_OverNames, tag="fedps/coarse-name-counts"):
         counts = np.zeros((self.width, MAX_NAME_BYTES, _COARSE), dtype=np.int64)
         for (column, length, coarse, _), _, count in self.names(rows):
             counts[column, length - 1, coarse] += count
+        for column in range(self.width):
+            _warn_of_numbers_as_text(rows, column)
         return counts.ravel()
+
+
+def _warn_of_numbers_as_text(rows: Rows, column: int) -> None:
+    """The server may not learn a column's type, so only the client can tell of this."""
+    if rows.column(column).dtype.kind not in "OUT":
+        return
+    values, codes = factorised(rows.column(column))
+    is_text = np.array([isinstance(value, str) for value in values], dtype=bool)
+    is_number = np.array([isinstance(v, str) and spelled_number(v) is not None for v in values])
+    if is_number[codes].sum() > 0.9 * is_text[codes].sum():
+        problem = (
+            'it holds numbers as text, and private categories list "7" as 7, which transform will '
+            "not match. Convert it with pandas.to_numeric, or declare its categories."
+        )
+        warnings.warn(str(rows.error(column, problem)), stacklevel=2)
 
 
 class SlotCounts(_OverNames, tag="fedps/slot-counts"):

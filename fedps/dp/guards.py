@@ -4,6 +4,7 @@ scikit-learn checks a whole table at once, so one bad row would stop a client, a
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,9 @@ def on_categories(encoder: Any, rows: Rows) -> Any:
 
 
 def on_cells(step: Any, rows: Rows) -> Any:
-    return _each_row(step, np.column_stack([_canonical(rows, j) for j in range(rows.width)]))
+    marker = getattr(step, "missing_values", np.nan)
+    columns = [_canonical(rows, j, marker) for j in range(rows.width)]
+    return _each_row(step, np.column_stack(columns))
 
 
 def _each_row(step: Any, X: Any, transform: Callable[[Any], Any] | None = None) -> Any:
@@ -58,21 +61,29 @@ def _among(rows: Rows, column: int, known: np.ndarray) -> pd.Series:
     return pd.Series(objects([*known.tolist(), "\0 unknown"])[places], dtype=object)
 
 
-def _canonical(rows: Rows, column: int) -> np.ndarray:
+def _canonical(rows: Rows, column: int, marker: Any) -> np.ndarray:
     names, codes = named(rows, column)
-    return objects([value_of(name) for name in names])[codes]
+    cells = objects([value_of(name) for name in names])[codes]
+    if isinstance(marker, str):
+        # A marker such as "999" has the name of a number.
+        cells[places_in(rows, column, names_of([[marker]])[0]) == 0] = marker
+    return cells
 
 
 def by_halves(transform: Callable[[Any], Any], X: Any, width: int) -> Any:
     """The transform of each row, or NaN for a row that it refuses, as on an overflow."""
     if not (n_rows := X.shape[0]):
         return np.empty((0, width))
-    try:
-        # A copy, since a step may work in place before it fails.
-        return transform(X.copy())
-    except Exception:
-        if n_rows == 1:
-            return np.full((1, width), np.nan)
+    # A step whose parameters have an entry for each of n rows would treat a row by its place.
+    # Such a step fails on a single row.
+    with suppress(Exception):
+        # Copies, since a step may work in place before it fails.
+        first = transform(X[:1].copy())
+        output = first if n_rows == 1 else transform(X.copy())
+        if first.shape[0] == 1 and output.shape[0] == n_rows:
+            return output
+    if n_rows == 1:
+        return np.full((1, width), np.nan)
     halves = X[: n_rows // 2], X[n_rows // 2 :]
     return np.vstack([dense(by_halves(transform, half, width)) for half in halves])
 

@@ -80,6 +80,10 @@ class BinCounts(Query, tag="fedps/bin-counts"):
     edges: tuple[np.ndarray, ...]
     wanted: np.ndarray
 
+    def __post_init__(self) -> None:
+        # Each row of a matrix of edges would count every value again.
+        require_flat(*self.edges, self.wanted)
+
     @property
     def length(self) -> int:
         return int(np.count_nonzero(self.wanted))
@@ -157,6 +161,8 @@ class RankSums(Query, tag="fedps/rank-sums"):
     probes: tuple[np.ndarray, ...]
 
     def __post_init__(self) -> None:
+        if any(column.ndim != 2 for column in self.probes):
+            raise ValueError("a column's cuts, levels and weights must form a matrix")
         if any(column.size > 3 * _MOST_RANK_CUTS for column in self.probes):
             raise ValueError(f"a column may have at most {_MOST_RANK_CUTS:,} cuts")
 

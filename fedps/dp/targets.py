@@ -24,6 +24,10 @@ class _ByGroup(Query):
     folds: int
     depth: int
 
+    def __post_init__(self) -> None:
+        if min(self.sizes, default=0) < 0 or self.folds < 1:
+            raise ValueError("sums by category need a slot for every row")
+
     @property
     def length(self) -> int:
         return sum(size + 1 for size in self.sizes) * self.folds * self.depth
@@ -32,7 +36,7 @@ class _ByGroup(Query):
         """For each column, every row's group, and empty sums for the groups."""
         assert isinstance(rows, CodedRows)
         for j, size in enumerate(self.sizes):
-            group = rows.folds % self.folds * (size + 1) + np.minimum(rows.X[:, j], size)
+            group = rows.folds % self.folds * (size + 1) + np.clip(rows.X[:, j], 0, size)
             yield group, np.zeros((self.folds * (size + 1), self.depth), dtype=np.int64)
 
 

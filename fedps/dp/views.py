@@ -18,7 +18,7 @@ from fedps.dp.outputs import why_not_row_wise
 from fedps.dp.queries import require_flat
 from fedps.protocol.cells import lenient_floats
 from fedps.protocol.requests import Derivation
-from fedps.protocol.rows import Rows
+from fedps.protocol.rows import Labels, Rows
 from fedps.protocol.schema import Schema
 from privacy import Refused
 
@@ -36,7 +36,8 @@ class GuardedTarget(Derivation, tag="fedps/guarded-target"):
             y = objects([_unwrapped(entry) for entry in y])
         if not isinstance(y, np.ndarray) and not sp.issparse(y):
             y = pd.DataFrame(y)
-        return rows.holding(y[:, None] if y.ndim == 1 else y, target_labels(self.width))
+        table = y[:, None] if y.ndim == 1 else y
+        return Labels(rows.site, table, rows.y, rows.weights, target_labels(self.width))
 
 
 def _unwrapped(entry: Any) -> Any:

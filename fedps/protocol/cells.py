@@ -40,6 +40,18 @@ def factorised(column: Any) -> tuple[list[Any], np.ndarray]:
     return list(places), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
 
 
+def spelled_number(text: str) -> int | float | None:
+    """The number that `str` writes as this text. "7" and "0.5" have one, and "007" has none."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    if not abs(number) < 2**53:
+        return None
+    plain = int(number) if number.is_integer() else number
+    return plain if str(plain) == text else None
+
+
 def _cells(column: Any) -> list[Any]:
     # Times count as missing, and listing one can raise.
     return [math.nan] * len(column) if column.dtype.kind in "Mm" else column.tolist()

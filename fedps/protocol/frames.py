@@ -66,6 +66,60 @@ def to_pandas(X: Any) -> Any:
     return frame.set_axis(names, axis=1)
 
 
+def readable(X: Any) -> Any:
+    """A table with nulls in place of the Arrow cells that Python cannot hold.
+
+    Arrow does not check its cells, so text may be invalid UTF-8, and a time may be 24:00.
+    """
+    if library_of(X) == "arrow":
+        return pa.table([_readable(column) for column in X.columns], names=X.column_names)
+    if library_of(X) == "polars":
+        for column in X.get_columns():
+            if column.dtype.is_nested() or column.dtype.is_temporal():
+                if bad := _unreadable(column.to_arrow()):
+                    X = X.with_columns(column[_leaving_out(bad, len(column)).to_pylist()])
+    elif isinstance(X, pd.DataFrame):
+        for j, dtype in enumerate(X.dtypes):
+            is_arrow = getattr(dtype, "storage", None) == "pyarrow"
+            if is_arrow and _unreadable(cells := pa.array(X.iloc[:, j])):
+                X = X.copy(deep=False)
+                X.isetitem(j, dtype.__from_arrow__(_readable(cells)))
+    return X
+
+
+def _readable(column: Any) -> Any:
+    if not (bad := _unreadable(column)):
+        return column
+    # Text views cannot be picked from, and a dictionary would keep the bad value.
+    if pa.types.is_dictionary(column.type):
+        return _readable(column.cast(column.type.value_type)).cast(column.type)
+    if pa.types.is_string_view(column.type):
+        return _readable(column.cast(pa.large_string()))
+    return column.take(_leaving_out(bad, len(column)))
+
+
+def _leaving_out(places: list[int], length: int) -> Any:
+    everyone = np.arange(length)
+    return pa.array(everyone, mask=np.isin(everyone, places))
+
+
+def _unreadable(column: Any, start: int = 0) -> list[int]:
+    """The places of the cells that raise when they are read."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    try:
+        if pa.types.is_nested(column.type):
+            column.to_pylist()
+        elif pa.types.is_time(column.type) or not pa.types.is_primitive(column.type):
+            column.validate(full=True)
+    except (ValueError, OverflowError):
+        if len(column) <= 1:
+            return [start] * len(column)
+        half = len(column) // 2
+        return _unreadable(column[:half], start) + _unreadable(column[half:], start + half)
+    return []
+
+
 def without_arrow(X: Any) -> Any:
     """For functions and ColumnTransformer, which not every scikit-learn can give an Arrow table."""
     return to_pandas(X) if library_of(X) == "arrow" else X

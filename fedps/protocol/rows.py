@@ -11,7 +11,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from fedps.protocol.cells import finite, lenient_floats
-from fedps.protocol.frames import is_foreign, names_of, take_columns, to_pandas
+from fedps.protocol.frames import is_foreign, library_of, names_of, take_columns, to_pandas
 from fedps.protocol.policy import Policy
 from fedps.protocol.schema import MAX_COLUMNS, Label, Schema, quoted
 from privacy import Mechanism, Seat
@@ -177,6 +177,17 @@ class Rows:
         return numbers
 
 
+class Labels(Rows):
+    """y as its owner gave it. No step has changed its type, so DP can read its integers exactly."""
+
+    def holding(self, X: Any, labels: Sequence[Label] | None = None) -> Rows:
+        return Rows(self.site, self.X, self.y, self.weights, self.labels).holding(X, labels)
+
+    def select(self, positions: Sequence[int]) -> Rows:
+        part = super().select(positions)
+        return Labels(self.site, part.X, self.y, self.weights, part.labels)
+
+
 def unit_key(unit: str) -> str:
     """Under this key a client remembers that it has read times of that unit as numbers."""
     return f"fedps/time-unit/{unit}"
@@ -247,7 +258,15 @@ def as_table(client: str, part: Any) -> Any:
 
 def as_target(y: Any) -> Any:
     """y with no index if it had none: polars' and Arrow's become arrays."""
-    return to_pandas(y).to_numpy() if is_foreign(y) else y
+    if not is_foreign(y):
+        return y
+    labels = to_pandas(y).to_numpy()
+    if labels.ndim == 1 and labels.dtype.kind == "f" and (np.abs(labels) >= 2**53).any():
+        # One null turns integers into floats, which would round every row's label.
+        cells = y.to_list() if library_of(y) == "polars" else y.to_pylist()
+        if any(isinstance(cell, int) for cell in cells):
+            return np.array([np.nan if cell is None else cell for cell in cells], dtype=object)
+    return labels
 
 
 def as_people(client: str, people: Any, n_rows: int) -> np.ndarray:
