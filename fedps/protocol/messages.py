@@ -55,11 +55,14 @@ class Task(Frozen):
 
 
 class Hello(Frozen, tag="fedps/hello"):
+    """If clients are to replay the fit, it has the `versions` of the server's packages."""
+
     clients: Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_CLIENTS)]
     quorum: Index
     mechanism: str
     recipe: bytes
     is_active: bool = False
+    versions: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Welcome(Frozen, tag="fedps/welcome"):
@@ -72,7 +75,8 @@ class Work(Frozen, tag="fedps/work"):
     """`mechanism` is its message for this party. With `queries`, the round collects a vector.
 
     `absent` lists the clients that totals leave out, once there is a total. With `confirm`,
-    the round only has clients sign who answered the last.
+    the round only has clients sign who answered the last. With `settle`, it only has them sign the
+    hints that the result rests on.
     """
 
     mechanism: bytes | None = None
@@ -82,6 +86,7 @@ class Work(Frozen, tag="fedps/work"):
     client_tasks: tuple[Task, ...] = ()
     absent: tuple[str, ...] | None = None
     confirm: bool = False
+    settle: bool = False
 
     def told(self) -> bytes:
         """What every client is told alike, if anything."""
@@ -105,6 +110,7 @@ class Finish(Frozen, tag="fedps/finish"):
     views: tuple[NewView, ...] = ()
     output: Index | None = None
     absent: tuple[str, ...] | None = None
+    score: float | None = None
 
 
 class Done(Frozen, tag="fedps/done"):
@@ -142,6 +148,8 @@ def step_of(body: Body) -> str:
     """What a message of the server's is for, to show how far a fit has come."""
     if not isinstance(body, Work):
         return "opening" if isinstance(body, Hello) else "handing out the result"
+    if body.settle:
+        return "confirming the result"
     steps = list(dict.fromkeys(t.step for t in (*body.queries, *body.client_tasks) if t.step))
     if not steps:
         return "checking the tables" if body.queries else "exchanging keys"

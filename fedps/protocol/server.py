@@ -32,6 +32,7 @@ from fedps.protocol.messages import (
 )
 from fedps.protocol.policy import settings_of
 from fedps.protocol.requests import ClientTask, Query, from_bytes, pack, to_bytes
+from fedps.protocol.packages import installed
 from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, ShareKey, Steps, View
 from fedps.protocol.sums import Transcript, check_size, request_for
 from fedps.protocol.withheld import Redaction
@@ -109,9 +110,8 @@ class Server:
     def open(self, recipe: bytes) -> Conversation[dict[str, Holdings]]:
         """Agree on the recipe and mechanism, and learn what the clients hold."""
         session, helpers = self.session, self.mechanism.helpers
-        hello = Hello(
-            session.clients, session.quorum, settings_of(self.mechanism), recipe, self.is_active
-        )
+        settings, versions = settings_of(self.mechanism), installed() if self.is_active else {}
+        hello = Hello(session.clients, session.quorum, settings, recipe, self.is_active, versions)
         if self.is_active:
             self._told = first_transcript(
                 session.id, session.clients, session.quorum, to_bytes(hello)
@@ -200,12 +200,22 @@ class Server:
         """Send a view with the next message, although no request reads it."""
         self._number(view)
 
-    def finish(self, fitted: bytes, output: View | None) -> Conversation[set[str]]:
+    def finish(
+        self, fitted: bytes, output: View | None, score: float | None = None
+    ) -> Conversation[set[str]]:
         """Broadcast the result. Gives the clients that did not confirm it."""
+        if self._hints:
+            yield from self._settle_hints()
         number = None if output is None else self._number(output)
-        finish = Finish(fitted, self._new_views(), number, self._absent())
+        finish = Finish(fitted, self._new_views(), number, self._absent(), score)
         replies = yield from self._exchange(dict.fromkeys(self.cohort, finish), Done)
         return set(self.cohort) - set(replies)
+
+    def _settle_hints(self) -> Conversation[None]:
+        """No client takes a result until it has seen that a quorum was sent the same hints."""
+        replies = yield from self._exchange(dict.fromkeys(self.cohort, Work(settle=True)), Answer)
+        if len(replies) < self.session.quorum:
+            raise ClientLost(self.lost, f"{self.session.quorum} clients must confirm the result")
 
     def _serve_with_key(
         self, batch: Sequence[Ask | Dispatch | ShareKey]

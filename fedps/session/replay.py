@@ -15,6 +15,7 @@ from fedps.core.job import Job
 from fedps.protocol.closeness import are_alike
 from fedps.protocol.ledger import FitLedger
 from fedps.protocol.messages import Answer, Body, Envelope, Finish, Hello, Welcome, Work
+from fedps.protocol.packages import check_versions, differences
 from fedps.protocol.requests import from_bytes, to_bytes
 from fedps.protocol.server import Server
 from fedps.protocol.withheld import Redaction
@@ -30,21 +31,25 @@ class _Shadow(Server):
     witness: Witness
 
     def agreed(self, own: Any, accepts: Callable[[Any], bool], kind: Any = None) -> Any:
-        if self.hints and self.hints[0] == to_bytes(own):
-            self.hints.popleft()
+        hint = self._next_hint()
+        if hint == to_bytes(own):
             return own
-        if not self.hints or not accepts(
-            theirs := from_bytes(self.hints.popleft(), kind or type(own))
-        ):
+        theirs = from_bytes(hint, kind or type(own))
+        if not accepts(theirs):
             raise self.witness.refusal("changed a result: the signed totals give another")
         return theirs
 
     def hint(self, derive: Callable[[], Any], kind: Any) -> Any:
+        return from_bytes(self._next_hint(), kind)
+
+    def _next_hint(self) -> bytes:
         if not self.hints:
-            raise self.witness.refusal("left out a hint that the recipe calls for")
-        return from_bytes(self.hints.popleft(), kind)
+            raise self.witness.refusal("changed a result, or left out one that the fit calls for")
+        self._hints.append(self.hints.popleft())
+        return self._hints[-1]
 
     def _exchange(self, bodies: Mapping[str, Body], expected: Any) -> Any:
+        self._hints = []
         replies = yield bodies
         self.lost.update(name for name in bodies if name not in replies)
         redaction = Redaction(next(iter(bodies.values())))
@@ -57,7 +62,9 @@ class Replay:
     ) -> None:
         hello = opening.body
         assert isinstance(hello, Hello)
-        self._name, self._witness = name, witness
+        self._name, self._witness, self._is_noisy = name, witness, mechanism.noisy
+        self._versions = hello.versions
+        check_versions(name, hello.versions)
         self._server = _Shadow(
             mechanism, hello.clients, hello.quorum, FitLedger(""), None, True, opening.session
         )
@@ -69,6 +76,15 @@ class Replay:
 
     def check(self, envelope: Envelope) -> None:
         """Raise Refused unless the message is the one that the replies so far lead to."""
+        try:
+            self._check(envelope)
+        except Refused as refusal:
+            if other := differences(self._versions):
+                advice = "Install the same versions, to rule out that as the cause"
+                raise Refused(f"{refusal}. Note that {other}. {advice}.") from None
+            raise
+
+    def _check(self, envelope: Envelope) -> None:
         self._server.hints = deque(envelope.hints)
         replies = {n: from_bytes(s.reply, Welcome | Answer) for n, s in envelope.evidence.items()}
         try:
@@ -81,11 +97,11 @@ class Replay:
             raise self._witness.refusal(
                 "sent an extra query: the fit has ended or failed"
             ) from error
-        if (deed := _deed(expected, envelope.body)) is not None:
+        if (deed := _deed(expected, envelope.body, self._is_noisy)) is not None:
             raise self._witness.refusal(deed)
 
 
-def _deed(expected: Body | None, got: Body) -> str | None:
+def _deed(expected: Body | None, got: Body, is_noisy: bool) -> str | None:
     """What the server did, if not what was expected."""
     if type(expected) is not type(got):
         return "ended the fit early" if isinstance(got, Finish) else "sent an extra query"
@@ -101,7 +117,7 @@ def _deed(expected: Body | None, got: Body) -> str | None:
     for own, other in pairs:
         if other is None:
             return f"left out {own.type!r}, which the recipe and the signed totals call for"
-        if not are_alike(own, other):
+        if not are_alike(own, other, lenient=is_noisy):
             if own is None or own.type != other.type:
                 name = repr(other.type[:60])
                 return f"sent another query than the recipe and the signed totals call for: {name}"
@@ -111,4 +127,6 @@ def _deed(expected: Body | None, got: Body) -> str | None:
             )
     if isinstance(expected, Finish) and isinstance(got, Finish) and expected.fitted != got.fitted:
         return "changed the result: the signed totals give another"
-    return None if are_alike(expected, got) else "sent another message than the fit calls for"
+    if not are_alike(expected, got, lenient=is_noisy):
+        return "sent another message than the fit calls for"
+    return None

@@ -67,8 +67,8 @@ class WaryClient(Client):
         if hello.mechanism != settings_of(mechanism) or not hello.is_active:
             raise witness.refusal("asked for a weaker mechanism, or another than it has approved")
         mechanism.check_active(len(hello.clients))
-        expected = set(self._cohort() or credentials.roster)
-        if self.policy.allow_cohort_change or self.policy.accept_change:
+        expected = set(self.releases.cohort or credentials.roster)
+        if self.policy.allow_cohort_change or self.policy.accept_cohort:
             # Only its own roster, and never the server, may leave a client out.
             expected &= set(credentials.roster)
         if absent := sorted(expected - set(hello.clients)):
@@ -95,7 +95,7 @@ class WaryClient(Client):
         elif isinstance(body, Work):
             if body.mechanism and witness.survivors is not None and not body.queries:
                 # Before any share leaves, or an abort and a rerun would subtract.
-                self._fix_cohort(witness.survivors)
+                self.releases.fix_cohort(witness.survivors)
             if told := body.told():
                 witness.learn(told)
         return witness

@@ -127,14 +127,14 @@ def test_and_with_private_bounds_and_categories_before_a_model(server, model):
     [{"rules": Rules(min_count=5)}, {"privacy": Masking(threshold=2)}, {"sketch": Sketch()}],
     ids=["rules", "threshold", "sketch"],
 )
-def test_the_active_mode_changes_no_result_and_only_a_threshold_adds_a_round(options):
+def test_the_active_mode_changes_no_result_and_adds_one_round_or_two_with_a_threshold(options):
     recipe, X, runs = make_pipeline(mixed(), LogisticRegression()), people(300, gaps=True), []
     for adversary in ("passive", "active"):
         fed = Federation(split(X), split(CLASS[1:301]), adversary=adversary, **options)
         fitted = fed.fit(recipe)
         runs.append((dumps(fitted), fed.ledger.rounds, fed.score(fitted), fed.describe().table))
     (fitted, rounds, score, table), active = runs
-    assert active[:3] == (fitted, rounds + ("privacy" in options), score)
+    assert active[:3] == (fitted, rounds + (2 if "privacy" in options else 1), score)
     assert active[3].equals(table)
 
 

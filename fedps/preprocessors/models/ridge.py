@@ -7,6 +7,8 @@ import scipy.linalg
 from sklearn.linear_model import BayesianRidge
 
 from fedps.core.results import Gram
+from fedps.preprocessors.models.lines import agreed_coefficients, intercept_of
+from fedps.protocol.server import Server
 
 _UNSOLVABLE = (
     "BayesianRidge has no finite solution for these values. Rescale the columns, or give it "
@@ -14,10 +16,11 @@ _UNSOLVABLE = (
 )
 
 
-def solve_ridge(options: BayesianRidge, gram: Gram) -> dict[str, Any]:
+def solve_ridge(options: BayesianRidge, gram: Gram, server: Server | None = None) -> dict[str, Any]:
     """The fitted attributes of a regression of the last column on the others.
 
     The two precisions follow MacKay's evidence updates (Bayesian Interpolation, 1992).
+    A fit that clients can replay passes its `server`.
     """
     if not gram.weight > 0:
         raise ValueError("BayesianRidge needs at least one row with a weight above 0")
@@ -31,9 +34,11 @@ def solve_ridge(options: BayesianRidge, gram: Gram) -> dict[str, Any]:
         learned = _maximise_evidence(options, _Spectrum(root), gram.weight, variance)
     if not all(np.isfinite(learned[name]).all() for name in ("coef_", "alpha_", "lambda_")):
         raise ValueError(_UNSOLVABLE)
+    if server is not None:
+        learned["coef_"] = agreed_coefficients(server, learned["coef_"], root)
     width = len(offset) - 1
     return learned | {
-        "intercept_": offset[-1] - offset[:-1] @ learned["coef_"],
+        "intercept_": intercept_of(learned["coef_"], offset[:-1], offset[-1]),
         "X_offset_": offset[:-1],
         "X_scale_": np.ones(width),
         "n_features_in_": width,
