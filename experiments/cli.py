@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from .file_commands import COMMANDS
+from .streams import spell_out_unprintable
 
 CONFIGS = Path(__file__).parent / "configs"
 
@@ -205,6 +206,7 @@ def _adopt_redrawn_skew(document: dict[str, Any], out: Path) -> bool:
 
 
 def main() -> None:
+    spell_out_unprintable()
     try:
         app(prog_name="fedps")
     except Exception as error:

@@ -186,7 +186,7 @@ def init(
     out: Annotated[Path, o.option("DIR", "The folder for site.toml and the key.")],
     data: Annotated[Path | None, o.option("FILE", "The site's rows.")] = None,
     epsilon: Annotated[
-        float | None, o.option("E", "Also accept differential privacy, up to this budget in all.")
+        float | None, o.option("E", "Accept only differential privacy, with this budget in all.")
     ] = None,
 ) -> None:
     """Set up one party of a run across sites, and print its line for the recipe's [roster].

@@ -6,28 +6,33 @@ import os
 import shutil
 import signal
 import sys
+import textwrap
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
 import typer
 
 import fedps.transports
-from fedps.cli.terminal import ledger_on_failure, notes
+from fedps.cli.terminal import notes
 from fedps.core.files import require_place, write_atomically
-from fedps.deploy import summary
 from fedps.deploy.applying import refuse_overwriting
 from fedps.deploy.config import SiteConfig, read_config
-from fedps.deploy.fitted import ledger_path
-from fedps.deploy.member import Member
+from fedps.deploy.earlier import set_aside
+from fedps.deploy.fitted import Score, ledger_path, save_score
+from fedps.deploy.member import UNFINISHED, Member
 from fedps.deploy.roster import Terms, check_name, create_key, read_key, read_terms, roster_line
 from fedps.deploy.server import Run
-from fedps.protocol.ledger import printable
+from fedps.protocol.ledger import Ledger, printable
 from fedps.protocol.messages import SERVER
 from fedps.transports.https.joining import address_of, take_part
 from fedps.transports.https.serving import listen, serving
+from privacy import DifferentialPrivacy
 
 _FOR_A_CLIENT = """data = {data}
+# person = "COLUMN"  # if someone may have several rows, the rules then count people
+min_clients = 3
 
 [rules]  # what exact totals may show
 min_count = 5
@@ -35,8 +40,9 @@ min_rows = 10
 min_change = 5
 
 [privacy]  # the least that this site accepts
-mechanism = "masking"
+{privacy}
 """
+_VERDICT_LINES = 14
 _FOR_A_HELPER = 'privacy = "plain"  # it has no rows, so it accepts what its recipe names\n'
 
 
@@ -47,13 +53,16 @@ def init(given: SimpleNamespace) -> None:
         raise ValueError('"server" is the server\'s name, and it has no data. Choose another.')
     if data is not None and not data.is_file():
         raise ValueError(f"{data}: there is no such file")
+    privacy = _privacy_table(given.epsilon, data)
     if path.exists():
+        if given.epsilon is not None:
+            _require_budget(path, given.epsilon)
         _say(f"Kept {path} as it is.")
     else:
         given.out.mkdir(parents=True, exist_ok=True)
         rest = "" if name == SERVER else _FOR_A_HELPER
         if data is not None:
-            rest = _FOR_A_CLIENT.format(data=_as_toml(_seen_from(given.out, data)))
+            rest = _FOR_A_CLIENT.format(data=_as_toml(_seen_from(given.out, data)), privacy=privacy)
         write_atomically(path, f"version = 1\nname = {_as_toml(name)}\n{rest}".encode())
         _say(f"Wrote {path}.")
     if (config := read_config(path)).name != name:
@@ -65,6 +74,27 @@ def init(given: SimpleNamespace) -> None:
         _say(f"Wrote the key {key}. Keep it secret.")
     _say("This line is public, and goes under [roster] in the recipe:")
     typer.echo(roster_line(name, read_key(key)))
+
+
+def _privacy_table(epsilon: float | None, data: Path | None) -> str:
+    if epsilon is None:
+        return 'mechanism = "masking"'
+    if data is None:
+        raise ValueError("--epsilon is the budget of a site's rows, so it needs --data")
+    # This refuses a budget that no run could use.
+    DifferentialPrivacy(epsilon)
+    return f'mechanism = "dp"\nepsilon = {epsilon!r}  # for all runs together'
+
+
+def _require_budget(path: Path, epsilon: float) -> None:
+    mechanisms = read_config(path).policy().mechanisms
+    if not any(
+        isinstance(own, DifferentialPrivacy) and own.epsilon == epsilon for own in mechanisms
+    ):
+        raise ValueError(
+            f'{path} exists, and `fedps init` never changes it. Set mechanism = "dp" and '
+            f"epsilon = {epsilon!r} under its [privacy]."
+        )
 
 
 def _seen_from(folder: Path, file: Path) -> str:
@@ -83,10 +113,12 @@ def serve(given: SimpleNamespace) -> None:
     if config.name != SERVER:
         raise ValueError(f'{given.site} is that of "{config.name}", not of "server"')
     out, report = given.out or Path(config.fitted), given.report or Path(config.report)
-    for path in [report] * ("describe" in terms.tasks) + [out] * ("fit" in terms.tasks):
-        refuse_overwriting(path, [given.recipe, given.site, Path(config.key)])
-        require_place(path)
-    with listen(given.host, given.port) as listener, notes(), ledger_on_failure():
+    for task, result in (("describe", report), ("fit", out)):
+        if task in terms.tasks:
+            for path in (result, ledger_path(result)):
+                refuse_overwriting(path, [given.recipe, given.site, Path(config.key)])
+                require_place(path)
+    with listen(given.host, given.port) as listener, notes():
         host, port = listener.getsockname()[:2]
         _say(f"Listening on https://{f'[{host}]' if ':' in host else host}:{port}")
         with serving(listener, terms, given.wait, given.timeout, _say) as transport:
@@ -95,31 +127,54 @@ def serve(given: SimpleNamespace) -> None:
                 _say(f"{terms.tasks[len(run.ledger.fits) - 1]}, round {number}: {step}")
 
             run = Run.on(terms, transport, show)
-            lines = _conduct(run, terms, out, report)
-    typer.echo(f"What it cost, and who learned what\n{run.ledger}\n")
-    typer.echo("\n".join(map(printable, lines)))
+            _conduct(run, terms, out, report)
 
 
-def _conduct(run: Run, terms: Terms, out: Path, report: Path) -> list[str]:
+def _conduct(run: Run, terms: Terms, out: Path, report: Path) -> None:
     """Each result is written as it comes, so that a later failure does not lose it."""
     lines = []
-    if "describe" in terms.tasks:
-        run.describe().to_html(report)
-        lines.append(f"Wrote {report}")
-    if "fit" in terms.tasks:
-        (result := run.fit()).save(out)
-        typer.echo(
-            "\n".join(summary.describe(result.fitted, run.ledger.fits[-1].error_bars)) + "\n"
-        )
-        lines.append(f"Wrote {out}")
-    if (scoring := terms.recipe.score) is not None:
-        try:
-            value = run.score(result.fitted)
-        finally:
-            write_atomically(ledger_path(out), f"{run.ledger}\n".encode())
-        rows = "held-out rows" if scoring.held_out else "the rows that it was fitted on"
-        lines.append(f"The model's {scoring.metric} on {rows} is {value:.6g}")
+    ledger = (out if "fit" in terms.tasks else report).with_name(UNFINISHED)
+    try:
+        if "describe" in terms.tasks:
+            description = run.describe()
+            lines += set_aside([report, ledger_path(report)])
+            description.to_html(report)
+            ledger_path(report).unlink(missing_ok=True)
+            ledger = ledger_path(report)
+            lines.append(f"Wrote {report}")
+        if "fit" in terms.tasks:
+            result = run.fit()
+            lines += set_aside([out, ledger_path(out)])
+            result.save(out)
+            ledger = ledger_path(out)
+            lines.append(f"Wrote {out}, which `fedps show` prints")
+        if (scoring := terms.recipe.score) is not None:
+            score = Score(scoring.metric, run.score(result.fitted), scoring.held_out)
+            save_score(out, score)
+            lines.insert(0, str(score))
+    finally:
+        if run.ledger.fits:
+            if ledger.name == UNFINISHED:
+                lines += set_aside([ledger])
+            write_atomically(ledger, f"{run.ledger}\n".encode())
+            _print([*_verdict(run.ledger), *lines, f"Wrote {ledger}"])
+
+
+def _verdict(ledger: Ledger) -> list[str]:
+    """As much of the verdict as one screen has room for. Its worst findings come first."""
+    wrapper = textwrap.TextWrapper(80, "  * ", "    ")
+    findings = [wrapper.wrap(printable(finding)) for finding in ledger.verdict()]
+    lines = [f"What {len(ledger.cohort)} sites disclosed, in {ledger.rounds} rounds"]
+    for number, finding in enumerate(findings):
+        if number and len(lines) + len(finding) > _VERDICT_LINES:
+            return [*lines, f"  * The ledger has {len(findings) - number} more findings."]
+        lines += finding
     return lines
+
+
+def _print(lines: Sequence[str]) -> None:
+    for line in lines:
+        typer.echo(printable(line))
 
 
 def join(given: SimpleNamespace) -> None:
@@ -128,12 +183,13 @@ def join(given: SimpleNamespace) -> None:
     if config.name == SERVER:
         raise ValueError(f"{given.site} is the server's. Join with a site's own file.")
     with notes():
-        member = Member(config, terms, _say)
-        take_part(address, terms, member, given.wait, given.timeout, _say)
-    results = [config.report] * ("describe" in terms.tasks)
-    results += [config.fitted, config.transformed] * ("fit" in terms.tasks)
-    written = [f"Wrote {path}" for path in results if config.data and Path(path).exists()]
-    typer.echo("\n".join(map(printable, written)) or "The run has ended.")
+        member = Member(config, terms, _say, given.accept_change)
+        try:
+            take_part(address, terms, member, given.wait, given.timeout, _say)
+        finally:
+            _print(member.conclude())
+    if config.data is None:
+        typer.echo("The run has ended.")
 
 
 def _prepare(given: SimpleNamespace) -> tuple[SiteConfig, Terms]:

@@ -8,6 +8,7 @@ import msgspec
 
 from fedps.core.files import TOML_VERSION, as_struct, read_toml
 from fedps.csvfiles import ReadOptions
+from fedps.csvfiles.names import matched
 from fedps.csvfiles.tables import naming
 from fedps.deploy.minimum_policy import MinimumPolicy
 from fedps.deploy.recipes import UNKNOWN_KEY, Recipe, merged
@@ -17,6 +18,8 @@ from privacy import Refused, from_config
 
 # These decide which bytes of a file are its columns' names, and names travel in clear.
 _LAYOUT = ("sep", "encoding", "header", "names", "skip_rows", "skip_footer", "multiline", "sheet")
+# They hold at every site, unless its own file sets another value.
+DEFAULT_RULES = {"min_count": 5, "min_rows": 10, "min_change": 5}
 _PATHS = ("data", "test_data", "key", "fitted", "transformed", "report", "records", "log")
 
 
@@ -35,8 +38,12 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     log: str | None = None
     keep: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
-    min_clients: int = 2
+    person: str | None = None
+    min_clients: int = 3
+    allow_row_disclosure: bool = False
     allow_cohort_change: bool = False
+    # On Flower, each new text approves one run, as `fedps join --accept-change` does.
+    accept_change: str | None = None
     read: dict[str, Any] = {}
     columns: dict[str, Any] = {}
     rules: dict[str, Any] = {}
@@ -56,9 +63,34 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         mechanisms = [from_config(table) for table in tables]
         return MinimumPolicy(
             mechanisms,
+            allow_row_disclosure=self.allow_row_disclosure,
             allow_cohort_change=self.allow_cohort_change,
-            rules=rules or rules_from(self.rules),
+            rules=rules or rules_from(DEFAULT_RULES | self.rules),
         )
+
+    def check_consent(self, recipe: Recipe) -> None:
+        if recipe.allow_row_disclosure and not self.allow_row_disclosure:
+            raise Refused(
+                "the recipe sets allow_row_disclosure, and its site file does not. Take that out "
+                "of the recipe, or put allow_row_disclosure = true at the top of the site file."
+            )
+
+    def check_person(self, recipe: Recipe, is_approved: bool) -> None:
+        """No recipe may recode the site's own ids, or pass a withheld column off as ids."""
+        if self.person is not None:
+            reading = recipe.reading_at(self.name) if is_approved else recipe.reading
+            rules = ReadOptions.of(reading).columns
+            touched = [*rules, *(rule.source for rule in rules.values() if rule.source)]
+            if matched([self.person], touched)[0] in touched:
+                raise Refused(
+                    "the recipe's [columns] changes the column that its site file names as "
+                    "person. Take that entry out of the recipe."
+                )
+        elif recipe.person is not None and not is_approved:
+            raise Refused(
+                "it takes person only from its own site file, since a recipe could otherwise "
+                "count the values of any column. Set that at each site."
+            )
 
     def check_imports(self, recipe: Recipe) -> None:
         for step in recipe.steps:

@@ -1,5 +1,6 @@
 """The fitted file: what `fedps.save` writes, and under "columns" how to read the input."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,10 @@ from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import matched
 from fedps.csvfiles.tables import Types
-from fedps.protocol.ledger import Ledger
+from fedps.deploy.earlier import set_aside
+from fedps.protocol.ledger import Ledger, printable
+
+log = logging.getLogger("fedps")
 
 
 class Columns(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +56,19 @@ class Columns(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
+class Score(msgspec.Struct, frozen=True):
+    """A model's score, as the fitted file has it under "score". JSON writes NaN as null."""
+
+    metric: str
+    value: float | None
+    held_out: bool = False
+
+    def __str__(self) -> str:
+        rows = "held-out rows" if self.held_out else "the rows that it was fitted on"
+        value = "undefined" if self.value is None else f"{self.value:.6g}"
+        return f"The model's {self.metric} on {rows} is {value}"
+
+
 @dataclass(frozen=True)
 class Result:
     """A finished fit across sites.
@@ -78,13 +95,15 @@ class Result:
         Parameters
         ----------
         path : str or path
-            The file, which is replaced as a whole.
+            The file. An earlier one and its ledger are first copied to `earlier/` beside it.
 
         Raises
         ------
         ValueError
             If `path` is a folder, or its folder does not exist.
         """
+        for line in set_aside([Path(path), ledger_path(path)]):
+            log.warning("%s", printable(line))
         with replacing(path) as temporary:
             temporary.write_bytes(fitted_bytes(self.fitted, self.columns))
             write_atomically(ledger_path(path), f"{self.ledger}\n".encode())
@@ -107,6 +126,7 @@ def explained(ledger: Ledger) -> Iterator[None]:
 
 class _Extras(msgspec.Struct):
     columns: Columns | None = None
+    score: Score | None = None
 
 
 def columns_of(fitted: Any, types: Types, target: str | None, options: ReadOptions) -> Columns:
@@ -118,6 +138,16 @@ def columns_of(fitted: Any, types: Types, target: str | None, options: ReadOptio
 def fitted_bytes(fitted: Any, columns: Columns) -> bytes:
     document = msgspec.json.decode(dumps(fitted), type=dict[str, msgspec.Raw])
     return msgspec.json.encode({**document, "columns": columns})
+
+
+def save_score(path: Path, score: Score) -> None:
+    """Add the score to a fitted file."""
+    document = msgspec.json.decode(read_document(path), type=dict[str, msgspec.Raw])
+    write_atomically(path, msgspec.json.encode({**document, "score": score}))
+
+
+def read_score(path: Path) -> Score | None:
+    return msgspec.json.decode(read_document(path), type=_Extras).score
 
 
 def read_columns(path: Path) -> Columns | None:

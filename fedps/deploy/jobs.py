@@ -57,7 +57,12 @@ def job_for(
     def agree_on_types(table: Table) -> Steps[None]:
         types.update((yield from pooled_types(table)))
 
-    job = Job(None, search_width=recipe.search_width, align=spelled_alike)
+    job = Job(
+        None,
+        allow_row_disclosure=recipe.allow_row_disclosure,
+        search_width=recipe.search_width,
+        align=spelled_alike,
+    )
     if task == "describe":
         return replace(
             job,

@@ -1,7 +1,7 @@
 """A site that has its own copy of the recipe. It takes part in that one run, and in no other."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,33 +13,95 @@ from fedps.csvfiles.names import require
 from fedps.csvfiles.tables import naming
 from fedps.deploy.config import SiteConfig
 from fedps.deploy.data import SiteData
+from fedps.deploy.earlier import set_aside
 from fedps.deploy.envelopes import Task
+from fedps.deploy.fitted import ledger_path
 from fedps.deploy.jobs import job_for
+from fedps.deploy.recipes import Recipe
 from fedps.deploy.roster import Terms
-from fedps.deploy.sitting import Sitting, check_identifiers, check_seat, read_rows
-from fedps.deploy.turns import logged
+from fedps.deploy.site_checks import foresee
+from fedps.deploy.site_ledger import verdict_of, write_ledger
+from fedps.deploy.sitting import Sitting, check_identifiers, check_seat, policy_for, read_rows
+from fedps.deploy.turns import log_refusal, logged
 from fedps.protocol.messages import Hello, step_of
 from fedps.protocol.policy import settings_of
 from fedps.session.client import Client
-from privacy import ProtocolError, Refused
+from privacy import Mechanism, ProtocolError, Refused, Session
+
+UNFINISHED = "unfinished.ledger.txt"
+_HOW_TO_ACCEPT = "To approve this one run all the same, pass --accept-change to `fedps join`."
+
+
+def prepare_run(
+    config: SiteConfig,
+    recipe: Recipe,
+    mechanism: Mechanism,
+    tasks: Sequence[Task],
+    clients: Sequence[str],
+    accept_change: bool = False,
+) -> tuple[dict[Task, SiteData], list[str]]:
+    """The site's rows for each task, and what `accept_change` would give away.
+
+    It raises for whatever the site is certain to refuse, and changes nothing.
+    """
+    config.policy().choose(config.name, settings_of(mechanism))
+    session = Session(b"", tuple(clients), mechanism.quorum(len(clients)))
+    check_seat(config, mechanism, session.quorum)
+    if config.data is None:
+        return {}, []
+    rows: dict[Task, SiteData] = {}
+    given_away, site = [], None
+    for task in tasks:
+        own = _config_for(task, config, recipe)
+        earlier = site if own is config else None
+        site = rows[task] = read_rows(own, recipe, mechanism, task, True, earlier)
+        job = None
+        if task != "score":
+            check_identifiers(config, site, recipe, mechanism, task)
+            job = job_for(task, recipe, mechanism, {})
+        policy = replace(policy_for(config, recipe, site), accept_change=accept_change)
+        given_away += foresee(own, site, policy, mechanism, session, job, _HOW_TO_ACCEPT)
+    return rows, list(dict.fromkeys(given_away))
+
+
+def _config_for(task: Task, config: SiteConfig, recipe: Recipe) -> SiteConfig:
+    """Held-out rows are other people, with records and a budget of their own."""
+    if task != "score" or recipe.score is None or not recipe.score.held_out or config.data is None:
+        return config
+    if config.test_data is None:
+        raise ValueError("the recipe scores held-out rows, so the site file needs test_data")
+    records = str(Path(config.records).with_suffix(".test.sqlite"))
+    return msgspec.structs.replace(config, data=config.test_data, records=records)
 
 
 class Member:
-    """Making one reads the site's files, and raises for whatever it would refuse later."""
+    """Making one reads the site's files and records, and raises for whatever it would refuse."""
 
-    def __init__(self, config: SiteConfig, terms: Terms, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        config: SiteConfig,
+        terms: Terms,
+        say: Callable[[str], None],
+        accept_change: bool = False,
+    ) -> None:
         self._config, self._terms, self._say = config, terms, say
-        recipe, mechanism = terms.recipe, terms.mechanism
-        config.policy().choose(config.name, settings_of(mechanism))
-        check_seat(config, mechanism, mechanism.quorum(len(terms.clients)))
-        self._rows: dict[Task, SiteData] = {}
-        site = None
-        for task in terms.tasks if config.data is not None else ():
-            own = self._config_for(task)
-            earlier = site if own is config else None
-            site = self._rows[task] = read_rows(own, recipe, mechanism, task, True, earlier)
-            if task != "score":
-                check_identifiers(config, site, recipe, mechanism, task)
+        self._accept_change = accept_change
+        try:
+            self._rows, given_away = prepare_run(
+                config, terms.recipe, terms.mechanism, terms.tasks, terms.clients, accept_change
+            )
+        except Refused as error:
+            log_refusal(config, error)
+            raise
+        for line in given_away:
+            say(f"You have approved this: {line}")
+        if accept_change and not given_away:
+            say("Nothing in this run needs --accept-change.")
+            # The server must not get to use an approval for a change of its own choosing.
+            self._accept_change = False
+        self._sittings: dict[str, Sitting] = {}
+        self._accepted: list[str] = []
+        self._kept: list[str] = []
         self._to_come = deque(terms.tasks)
         self._sitting: Sitting | None = None
         # A site that replays the fit works the columns' types out for itself.
@@ -53,22 +115,46 @@ class Member:
         """After an error, the site must answer nothing more."""
         with logged(self._config, request, "the server", self._terms.recipe) as turn:
             if isinstance(turn.body, Hello):
-                self._sitting = self._next_sitting(turn.body)
+                self._sitting = self._sittings[turn.session] = self._next_sitting(turn.body)
             if self._sitting is None or turn.envelope.task != self._sitting.task:
                 raise ProtocolError("a message came from a session that this site is not in")
             self._say(f"{self._sitting.task}, round {turn.round}: {step_of(turn.body)}")
             turn.party = self._sitting.party
-            return self._sitting.handle(turn.envelope.message, self._types or turn.envelope.types)
+            reply = self._sitting.handle(turn.envelope.message, self._types or turn.envelope.types)
+            if isinstance(turn.party, Client):
+                turn.accepted = [line for line in turn.party.accepted if line not in self._accepted]
+                self._accepted += turn.accepted
+            return reply
 
-    def _config_for(self, task: Task) -> SiteConfig:
-        """Held-out rows are other people, with records and a budget of their own."""
-        config, scoring = self._config, self._terms.recipe.score
-        if task != "score" or scoring is None or not scoring.held_out or config.data is None:
-            return config
-        if config.test_data is None:
-            raise ValueError("the recipe scores held-out rows, so the site file needs test_data")
-        records = str(Path(config.records).with_suffix(".test.sqlite"))
-        return msgspec.structs.replace(config, data=config.test_data, records=records)
+    def conclude(self) -> list[str]:
+        """Write the site's ledger, however the run has ended. Gives the verdict and the files."""
+        config, sittings = self._config, list(self._sittings.values())
+        if config.data is None or not sittings:
+            return []
+        done = [sitting.task for sitting in sittings if sitting.has_ended]
+        written, ledger = [], Path(config.fitted).with_name(UNFINISHED)
+        if "describe" in done:
+            written.append(config.report)
+            ledger = ledger_path(config.report)
+        if "fit" in done:
+            written += [path for path in (config.fitted, config.transformed) if Path(path).exists()]
+            ledger = ledger_path(config.fitted)
+        verdict = self._verdict(sittings)
+        self._kept += set_aside([ledger])
+        write_ledger(ledger, config, verdict, self._sittings)
+        return [*verdict, *self._kept, *(f"Wrote {path}" for path in (*written, ledger))]
+
+    def _verdict(self, sittings: Sequence[Sitting]) -> list[str]:
+        lines = [] if self.has_results else ["The run failed, but what the site sent has left it."]
+        lines += [f"Approved for this run: {line}" for line in self._accepted]
+        latest = {}
+        for sitting in sittings:
+            is_own = _config_for(sitting.task, self._config, self._terms.recipe) is self._config
+            latest["its rows" if is_own else "its held-out rows"] = sitting.party
+        for rows, client in latest.items():
+            assert isinstance(client, Client)
+            lines += verdict_of(client, self._terms.mechanism, rows)
+        return lines + [str(sitting.score) for sitting in sittings if sitting.score is not None]
 
     def _next_sitting(self, hello: Hello) -> Sitting:
         terms, last = self._terms, self._sitting
@@ -80,6 +166,8 @@ class Member:
         everyone = set(terms.clients)
         if set(hello.clients) - everyone or (last is None and everyone - set(hello.clients)):
             raise Refused("the server named other clients than the roster has")
+        if self._accept_change and not self._config.allow_cohort_change:
+            _require_approved_cohort(hello, last)
         task = self._to_come.popleft()
         site, fitted = self._rows.get(task), None
         if task == "score" and site is not None and last is not None:
@@ -88,7 +176,11 @@ class Member:
         if terms.adversary == "active":
             roster = {name: terms.credentials.roster[name] for name in terms.clients}
             credentials = replace(terms.credentials, roster=roster)
-        sitting = Sitting(self._config_for(task), terms.recipe, task, site, credentials)
+        config = _config_for(task, self._config, terms.recipe)
+        policy = policy_for(config, terms.recipe, site)
+        if site is not None:
+            policy = replace(policy, credentials=credentials, accept_change=self._accept_change)
+        sitting = Sitting(config, terms.recipe, task, site, policy, self._kept.append)
         if isinstance(sitting.party, Client):
             job = job_for(task, terms.recipe, terms.mechanism, self._types, fitted)
             sitting.party.prepare(job.recipe)
@@ -103,3 +195,12 @@ class Member:
         with naming(site.path):
             require(site.types, fit.columns.types)
         return fit.party.fitted, replace(site, types=dict(fit.columns.types))
+
+
+def _require_approved_cohort(hello: Hello, last: Sitting | None) -> None:
+    """An approval covers one change of cohort, and not one more in each session of the run."""
+    if last is None or not isinstance(last.party, Client):
+        return
+    cohort = last.party.cohort() or hello.clients
+    if set(hello.clients) != set(cohort) or hello.quorum < len(cohort):
+        raise Refused("the server changed the cohort in the middle of an approved run")

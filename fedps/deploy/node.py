@@ -3,21 +3,34 @@
 import hashlib
 import logging
 import warnings
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from fedps.deploy.config import SiteConfig
 from fedps.deploy.envelopes import SiteEnvelope
-from fedps.deploy.sitting import Sitting, check_identifiers, check_seat, read_rows
-from fedps.deploy.turns import logged
+from fedps.deploy.fitted import ledger_path
+from fedps.deploy.records import open_records, read_records
+from fedps.deploy.site_checks import foresee
+from fedps.deploy.site_ledger import verdict_of, write_ledger
+from fedps.deploy.sitting import Sitting, check_identifiers, check_seat, policy_for, read_rows
+from fedps.deploy.turns import Turn, logged
 from fedps.protocol.ledger import printable
-from fedps.protocol.messages import Body, Hello
-from fedps.protocol.party import Participant, refusal
+from fedps.protocol.messages import Hello
+from fedps.protocol.party import refusal
 from fedps.protocol.requests import from_bytes, to_bytes
-from privacy import ProtocolError, Refused
+from fedps.session.client import Client
+from privacy import Mechanism, ProtocolError, Refused, Session
 
 log = logging.getLogger("fedps")
+
+_APPROVALS = "fedps/used-approvals/1/"
+_HOW_TO_ACCEPT = (
+    'To approve one run all the same, put accept_change = "TODAY\'S DATE AND THE REASON" at the top '
+    "of its site file. Each text works once."
+)
 
 
 class _Suspended(msgspec.Struct, frozen=True):
@@ -26,6 +39,7 @@ class _Suspended(msgspec.Struct, frozen=True):
     party: bytes
     mechanism: str
     source: bytes
+    accept_change: bool
 
 
 def answer(
@@ -39,7 +53,9 @@ def answer(
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             with logged(config, request, by) as turn:
-                reply, new_state, turn.party = _answer(config, turn.envelope, turn.body, state)
+                reply, new_state, mechanism = _answer(config, turn, state)
+            if not new_state:
+                _conclude(config, turn, mechanism)
     except Exception as error:
         is_foreseen = isinstance(error, ValueError | RuntimeError | OSError)
         log.error("%s: %s", config.name, printable(str(error)), exc_info=not is_foreseen)
@@ -47,13 +63,16 @@ def answer(
     # Each round reads the file again, so the first and the last say all that there is.
     if not state or not new_state:
         for note in dict.fromkeys(str(warning.message) for warning in caught):
-            log.warning("%s: %s", config.name, printable(note))
+            _say(config, note)
     return reply, new_state
 
 
-def _answer(
-    config: SiteConfig, envelope: SiteEnvelope, body: Body, state: bytes
-) -> tuple[bytes, bytes, Participant]:
+def _say(config: SiteConfig, line: str) -> None:
+    log.warning("%s: %s", config.name, printable(line))
+
+
+def _answer(config: SiteConfig, turn: Turn, state: bytes) -> tuple[bytes, bytes, Mechanism]:
+    envelope, body = turn.envelope, turn.body
     if (recipe := envelope.recipe) is None or (task := envelope.task) == "score":
         raise ProtocolError("the message is for a site that has its own copy of the recipe")
     if isinstance(body, Hello):
@@ -69,13 +88,46 @@ def _answer(
     if before is not None and before.source != source:
         raise Refused("its file, or the way to read it, changed during the fit")
     site = None if config.data is None else read_rows(config, recipe, mechanism, task)
-    if site is not None and before is None:
+    accept_change = before is not None and before.accept_change
+    policy = policy_for(config, recipe, site)
+    if site is not None and isinstance(body, Hello):
         check_identifiers(config, site, recipe, mechanism, task)
-    sitting = Sitting(config, recipe, task, site)
+        session = Session(b"", body.clients, body.quorum)
+        offered = replace(policy, accept_change=_has_unused_approval(config))
+        turn.accepted = foresee(config, site, offered, mechanism, session, None, _HOW_TO_ACCEPT)
+        if offered.accept_change:
+            _use_approval(config)
+        accept_change = bool(turn.accepted)
+        for line in turn.accepted:
+            _say(config, f"You have approved this: {line}")
+    policy = replace(policy, accept_change=accept_change)
+    sitting = Sitting(config, recipe, task, site, policy, partial(_say, config))
+    turn.party = sitting.party
     reply = sitting.handle(envelope.message, envelope.types, before.party if before else b"")
     if sitting.has_ended:
-        return reply, b"", sitting.party
-    return reply, to_bytes(_Suspended(sitting.party.suspend(), settings, source)), sitting.party
+        return reply, b"", mechanism
+    suspended = _Suspended(sitting.party.suspend(), settings, source, accept_change)
+    return reply, to_bytes(suspended), mechanism
+
+
+def _has_unused_approval(config: SiteConfig) -> bool:
+    if not config.accept_change:
+        return False
+    return _APPROVALS + config.accept_change not in read_records(Path(config.records))
+
+
+def _use_approval(config: SiteConfig) -> None:
+    """The next run uses it up, needed or not, so that none lies in wait for a later change."""
+    with open_records(Path(config.records)) as records:
+        if (key := f"{_APPROVALS}{config.accept_change}") in records:
+            raise Refused(f"another run has just used its approval. {_HOW_TO_ACCEPT}")
+        records[key] = b""
+
+
+def _conclude(config: SiteConfig, turn: Turn, mechanism: Mechanism) -> None:
+    assert isinstance(turn.party, Client)
+    result = config.report if turn.envelope.task == "describe" else config.fitted
+    write_ledger(ledger_path(result), config, verdict_of(turn.party, mechanism), [turn.session])
 
 
 def _digest(config: SiteConfig, envelope: SiteEnvelope) -> bytes:

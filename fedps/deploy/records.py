@@ -43,6 +43,14 @@ def open_records(path: Path, records: dict[str, bytes] | None = None) -> Iterato
         ) from error
 
 
+def read_records(path: Path) -> dict[str, bytes]:
+    """A copy of the records. A site that has none yet gets no file."""
+    if not path.exists():
+        return {}
+    with open_records(path) as records:
+        return dict(records)
+
+
 def _read(database: sqlite3.Connection) -> dict[str, bytes]:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version == 0:

@@ -2,9 +2,7 @@
 
 import base64
 import json
-import os
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from fedps.core.files import write_atomically
 from fedps.csvfiles.tables import naming
 from fedps.deploy.config import SiteConfig
 from fedps.deploy.envelopes import Task
@@ -112,15 +111,17 @@ def roster_line(name: str, key: Ed25519PrivateKey) -> str:
 
 
 def create_key(path: Path) -> None:
-    """Write a key that only its owner can read. Linking, unlike renaming, replaces nothing."""
+    """Write a key that only its owner can read. It never replaces a file."""
     pem = Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".") as file:
-        file.write(pem)
-        file.flush()
-        os.fsync(file.fileno())
-        os.link(file.name, path)
+    # The empty file reserves the name, and hands its permissions on to the key.
+    path.touch(0o600, exist_ok=False)
+    try:
+        write_atomically(path, pem)
+    except BaseException:
+        path.unlink()
+        raise
 
 
 def read_key(path: Path) -> Ed25519PrivateKey:

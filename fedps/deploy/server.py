@@ -10,7 +10,7 @@ from fedps.csvfiles.columns import ColumnType
 from fedps.deploy.envelopes import SiteEnvelope, Task
 from fedps.deploy.fitted import Result, columns_of, explained
 from fedps.deploy.jobs import job_for
-from fedps.deploy.recipes import Recipe
+from fedps.deploy.recipes import Recipe, merged
 from fedps.deploy.roster import Terms
 from fedps.describing.description import Description
 from fedps.describing.figures import Figures
@@ -46,7 +46,8 @@ class Run:
     def fit(self) -> Result:
         recipe, fitted = self._recipe, self._session("fit")
         types = recipe.fixed_text(self._coordinator.mechanism) or self._types
-        columns = columns_of(fitted, types, recipe.target, ReadOptions.of(recipe.read))
+        ids = {"drop": [] if recipe.person is None else [recipe.person]}
+        columns = columns_of(fitted, types, recipe.target, ReadOptions.of(merged(recipe.read, ids)))
         return Result(fitted, columns, self.ledger)
 
     def score(self, fitted: Any) -> float:

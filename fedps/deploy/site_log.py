@@ -30,7 +30,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     by: str
     run: str
     round: int
-    event: Literal["asked", "disclosed", "refused", "finished"]
+    event: Literal["asked", "accepted", "disclosed", "refused", "finished"]
     details: tuple[str, ...] = ()
 
 
@@ -60,7 +60,8 @@ def read_log(path: Path) -> Iterator[Entry | int]:
             try:
                 entry = msgspec.json.decode(line, type=Entry)
             except msgspec.DecodeError:
-                yield from [number] * bool(line.strip())
+                if line.strip():
+                    yield number
                 continue
             if entry.version != VERSION:
                 raise ValueError(

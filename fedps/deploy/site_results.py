@@ -51,7 +51,7 @@ def write_fit(config: SiteConfig, site: SiteData, columns: Columns, client: Clie
     with replacing(config.fitted) as fitted_file:
         fitted_file.write_bytes(fitted_bytes(client.fitted, columns))
         if model_in(client.fitted) is not None:
-            # A model gives no rows, and an earlier fit's must not pass for this one's.
+            # A model gives no rows. An earlier fit's, now set aside, must not pass for its own.
             Path(config.transformed).unlink(missing_ok=True)
             return
         try:

@@ -1,34 +1,46 @@
 """A deployed site's part in one session: its checks, its party, its records and its results."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
+from fedps.csvfiles.names import matched
+from fedps.csvfiles.tables import to_frame
 from fedps.deploy.config import SiteConfig
 from fedps.deploy.data import SiteData, check_listed, read_site, refuse_identifiers
+from fedps.deploy.earlier import set_aside
 from fedps.deploy.envelopes import TYPES, Task
-from fedps.deploy.fitted import Columns, columns_of
-from fedps.deploy.recipes import Recipe
+from fedps.deploy.fitted import Columns, Score, columns_of, ledger_path, save_score
+from fedps.deploy.recipes import Recipe, Scoring
 from fedps.deploy.records import open_records
 from fedps.deploy.site_results import write_fit, write_report
 from fedps.describing.describer import Describer
 from fedps.describing.figures import Figures
-from fedps.protocol.exposure import RARE
 from fedps.protocol.party import Helper, Participant
-from fedps.protocol.rules import Rules, rules_from
+from fedps.protocol.policy import Policy
+from fedps.protocol.rules import rules_from
 from fedps.session.client import Client
 from fedps.session.wary import client_for
 from privacy import Mechanism, ProtocolError, Refused
-from privacy.identity import Credentials
 
 
 def check_seat(config: SiteConfig, mechanism: Mechanism, quorum: int) -> None:
     if quorum < config.min_clients:
         raise Refused(
-            f"its policy needs sums over at least {config.min_clients} clients, not {quorum}"
+            f"its policy needs sums over at least {config.min_clients} clients, not {quorum}. "
+            f"Add sites, raise the recipe's threshold, or lower min_clients in its site file."
         )
     if (config.data is None) != (config.name in mechanism.helpers):
         raise Refused("a client's site file must name its data, and a helper's must not")
+    # Noise stands in for the rules, so the site must have chosen how much of it there is.
+    is_covered = config.policy().trusts_noise_of(mechanism)
+    if mechanism.noisy and config.data is not None and not is_covered:
+        raise Refused(
+            "it accepts differential privacy only within a budget of its own. In its site file, "
+            'set mechanism = "dp" under [privacy], with an epsilon of at least the recipe\'s.'
+        )
 
 
 def read_rows(
@@ -44,16 +56,37 @@ def read_rows(
         if not Path(result).parent.is_dir():
             raise ValueError(f"cannot write {result}: its folder does not exist")
     config.check_imports(recipe)
+    config.check_consent(recipe)
     options = config.read_options(recipe, is_approved)
+    config.check_person(recipe, is_approved)
     rules, describing = [config.policy().rules], task == "describe"
-    if describing and not rules[0].min_count:
-        # This stands in for the refusal of identifiers, so no recipe may lift it.
-        rules.append(Rules(min_count=RARE))
     rules.append(rules_from(recipe.clients.get(config.name, {}).get("rules", {})))
     path, cells = Path(str(config.data)), None if earlier is None else earlier.cells
-    site = read_site(path, options, recipe, mechanism, (), True, rules, describing, cells)
+    site = read_site(
+        path, options, recipe, mechanism, (), True, rules, describing, cells, config.person
+    )
     check_listed(config.name, site, recipe, describing)
-    return site
+    if config.person is None:
+        return site
+    # A recipe's marks for a missing value could otherwise erase some of the ids.
+    (name,) = matched([config.person], site.cells.columns)
+    ids = to_frame(site.cells, {name: "code"}, ReadOptions.of(config.reading), site.strict)
+    return replace(site, people=ids[name].to_numpy())
+
+
+def policy_for(config: SiteConfig, recipe: Recipe, site: SiteData | None) -> Policy:
+    """Rows may be shown only if both the site and the recipe say so."""
+    policy = config.policy(None if site is None else site.rules)
+    consents = config.allow_row_disclosure and recipe.allow_row_disclosure
+    return replace(policy, allow_row_disclosure=consents)
+
+
+def client_of(
+    config: SiteConfig, site: SiteData, policy: Policy, records: dict[str, bytes]
+) -> Client:
+    X = site.features()
+    X.attrs[TYPES] = site.types
+    return client_for(config.name, X, site.y, policy=policy, records=records, people=site.people)
 
 
 def check_identifiers(
@@ -65,7 +98,10 @@ def check_identifiers(
 
 
 class Sitting:
-    """A helper has no `site`. After a fit, `columns` are those of the fitted file."""
+    """A helper has no `site`. After a fit, `columns` are those of the fitted file.
+
+    `say` is told where earlier results have gone.
+    """
 
     def __init__(
         self,
@@ -73,17 +109,19 @@ class Sitting:
         recipe: Recipe,
         task: Task,
         site: SiteData | None,
-        credentials: Credentials | None = None,
+        policy: Policy,
+        say: Callable[[str], None],
     ) -> None:
         self._config, self._recipe, self.task, self._site = config, recipe, task, site
         self._records: dict[str, bytes] = {}
         self.columns: Columns | None = None
-        self.party: Participant = Helper(config.name, config.policy(), self._records)
-        if site is not None:
-            X = site.features()
-            X.attrs[TYPES] = site.types
-            policy = replace(config.policy(site.rules), credentials=credentials)
-            self.party = client_for(config.name, X, site.y, policy=policy, records=self._records)
+        self.score: Score | None = None
+        self._say = say
+        self.party: Participant
+        if site is None:
+            self.party = Helper(config.name, policy, self._records)
+        else:
+            self.party = client_of(config, site, policy, self._records)
 
     @property
     def has_ended(self) -> bool:
@@ -95,9 +133,26 @@ class Sitting:
             if suspended:
                 self.party.resume(suspended)
             reply = self.party.handle(message)
-        if self.has_ended and self.task != "score":
+        if self.has_ended and self.task == "score":
+            self._write_score()
+        elif self.has_ended:
             self._write(types)
         return reply
+
+    def _write_score(self) -> None:
+        assert isinstance(self.party, Client)
+        if self.party.score is None:
+            raise ProtocolError("the server ended a score without giving it")
+        scoring = self._recipe.score or Scoring()
+        self.score = Score(scoring.metric, self.party.score, scoring.held_out)
+        save_score(Path(self._config.fitted), self.score)
+
+    def _make_room(self, result: str, *others: str) -> None:
+        ledger = ledger_path(result)
+        for line in set_aside([result, *others, ledger]):
+            self._say(line)
+        # It must not pass for the new result's, should this run never write its own.
+        ledger.unlink(missing_ok=True)
 
     def _write(self, types: dict[str, ColumnType]) -> None:
         client, site = self.party, self._site
@@ -108,9 +163,11 @@ class Sitting:
         if self.task == "describe":
             figures = Figures.of(client.fitted.figures_)
             names = [str(column.name) for column in figures.columns]
+            self._make_room(self._config.report)
             write_report(self._config, site.spelled_as(names), figures)
             return
         site = site.spelled_as(list(client.fitted.feature_names_in_))
         types_here = site.types_given(types)
         self.columns = columns_of(client.fitted, types_here, self._recipe.target, site.options)
+        self._make_room(self._config.fitted, self._config.transformed)
         write_fit(self._config, site, self.columns, client)

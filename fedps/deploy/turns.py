@@ -1,6 +1,7 @@
 """What a site enters in its log for each message, before its reply leaves."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,12 +21,14 @@ from fedps.session.client import Client
 
 @dataclass
 class Turn:
-    """One message. Whoever answers it sets `party`."""
+    """One message. Whoever answers it sets `party`, and `accepted` if an approval was used."""
 
     envelope: SiteEnvelope
     body: Body
     round: int
+    session: str
     party: Participant | None = None
+    accepted: Sequence[str] = ()
 
 
 @contextmanager
@@ -42,7 +45,7 @@ def logged(
         if isinstance(message.body, Hello):
             details = _asked(message.body, envelope.task, own or envelope.recipe or Recipe())
             entries.append(entry(event="asked", details=details))
-        yield (turn := Turn(envelope, message.body, message.round))
+        yield (turn := Turn(envelope, message.body, message.round, message.session.hex()))
         said = [entry(event=event, details=details) for event, details in _events(turn)]
         append(config.log_path, entries + said)
     except Exception as error:
@@ -50,6 +53,17 @@ def logged(
             refused = entry(event="refused", details=(f"{error!s:.2000}",))
             append(config.log_path, [*entries, refused])
         raise
+
+
+def log_refusal(config: SiteConfig, error: Exception) -> None:
+    """For a run that the site refused before it connected."""
+    details = (f"{error!s:.2000}",)
+    run = secrets.token_hex(16)
+    entry = Entry(
+        site=config.name, by="its own recipe", run=run, round=0, event="refused", details=details
+    )
+    with suppress(OSError):
+        append(config.log_path, [entry])
 
 
 def _asked(hello: Hello, task: str, recipe: Recipe) -> tuple[str, ...]:
@@ -62,6 +76,8 @@ def _asked(hello: Hello, task: str, recipe: Recipe) -> tuple[str, ...]:
 def _events(turn: Turn) -> Iterator[tuple[Any, tuple[str, ...]]]:
     if not isinstance(party := turn.party, Client):
         return
+    if turn.accepted:
+        yield "accepted", tuple(turn.accepted)
     if party.disclosed:
         yield "disclosed", tuple(dict.fromkeys(party.disclosed))
     if party.fitted is None:
@@ -70,4 +86,4 @@ def _events(turn: Turn) -> Iterator[tuple[Any, tuple[str, ...]]]:
         yield "finished", ("it has the fitted file", *named_values(party.fitted))
     else:
         is_score = turn.envelope.task == "score"
-        yield "finished", ("the server has the score" if is_score else "it has the report",)
+        yield "finished", ("it has the score" if is_score else "it has the report",)
