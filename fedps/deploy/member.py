@@ -181,6 +181,7 @@ class Member:
         if site is not None:
             policy = replace(policy, credentials=credentials, accept_change=self._accept_change)
         sitting = Sitting(config, terms.recipe, task, site, policy, self._kept.append)
+        sitting.party.credentials = terms.credentials
         if isinstance(sitting.party, Client):
             job = job_for(task, terms.recipe, terms.mechanism, self._types, fitted)
             sitting.party.prepare(job.recipe)

@@ -28,7 +28,7 @@ log = logging.getLogger("fedps")
 
 _APPROVALS = "fedps/used-approvals/1/"
 _HOW_TO_ACCEPT = (
-    'To approve one run all the same, put accept_change = "TODAY\'S DATE AND THE REASON" at the top '
+    'To approve one run all the same, put accept_change = "DATE AND REASON" at the top '
     "of its site file. Each text works once."
 )
 

@@ -23,9 +23,7 @@ def verdict_of(client: Client, mechanism: Mechanism, rows: str = "its rows") -> 
     own = client.policy.budget_over(mechanism) or mechanism
     seat = Seat(Session(b"", (client.name,), 1), client.name, {}, client.records, own)
     epsilon = epsilon_of_clients(own, {account_of(own, seat)})
-    return [
-        f"Over all runs, what any party learns about one of {rows} is bounded by ε = {epsilon:.4g}."
-    ]
+    return [f"All runs together bound what anyone learns of one of {rows} by ε = {epsilon:.4g}."]
 
 
 def write_ledger(

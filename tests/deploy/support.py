@@ -4,21 +4,35 @@ import tomllib
 
 import msgspec
 
-from fedps.deploy.config import read_config
+from fedps.deploy.config import DEFAULT_RULES, read_config
 from fedps.deploy.node import answer
 from fedps.deploy.recipes import Recipe
 from fedps.deploy.server import describe_sites, fit_sites
 
 
+def lowered(settings):
+    """A site file's text, with each default that it leaves alone switched off."""
+    rules = "".join(f"{rule} = 1\n" for rule in DEFAULT_RULES if rule not in settings)
+    if "[rules]\n" not in settings:
+        settings += "\n[rules]\n"
+    settings = settings.replace("[rules]\n", f"[rules]\n{rules}")
+    return settings if "min_clients" in settings else f"min_clients = 2\n{settings}"
+
+
 class Sites:
-    def __init__(self, folder, tables, settings=""):
+    """Tiny tables pass no default rule, so each site lowers them unless it is to be `strict`."""
+
+    def __init__(self, folder, tables, settings="", strict=False):
         self.folder, self.names, self.replies = folder, list(tables), []
+        self.strict = strict
         for name, table in tables.items():
             self.add(name, f'data = "rows.csv"\n{settings}')
             self.path(name, "rows.csv").write_text(table)
 
     def add(self, name, settings):
         (self.folder / name).mkdir(exist_ok=True)
+        if not self.strict:
+            settings = lowered(settings)
         self.path(name, "site.toml").write_text(f'name = "{name}"\n{settings}')
 
     def path(self, name, file):

@@ -120,7 +120,7 @@ def test_a_sites_own_layout_prevails(tmp_path):
         ("", 'target = "patient"\n[[steps]]\nuse = "TargetEncoder"', "its own log"),
         ('[read]\ndrop = ["patient"]', 'target = "patient"', "site file drops"),
         ('[read]\ndrop = ["patient"]', 'target = "PATIENT"', "site file drops"),
-        ("", NOISE.replace("1.0", "1e9") + 'categories = { patient = "private" }', "its own log"),
+        ("", NOISE.replace("1.0", "1e9") + 'categories = { patient = "private" }', "of its own"),
     ],
 )
 def test_identifiers_stay_home_as_a_target_and_under_token_noise(tmp_path, policy, recipe, message):
@@ -158,7 +158,8 @@ def test_the_letter_case_of_a_sites_names_changes_nothing(tmp_path, recipe):
     results = []
     for label, header in (("clean", "y,ward,age"), ("capitals", "Y,WARD,Age")):
         (tmp_path / label).mkdir()
-        sites = Sites(tmp_path / label, TABLES | {"b": f"{header}\n1,x,50\n0,y,20\n"})
+        policy = NOISE.replace("1.0", "1e9") if "privacy" in recipe else ""
+        sites = Sites(tmp_path / label, TABLES | {"b": f"{header}\n1,x,50\n0,y,20\n"}, policy)
         sites.fit(recipe)
         results.append(pd.read_csv(sites.path("b", "transformed.csv")))
     pd.testing.assert_frame_equal(*results, atol=0.01)
@@ -331,7 +332,8 @@ def test_under_dp_faulty_cells_change_nothing_that_the_server_sees(tmp_path, cap
 
 def test_a_stray_quote_costs_one_line_under_dp_and_is_refused_under_masking(tmp_path, caplog):
     table = 'age,ward,y\n50,"see notes\n' + "10,x,0\n" * 900 + '10,"y",1\n'
-    sites = Sites(tmp_path, {"a": table, "b": TABLES["a"]})
+    both = '[[privacy]]\nmechanism = "masking"\n[[privacy]]\nmechanism = "dp"\nepsilon = 1e6\n'
+    sites = Sites(tmp_path, {"a": table, "b": TABLES["a"]}, both)
     with pytest.raises(Refused, match="its own log"):
         sites.fit(SCALE + '[read]\ntext = ["ward"]')
     assert "line 2 to line 903" in caplog.text
