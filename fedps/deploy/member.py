@@ -19,7 +19,7 @@ from fedps.deploy.fitted import ledger_path
 from fedps.deploy.jobs import job_for
 from fedps.deploy.recipes import Recipe
 from fedps.deploy.roster import Terms
-from fedps.deploy.site_checks import foresee
+from fedps.deploy.site_checks import Approval, check_held_out, check_records, check_steps
 from fedps.deploy.site_ledger import verdict_of, write_ledger
 from fedps.deploy.sitting import Sitting, check_identifiers, check_seat, policy_for, read_rows
 from fedps.deploy.turns import log_refusal, logged
@@ -29,7 +29,6 @@ from fedps.session.client import Client
 from privacy import Mechanism, ProtocolError, Refused, Session
 
 UNFINISHED = "unfinished.ledger.txt"
-_HOW_TO_ACCEPT = "To approve this one run all the same, pass --accept-change to `fedps join`."
 
 
 def prepare_run(
@@ -39,8 +38,8 @@ def prepare_run(
     tasks: Sequence[Task],
     clients: Sequence[str],
     accept_change: bool = False,
-) -> tuple[dict[Task, SiteData], list[str]]:
-    """The site's rows for each task, and what `accept_change` would give away.
+) -> tuple[dict[Task, SiteData], Approval]:
+    """The site's rows for each task, and what `accept_change` approves.
 
     It raises for whatever the site is certain to refuse, and changes nothing.
     """
@@ -48,20 +47,21 @@ def prepare_run(
     session = Session(b"", tuple(clients), mechanism.quorum(len(clients)))
     check_seat(config, mechanism, session.quorum)
     if config.data is None:
-        return {}, []
+        return {}, Approval()
     rows: dict[Task, SiteData] = {}
-    given_away, site = [], None
+    approval, site = Approval(), None
     for task in tasks:
         own = _config_for(task, config, recipe)
         earlier = site if own is config else None
         site = rows[task] = read_rows(own, recipe, mechanism, task, True, earlier)
-        job = None
         if task != "score":
             check_identifiers(config, site, recipe, mechanism, task)
-            job = job_for(task, recipe, mechanism, {})
-        policy = replace(policy_for(config, recipe, site), accept_change=accept_change)
-        given_away += foresee(own, site, policy, mechanism, session, job, _HOW_TO_ACCEPT)
-    return rows, list(dict.fromkeys(given_away))
+            check_steps(config, site, job_for(task, recipe, mechanism, {}), mechanism)
+        elif own is not config:
+            check_held_out(rows["fit"], site)
+        policy = policy_for(config, recipe, site)
+        approval |= check_records(own, site, policy, session, mechanism.noisy, accept_change)
+    return rows, approval
 
 
 def _config_for(task: Task, config: SiteConfig, recipe: Recipe) -> SiteConfig:
@@ -85,20 +85,17 @@ class Member:
         accept_change: bool = False,
     ) -> None:
         self._config, self._terms, self._say = config, terms, say
-        self._accept_change = accept_change
         try:
-            self._rows, given_away = prepare_run(
+            self._rows, self._approval = prepare_run(
                 config, terms.recipe, terms.mechanism, terms.tasks, terms.clients, accept_change
             )
         except Refused as error:
             log_refusal(config, error)
             raise
-        for line in given_away:
-            say(f"You have approved this: {line}")
-        if accept_change and not given_away:
+        for line in self._approval.gives_away:
+            say(f"You have approved {line}.")
+        if accept_change and not self._approval.gives_away:
             say("Nothing in this run needs --accept-change.")
-            # The server must not get to use an approval for a change of its own choosing.
-            self._accept_change = False
         self._sittings: dict[str, Sitting] = {}
         self._accepted: list[str] = []
         self._kept: list[str] = []
@@ -146,7 +143,7 @@ class Member:
 
     def _verdict(self, sittings: Sequence[Sitting]) -> list[str]:
         lines = [] if self.has_results else ["The run failed, but what the site sent has left it."]
-        lines += [f"Approved for this run: {line}" for line in self._accepted]
+        lines += [f"The site approved {line}." for line in self._accepted]
         latest = {}
         for sitting in sittings:
             is_own = _config_for(sitting.task, self._config, self._terms.recipe) is self._config
@@ -166,7 +163,7 @@ class Member:
         everyone = set(terms.clients)
         if set(hello.clients) - everyone or (last is None and everyone - set(hello.clients)):
             raise Refused("the server named other clients than the roster has")
-        if self._accept_change and not self._config.allow_cohort_change:
+        if self._approval.of_cohort:
             _require_approved_cohort(hello, last)
         task = self._to_come.popleft()
         site, fitted = self._rows.get(task), None
@@ -179,7 +176,7 @@ class Member:
         config = _config_for(task, self._config, terms.recipe)
         policy = policy_for(config, terms.recipe, site)
         if site is not None:
-            policy = replace(policy, credentials=credentials, accept_change=self._accept_change)
+            policy = replace(self._approval.granted(policy), credentials=credentials)
         sitting = Sitting(config, terms.recipe, task, site, policy, self._kept.append)
         sitting.party.credentials = terms.credentials
         if isinstance(sitting.party, Client):

@@ -3,17 +3,17 @@
 import hashlib
 import logging
 import warnings
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from fedps.deploy.config import SiteConfig
+from fedps.deploy.data import SiteData
 from fedps.deploy.envelopes import SiteEnvelope
 from fedps.deploy.fitted import ledger_path
 from fedps.deploy.records import open_records, read_records
-from fedps.deploy.site_checks import foresee
+from fedps.deploy.site_checks import Approval, check_records
 from fedps.deploy.site_ledger import verdict_of, write_ledger
 from fedps.deploy.sitting import Sitting, check_identifiers, check_seat, policy_for, read_rows
 from fedps.deploy.turns import Turn, logged
@@ -28,8 +28,8 @@ log = logging.getLogger("fedps")
 
 _APPROVALS = "fedps/used-approvals/1/"
 _HOW_TO_ACCEPT = (
-    'To approve one run all the same, put accept_change = "DATE AND REASON" at the top '
-    "of its site file. Each text works once."
+    'On Flower, put accept_change = "DATE AND REASON" at the top of its site file in place of that '
+    "option. Each text approves one run."
 )
 
 
@@ -39,7 +39,7 @@ class _Suspended(msgspec.Struct, frozen=True):
     party: bytes
     mechanism: str
     source: bytes
-    accept_change: bool
+    approval: Approval
 
 
 def answer(
@@ -88,39 +88,46 @@ def _answer(config: SiteConfig, turn: Turn, state: bytes) -> tuple[bytes, bytes,
     if before is not None and before.source != source:
         raise Refused("its file, or the way to read it, changed during the fit")
     site = None if config.data is None else read_rows(config, recipe, mechanism, task)
-    accept_change = before is not None and before.accept_change
-    policy = policy_for(config, recipe, site)
+    approval = Approval() if before is None else before.approval
     if site is not None and isinstance(body, Hello):
         check_identifiers(config, site, recipe, mechanism, task)
-        session = Session(b"", body.clients, body.quorum)
-        offered = replace(policy, accept_change=_has_unused_approval(config))
-        turn.accepted = foresee(config, site, offered, mechanism, session, None, _HOW_TO_ACCEPT)
-        if offered.accept_change:
-            _use_approval(config)
-        accept_change = bool(turn.accepted)
-        for line in turn.accepted:
-            _say(config, f"You have approved this: {line}")
-    policy = replace(policy, accept_change=accept_change)
+        approval = _approval_for(body, config, site, mechanism)
+        turn.accepted = approval.gives_away
+    policy = approval.granted(policy_for(config, recipe, site))
     sitting = Sitting(config, recipe, task, site, policy, partial(_say, config))
     turn.party = sitting.party
     reply = sitting.handle(envelope.message, envelope.types, before.party if before else b"")
     if sitting.has_ended:
         return reply, b"", mechanism
-    suspended = _Suspended(sitting.party.suspend(), settings, source, accept_change)
+    suspended = _Suspended(sitting.party.suspend(), settings, source, approval)
     return reply, to_bytes(suspended), mechanism
 
 
-def _has_unused_approval(config: SiteConfig) -> bool:
-    if not config.accept_change:
-        return False
-    return _APPROVALS + config.accept_change not in read_records(Path(config.records))
+def _approval_for(
+    hello: Hello, config: SiteConfig, site: SiteData, mechanism: Mechanism
+) -> Approval:
+    session, policy = Session(b"", hello.clients, hello.quorum), config.policy(site.rules)
+    check = partial(check_records, config, site, policy, session, mechanism.noisy)
+    approval = check(accepts=True)
+    used = read_records(Path(config.records))
+    if config.accept_change and _APPROVALS + config.accept_change not in used:
+        _use_approval(config)
+        for line in approval.gives_away:
+            _say(config, f"You have approved {line}.")
+    elif approval.gives_away:
+        try:
+            check(accepts=False)
+        except Refused as error:
+            raise Refused(f"{error} {_HOW_TO_ACCEPT}") from None
+        return Approval()
+    return approval
 
 
 def _use_approval(config: SiteConfig) -> None:
     """The next run uses it up, needed or not, so that none lies in wait for a later change."""
     with open_records(Path(config.records)) as records:
         if (key := f"{_APPROVALS}{config.accept_change}") in records:
-            raise Refused(f"another run has just used its approval. {_HOW_TO_ACCEPT}")
+            raise Refused("another run has just used its accept_change. Write a new text there.")
         records[key] = b""
 
 

@@ -1,7 +1,11 @@
 """What a site can refuse from its own file and records alone, before any total."""
 
+from collections.abc import MutableMapping
 from dataclasses import replace
 from pathlib import Path
+
+import msgspec
+import pandas as pd
 
 from fedps.core.job import Job
 from fedps.deploy.config import SiteConfig
@@ -9,39 +13,69 @@ from fedps.deploy.data import SiteData
 from fedps.deploy.records import read_records
 from fedps.deploy.sitting import client_of
 from fedps.protocol.policy import Policy
+from fedps.session.fingerprints import Overlap, overlap_of, table_hashes
 from fedps.session.fitting import check_job
 from fedps.session.rules import check_rules
 from privacy import Mechanism, Refused, Seat, Session
+from privacy.budget import Account
 from privacy.noisy import account_of
 
 
-def foresee(
-    config: SiteConfig,
-    site: SiteData,
-    policy: Policy,
-    mechanism: Mechanism,
-    session: Session,
-    job: Job | None,
-    how_to_accept: str,
-) -> list[str]:
-    """Raise whatever the site's rules and records would refuse, and change neither.
+class Approval(msgspec.Struct, frozen=True):
+    """The changes that one run needs approved, and what they give away.
 
-    Gives what the policy's `accept_change` would give away. A score has no `job` until it begins.
+    A run gets only those, so that the server cannot use an approval for a change of its own.
     """
+
+    of_rows: bool = False
+    of_cohort: bool = False
+    gives_away: tuple[str, ...] = ()
+
+    def __or__(self, other: "Approval") -> "Approval":
+        both = tuple(dict.fromkeys((*self.gives_away, *other.gives_away)))
+        return Approval(self.of_rows or other.of_rows, self.of_cohort or other.of_cohort, both)
+
+    def granted(self, policy: Policy) -> Policy:
+        return replace(policy, accept_change=self.of_rows, accept_cohort=self.of_cohort)
+
+
+def check_records(
+    config: SiteConfig, site: SiteData, policy: Policy, session: Session, noisy: bool, accepts: bool
+) -> Approval:
+    """Raise what the site's rows and records rule out, unless it `accepts` such a change."""
+    policy = Approval(accepts, accepts).granted(policy)
+    client = client_of(config, site, policy, read_records(Path(config.records)))
+    client.releases.check_cohort(session.clients, session.quorum)
+    n_of_cohort = len(client.accepted)
+    client.foresee(session.clients, session.quorum, noisy)
+    return Approval(len(client.accepted) > n_of_cohort, n_of_cohort > 0, tuple(client.accepted))
+
+
+def check_steps(config: SiteConfig, site: SiteData, job: Job, mechanism: Mechanism) -> None:
+    """Raise if a step breaks the site's rules, or if its budget cannot pay for the job."""
+    check_rules(job.recipe, {config.name: site.rules}, mechanism.noisy)
     records = read_records(Path(config.records))
-    if job is not None:
-        check_rules(job.recipe, {config.name: site.rules}, mechanism.noisy)
-        seat = Seat(session, config.name, {}, records, policy.budget_over(mechanism))
-        check_job(job, mechanism, {account_of(mechanism, seat)})
+    check_job(job, mechanism, {account_in(records, config.policy(), mechanism)})
 
-    def given_away(policy: Policy) -> list[str]:
-        client = client_of(config, site, policy, dict(records))
-        client.foresee(session.clients, session.quorum, mechanism.noisy)
-        return list(client.accepted)
 
-    try:
-        return given_away(policy)
-    except Refused as refusal:
-        # This raises in turn if no approval would help.
-        given_away(replace(policy, accept_change=True))
-        raise Refused(f"{refusal} {how_to_accept}") from None
+def account_in(records: MutableMapping[str, bytes], policy: Policy, run: Mechanism) -> Account:
+    """A site's standing outside any session."""
+    return account_of(run, Seat(Session(b"", (), 0), "", {}, records, policy.budget_over(run)))
+
+
+def check_held_out(own: SiteData, test: SiteData) -> None:
+    """Held-out rows have records of their own, so the same people would be guarded twice over."""
+    test = test.spelled_as(list(own.types))
+    shared = {name: kind for name, kind in own.types.items() if name in test.types}
+    if own.people is not None and test.people is not None:
+        repeats = pd.Series(test.people).dropna().isin(own.people).any()
+    elif shared:
+        held, given = (replace(site, types=shared).features() for site in (own, test))
+        repeats = overlap_of(table_hashes(held), table_hashes(given)) is not Overlap.NONE
+    else:
+        return
+    if repeats:
+        raise Refused(
+            "its test_data repeats people of its data, and held-out rows must be other people. "
+            "Take them out of one file, or set held_out = false under [score]."
+        )

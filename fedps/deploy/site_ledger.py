@@ -5,12 +5,12 @@ from pathlib import Path
 
 from fedps.core.files import write_atomically
 from fedps.deploy.config import SiteConfig
+from fedps.deploy.site_checks import account_in
 from fedps.deploy.site_log import Entry, read_log
 from fedps.dp.budget import epsilon_of_clients
 from fedps.protocol.ledger import printable
 from fedps.session.client import Client
-from privacy import Mechanism, Seat, Session
-from privacy.noisy import account_of
+from privacy import Mechanism
 
 
 def verdict_of(client: Client, mechanism: Mechanism, rows: str = "its rows") -> list[str]:
@@ -21,8 +21,7 @@ def verdict_of(client: Client, mechanism: Mechanism, rows: str = "its rows") -> 
     if client.has_released_exact_totals:
         return [f"These totals had noise, but no ε holds for {rows}: earlier totals were exact."]
     own = client.policy.budget_over(mechanism) or mechanism
-    seat = Seat(Session(b"", (client.name,), 1), client.name, {}, client.records, own)
-    epsilon = epsilon_of_clients(own, {account_of(own, seat)})
+    epsilon = epsilon_of_clients(own, {account_in(client.records, client.policy, own)})
     return [f"All runs together bound what anyone learns of one of {rows} by ε = {epsilon:.4g}."]
 
 

@@ -15,6 +15,7 @@ class Spelled(Derivation, tag="fedps/spelled"):
     """A site's table, with its columns in the letter case of these names."""
 
     row_wise = True
+    keeps_columns = True
 
     names: tuple[str, ...]
 

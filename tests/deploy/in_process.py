@@ -46,7 +46,8 @@ class Deployment:
 
     def replace(self, old, new, names=None):
         for name in names or self.names:
-            assert old in (text := self.path(name).read_text())
+            text = self.path(name).read_text()
+            assert old in text
             self.path(name).write_text(text.replace(old, new))
 
     def recipe(self, text, names=None):

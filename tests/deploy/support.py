@@ -12,7 +12,7 @@ from fedps.deploy.server import describe_sites, fit_sites
 
 def lowered(settings):
     """A site file's text, with each default that it leaves alone switched off."""
-    rules = "".join(f"{rule} = 1\n" for rule in DEFAULT_RULES if rule not in settings)
+    rules = "".join(f"{rule} = 0\n" for rule in DEFAULT_RULES if rule not in settings)
     if "[rules]\n" not in settings:
         settings += "\n[rules]\n"
     settings = settings.replace("[rules]\n", f"[rules]\n{rules}")

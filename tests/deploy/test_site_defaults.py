@@ -373,3 +373,16 @@ def test_a_site_folder_of_the_first_release_still_guards_its_rows(tmp_path):
         sites.member("north", sites.recipe(SCALE, NAMES))
     sites.write_rows("north", rows)
     sites.run(SCALE, NAMES)
+
+
+def test_held_out_rows_must_be_other_people(sites):
+    recipe = RIDGE + '[score]\nmetric = "r2"\nheld_out = true\n'
+    sites.prepend('test_data = "test.csv"')
+    for name, rows in tables().items():
+        rows.to_csv(sites.path(name, "test.csv"), index=False)
+    with pytest.raises(Refused, match="repeats people of its data"):
+        sites.run(recipe)
+    for seed, name in enumerate(NAMES, start=10):
+        table(seed).to_csv(sites.path(name, "test.csv"), index=False)
+    sites.run(recipe)
+    assert read_score(sites.path("north", "fitted.json")).held_out
