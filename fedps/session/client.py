@@ -154,12 +154,6 @@ class Client(Participant):
         key = b"" if self._site.mechanism.noisy else group_channels(self._site.seat).public_key
         return Welcome(self._contributor.introduce(), holdings, key)
 
-    def _cohort(self) -> list[str] | None:
-        return self.releases.cohort
-
-    def _fix_cohort(self, cohort: Sequence[str]) -> None:
-        self.releases.fix_cohort(cohort)
-
     def _seed(self) -> bytes:
         return b""
 
@@ -265,7 +259,7 @@ class Client(Participant):
         self.output = None if finish.output is None else self._rows(state, finish.output).as_given
         code = self._site.code
         self.forget()
-        self.fitted, self.score = loads(finish.fitted, code), getattr(finish, "score", None)
+        self.fitted, self.score = loads(finish.fitted, code), finish.score
         return Done()
 
     def forget(self) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from fedps.core.documents import code_in, dumps, loads
 from fedps.core.job import Context, Job, LocalFit
 from fedps.dp.budget import UNSPENT, Accounts, charged, epsilon_of_clients, epsilon_of_fit
+from fedps.protocol.closeness import are_close
 from fedps.protocol.exposure import CLIENTS
 from fedps.protocol.ledger import Disclosure, FitLedger, Ledger
 from fedps.protocol.messages import MAX_CLIENTS, SERVER
@@ -133,7 +135,11 @@ class Coordinator:
             # The result is read back from the document, as the clients' is.
             document, fitted = dumps(fitted, packs=True), None
             context.note(Disclosure("all clients", "the fitted parameters"))
-        if unreached := (yield from server.finish(document, output)):
+        score = None
+        if isinstance(fitted, float):
+            fitted = score = server.agreed(float(fitted), partial(are_close, fitted, floor=1e-12))
+            context.note(Disclosure("all clients", "the score"))
+        if unreached := (yield from server.finish(document, output, score)):
             everyone_is_needed = server.session.quorum == len(server.session.clients)
             if everyone_is_needed and not self.restart_on_dropout:
                 raise ClientLost(unreached, "it did not confirm the result")
@@ -228,10 +234,9 @@ def _caveats(context: Context) -> list[str]:
             else "The server sees each client's own statistics, and so whose these cells are."
         )
     if context.server.is_active:
-        has_tags = bool(context.min_count) and not context.mechanism.noisy
-        guesses = ", and can test guesses at rare values" * has_tags
         lines.append(
-            f"Clients replay the fit to stop a cheating server, so they see every total{guesses}."
+            "Clients replay the fit to stop a cheating server, so they see every total but the "
+            "counts of unnamed values."
         )
     if least := context.min_count:
         lines.append(

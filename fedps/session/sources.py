@@ -38,7 +38,7 @@ def derived_sources(
     derivation: Derivation, parent: Rows, of_parents: Sequence[Sources], derived: Rows
 ) -> Sources:
     first, *others = of_parents
-    if isinstance(derivation, Unweighted | Reweighted | Respelled) or _only_renames(derivation):
+    if isinstance(derivation, Unweighted | Reweighted | Respelled) or derivation.keeps_columns:
         return first
     if isinstance(derivation, Target):
         return [frozenset()] * derived.width
@@ -58,7 +58,3 @@ def released_by(request: Query | ClientTask, sources: Sources, own: Rows) -> set
     if isinstance(request, _ABOUT_THE_TABLE):
         return set()
     return set(target_keys(own)).union(*set(sources))
-
-
-def _only_renames(derivation: Derivation) -> bool:
-    return getattr(derivation, "keeps_columns", False)

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fedps import BudgetExceeded, DifferentialPrivacy, Federation, Rules
+from fedps.session.client import Client
 from fedps.session.fingerprints import Overlap, overlap
 from privacy import Refused
 
@@ -185,3 +186,12 @@ def test_sparse_copies_are_known_too():
     held = sp.random_array((200, 30), density=0.3, random_state=0, format="csr")
     assert overlap(held, held[50:].tocsc()) is Overlap.ALL
     assert overlap(held, held * 2) is Overlap.NONE
+
+
+@pytest.mark.parametrize("adversary", ["passive", "active"])
+def test_every_client_gets_the_score(adversary, monkeypatch):
+    fed, seen = Federation(PARTS, Y, adversary=adversary), []
+    forget = Client.forget
+    monkeypatch.setattr(Client, "forget", lambda self: (seen.append(self), forget(self)))
+    score = fed.score(Ridge().fit(OWN, Y[0]), metric="rmse")
+    assert {client.name: client.score for client in seen} == dict.fromkeys(fed.ledger.cohort, score)
