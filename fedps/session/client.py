@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from fedps.core.documents import code_in, difference, loads
 from fedps.core.job import Job
+from fedps.dp.private_rows import PrivateRows
 from fedps.protocol.frames import untyped_columns
 from fedps.protocol.group_key import group_channels
 from fedps.protocol.messages import Answer, Body, Done, Finish, Hello, Holdings, Task, Welcome, Work
@@ -30,10 +31,9 @@ from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import request_for
 from fedps.session.releases import Releases
 from fedps.session.sources import Sources, derived_sources, own_sources, released_by
-from privacy import Mechanism, ProtocolError, Refused, Seat, Vector
+from privacy import Block, Mechanism, NoisyMechanism, ProtocolError, Refused, Seat, Vector
 from privacy.noisy import account_of
 
-_NO_NOISY_SUMS = "fedps/no-noisy-sums"
 # Set once the rows have passed the rules: the columns that the session has released, and the key
 # of the record that it has made of them.
 _RELEASED = "fedps/released-columns"
@@ -64,6 +64,8 @@ class Client(Participant):
         self.people = None if people is None else as_people(name, people, self.X.shape[0])
         self.accepted: list[str] = []
         self._views: dict[int, Rows] = {}
+        # Under DP it holds the rows in place of `_views`, and `_rows` gives made-up ones.
+        self._private: PrivateRows | None = None
         self._sources: dict[int, Sources] = {}
         self._releasing: set[str] = set()
         self._asked: list[tuple[str, Query | ClientTask, Sequence[Label]]] = []
@@ -123,9 +125,13 @@ class Client(Participant):
         self._site = Site(
             seat, mechanism, self.policy, code_in(self.recipe), self.kept, self.people
         )
-        own = Rows(self._site, self.X, self.y, self.weights, Schema.of(self.X).labels)
-        self._views = {0: own}
-        self._sources = {0: own_sources(own)} if self._tracks_columns else {}
+        self._views, self._private = {}, None
+        if mechanism.noisy and not self.policy.allow_vertical:
+            self._private = PrivateRows(self._site, self.X, self.y, _target_schema(self.y))
+        else:
+            labels = Schema.of(self.X).labels
+            self._views[0] = Rows(self._site, self.X, self.y, self.weights, labels)
+        self._sources = {0: own_sources(self._views[0])} if self._tracks_columns else {}
         if mechanism.noisy and (untyped := untyped_columns(self.X)):
             warnings.warn(
                 f'client "{self.name}": column {quoted(untyped)} has the type Null. One more row '
@@ -208,13 +214,9 @@ class Client(Participant):
                     raise Refused(f"{type(query).__name__} has no bound on one row's effect")
                 if not 0 < (block.rho or 0) < np.inf:
                     raise Refused(f"{type(query).__name__} needs a positive `rho`")
-        integers = []
-        for task, query in zip(work.queries, queries, strict=True):
-            with self._answering(state, task, query):
-                query.permit(self._site)
-                integers.append(query.local(self._rows(state, task.view)))
-        if self._site.mechanism.noisy and _NO_NOISY_SUMS in state.memory:
-            raise Refused("a table of the vertical layout has no bound on one row's effect")
+            integers = self._paid_for(state, work.queries, queries, request.blocks)
+        else:
+            integers = self._exact(state, work.queries, queries)
         if not work.number:
             # Another run may have fixed the cohort since this one began.
             self.releases.check_cohort(state.hello.clients, state.hello.quorum)
@@ -223,6 +225,30 @@ class Client(Participant):
                 self.releases.fix_cohort(state.hello.clients)
         self._remember_rows(state)
         return self._contributor.contribute(request, Vector.of(request.blocks, integers), message)
+
+    def _exact(
+        self, state: State, tasks: Sequence[Task], queries: Sequence[Query]
+    ) -> list[np.ndarray]:
+        integers = []
+        for task, query in zip(tasks, queries, strict=True):
+            with self._answering(state, task, query):
+                query.permit(self._site)
+                integers.append(query.local(self._rows(state, task.view)))
+        return integers
+
+    def _paid_for(
+        self, state: State, tasks: Sequence[Task], queries: Sequence[Query], blocks: Sequence[Block]
+    ) -> list[np.ndarray]:
+        """Under DP every refusal comes first, then the charge, and only then the rows."""
+        if self._private is None:
+            raise Refused("a table of the vertical layout has no bound on one row's effect")
+        asked = list(zip(tasks, queries, strict=True))
+        for task, query in asked:
+            with self._answering(state, task, query):
+                self._private.rehearse(state.views, task.view, query)
+        if isinstance(self._site.mechanism, NoisyMechanism):
+            self._site.mechanism.prepay(self._site.seat, blocks)
+        return [self._private.vector(state.views, task.view, query) for task, query in asked]
 
     @contextmanager
     def _answering(self, state: State, task: Task, request: Query | ClientTask) -> Iterator[None]:
@@ -256,7 +282,12 @@ class Client(Participant):
             state.memory[_RELEASED] = to_bytes((released, key))
 
     def _finish(self, state: State, finish: Finish) -> Done:
-        self.output = None if finish.output is None else self._rows(state, finish.output).as_given
+        if finish.output is None:
+            self.output = None
+        elif self._private is not None:
+            self.output = self._private.output(state.views, finish.output)
+        else:
+            self.output = self._rows(state, finish.output).as_given
         code = self._site.code
         self.forget()
         self.fitted, self.score = loads(finish.fitted, code), finish.score
@@ -265,10 +296,13 @@ class Client(Participant):
     def forget(self) -> None:
         """Drop the session's keys and derived tables."""
         self.state, self._views, self._sources = None, {}, {}
+        self._private = None
         vars(self).pop("_contributor", None)
         vars(self).pop("_site", None)
 
     def _rows(self, state: State, number: int) -> Rows:
+        if self._private is not None:
+            return self._private.stand_in(state.views, number)
         if number > len(state.views):
             raise ProtocolError(f"there is no view {number}")
         # An imputer's chain of views can be longer than Python's recursion limit.
@@ -280,9 +314,7 @@ class Client(Participant):
                 continue
             parents = [self._views[parent] for parent in view.parents]
             derivation = unpack(view.derivation, Derivation)
-            if derivation.never_summed:
-                state.memory[_NO_NOISY_SUMS] = b""
-            elif self._site.mechanism.noisy and not derivation.row_wise:
+            if self._site.mechanism.noisy and not (derivation.row_wise or derivation.never_summed):
                 raise Refused(f"{type(derivation).__name__} has no bound on one row's effect")
             made = pending.pop()
             self._views[made] = derivation.apply(*parents)

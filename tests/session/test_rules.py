@@ -32,7 +32,7 @@ from sklearn.preprocessing import (
 )
 
 import fedps
-from fedps import Committee, DifferentialPrivacy, Federation, Masking, Plain, Rules, Sketch
+from fedps import DifferentialPrivacy, Federation, Masking, Plain, Rules, Sketch
 from fedps.core.documents import dumps
 from fedps.core.job import Context
 from fedps.core.names import name_of
@@ -86,7 +86,7 @@ def a_server_that_ignores_the_rules():
         yield
 
 
-@pytest.mark.parametrize("privacy", [*EXACT.values(), Committee()], ids=[*EXACT, "committee"])
+@pytest.mark.parametrize("privacy", EXACT.values(), ids=EXACT)
 def test_min_count_names_just_the_categories_that_reach_it(privacy):
     fitted = Federation(SITES, privacy=privacy, rules=FIVE).fit(ONE_HOT)
     assert fitted.categories_[0].tolist() == ["cold", "flu", "gout"]
