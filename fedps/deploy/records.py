@@ -1,4 +1,4 @@
-"""What a site must never forget: its spent budget, its cohort, and the key holder's key."""
+"""What a site must never forget: its spent budget, its cohort, and what it has released."""
 
 import os
 import sqlite3

@@ -49,7 +49,7 @@ def test_every_site_ends_with_the_in_process_fit_and_its_own_rows(tmp_path):
     assert np.allclose(rows, [[age, 1, 0, 0, 1], [age, 1, 0, 0, 0]])
 
 
-def test_the_key_holder_keeps_one_key_that_only_its_owner_can_read(tmp_path):
+def test_the_key_holder_stores_no_key(tmp_path):
     paillier = '[privacy]\nmechanism = "paillier"\nkey_bits = 2048\n'
     sites = Sites(tmp_path, TABLES, paillier)
     sites.add("key-holder", paillier)
@@ -59,7 +59,7 @@ def test_the_key_holder_keeps_one_key_that_only_its_owner_can_read(tmp_path):
         assert scaler.mean_ == pytest.approx([410.8])
         with open_records(path) as records:
             kept.append(dict(records))
-    assert len(kept[0]) == 1 and kept[0] == kept[1]
+    assert kept == [{}, {}]
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
