@@ -14,6 +14,8 @@ from fedps.csvfiles.names import respelled
 # and refuses one that swallows rows. A "lenient" one leaves either out, since a deployed site's
 # refusal would tell the server of it.
 Reading = Literal["exact", "private", "lenient"]
+# Columns of text that have no names yet, and the number of each row's line.
+Batch = tuple[list[Any], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,11 @@ def joined(chunks: Sequence[Chunk]) -> Chunk:
 
 def is_text(cells: Any) -> bool:
     return bool(pa.types.is_large_string(cells.type))
+
+
+def trimmed(cells: Any) -> Any:
+    return pc.utf8_trim_whitespace(pa.array(cells, pa.large_string()))
+
+
+def is_filled(cells: Any) -> np.ndarray:
+    return pc.binary_length(cells).to_numpy() > 0

@@ -239,6 +239,16 @@ def numbers_in(cells: Any, options: ReadOptions) -> np.ndarray:
     return numeric.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def numbers_as_written(cells: Any, options: ReadOptions) -> np.ndarray:
+    """As `numbers_in`, but quick where all cells are plain numbers or missing."""
+    if options.decimal != ",":
+        is_missing = pc.is_in(cells, pa.array(["", *USUAL_MARKS], cells.type))
+        with contextlib.suppress(pa.ArrowInvalid):
+            values = pc.if_else(is_missing, None, cells).cast(pa.float64())
+            return values.to_numpy(zero_copy_only=False)
+    return numbers_in(cells, options)
+
+
 def is_marked(chunk: Chunk, cells: Any, options: ReadOptions, usual: bool = True) -> Any:
     marks = USUAL_MARKS if usual and not chunk.typed and options.missing is None else ()
     return pc.is_in(cells, pa.array(["", *marks, *options.named_marks], cells.type))

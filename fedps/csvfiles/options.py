@@ -61,7 +61,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     names : tuple of str
         The names of all columns, in order.
     skip_rows : int, default 0
-        Lines to skip at the top.
+        Lines to skip at the top. By default, a title that is clearly one is skipped with a note.
     skip_footer : int, optional
         Rows to skip at the end.
     multiline : bool, default False

@@ -1,5 +1,6 @@
 """Where the rows of a CSV text begin and end. A record is one row's text, of one line or more."""
 
+import csv
 import re
 import warnings
 from collections import Counter
@@ -15,6 +16,9 @@ _MANY_LINES = 10
 _INSIDE_QUOTES = r'(?:[^"]++|"")*+'
 _UNCLEAR = 'it has too few cells, and its spaces do not show which are empty. Write those as ""'
 
+# By default the csv module refuses a cell of over 131,072 characters, and under DP none may raise.
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+
 # A record, and the number of its first line.
 Record = tuple[int, str]
 
@@ -24,28 +28,30 @@ class Dialect:
 
     def __init__(self, separator: str) -> None:
         self.separator, mark = separator, re.escape(separator)
-        cell = rf' *+(?:"{_INSIDE_QUOTES}"|(?!"))[^{mark}]*+'
+        self._format = csv.reader([], delimiter=separator, skipinitialspace=True).dialect
+        # The csv module's strict mode would also refuse spaces after a closing quote.
         tidy = rf' *+(?:"{_INSIDE_QUOTES}"[^\S{mark}]*+|(?!")[^{mark}]*+)'
-        self._closed = re.compile(rf"{cell}(?:{mark}{cell})*+")
         self._tidy = re.compile(rf"{tidy}(?:{mark}{tidy})*+")
-        self._cell = re.compile(rf'{mark} *+(?:"({_INSIDE_QUOTES})")?([^{mark}]*+)')
 
     def is_closed(self, line: str) -> bool:
-        return '"' not in line or bool(self._closed.fullmatch(line))
+        if '"' not in line:
+            return True
+        # The reader takes the next line only if a quote is open.
+        reader = csv.reader([line, ""], self._format)
+        next(reader)
+        return reader.line_num == 1
 
     def is_tidy(self, record: str) -> bool:
         """Whether every quote that closes a cell stands at its end."""
         return bool(self._tidy.fullmatch(record))
 
-    def parts(self, record: str) -> list[tuple[str, str]]:
-        """For each cell, what stands inside its quotes and what stands outside."""
-        return self._cell.findall(self.separator + record)
+    def untrimmed_cells(self, record: str) -> list[str]:
+        if self.separator == " ":
+            record = record.rstrip()
+        return next(csv.reader([record], self._format)) or [""]
 
     def cells(self, record: str) -> list[str]:
-        if '"' not in record and self.separator != " ":
-            return [cell.strip() for cell in record.split(self.separator)]
-        parts = self.parts(record.rstrip() if self.separator == " " else record)
-        return [(inside.replace('""', '"') + rest).strip() for inside, rest in parts]
+        return [cell.strip() for cell in self.untrimmed_cells(record)]
 
     def hides_empty_cell(self, record: str, width: int) -> bool:
         """Whether a run of spaces in a short row may either align columns or be an empty cell."""
@@ -115,7 +121,7 @@ def _stray(number: int, n_lines: int) -> str:
 def _holds_rows(record: str, dialect: Dialect, width: int) -> bool:
     """Whether a record's later lines could be rows, by their cells and where numbers stand."""
     own = dialect.cells(record)
-    spanning = (inside for inside, _ in dialect.parts(record) if re.search(r"[\r\n]", inside))
+    spanning = (cell for cell in dialect.untrimmed_cells(record) if re.search(r"[\r\n]", cell))
     if sum(cell.count(dialect.separator) for cell in spanning) < min(width, len(own)) - 1:
         return False
     numeric = [column for column, cell in enumerate(own) if NUMERAL.fullmatch(cell)]
@@ -158,7 +164,7 @@ def independent_rows(
     source = records(lines, dialect) if options.multiline else lines
     split = ((n, text, dialect.cells(text.replace("\0", "\ufffd"))) for n, text in source)
     # The footer goes first, whether or not its lines could be rows.
-    rows, ahead = tee(row for row in split if any(row[2]))
+    rows, ahead = tee(row for row in split if any(row[2]) or not dialect.is_closed(row[1]))
     rows = (
         row for _, row in zip(islice(ahead, options.skip_footer or 0, None), rows, strict=False)
     )

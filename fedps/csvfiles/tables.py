@@ -41,7 +41,7 @@ def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None)
     """
     options = options or ReadOptions()
     with naming(path):
-        cells = read_cells(Path(path), options)
+        cells = read_cells(Path(path), options, find_header=True)
         types = {name: kind or "number" for name, kind in types_of(cells, options).items()}
         return to_frame(cells, types, options)
 
@@ -59,8 +59,10 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         warnings.warn(f"{path}: {warning.message}", warning.category, stacklevel=3)
 
 
-def read_cells(path: Path, options: ReadOptions, reading: Reading = "exact") -> Chunk:
-    cells = joined(list(read_chunks(path, options, reading)))
+def read_cells(
+    path: Path, options: ReadOptions, reading: Reading = "exact", find_header: bool = False
+) -> Chunk:
+    cells = joined(list(read_chunks(path, options, reading, find_header=find_header)))
     for name, rule in options.columns.items():
         if matched([name], cells.columns)[0] not in cells.recoded:
             require(cells.columns, [rule.source or name], ", which [columns] names")

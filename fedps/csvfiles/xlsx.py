@@ -1,103 +1,199 @@
 """A workbook's sheet as the cells that a CSV file of it would hold."""
 
 import datetime
-import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from itertools import islice
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError
+
+from fedps.csvfiles.chunks import Reading
+from fedps.csvfiles.formats import check_not_misnamed
 from fedps.csvfiles.options import ReadOptions
+from fedps.csvfiles.sheet_survey import Cell, Package, Survey
 from fedps.protocol.schema import quoted
 
 MAX_UNPACKED_BYTES = 2**31
+# calamine holds every cell up to the last row and column, in 32 bytes each, however few are filled.
+MAX_CELLS = 2**26
+# Beyond this many cells, a sheet must have a value in one of every hundred.
+_MAX_SPARSE_CELLS = 2**22
 
-_ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
+# A row's number, and its cells without the empty ones at its end.
+Row = tuple[int, list[str]]
+
+_DAMAGE = (
+    CalamineError,
+    EOFError,
+    KeyError,
+    RuntimeError,
+    SyntaxError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
-def unescaped(text: str) -> str:
-    """The format writes as _x001B_ what XML cannot hold."""
-    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
+def sheet_rows(path: Path, options: ReadOptions, reading: Reading) -> Iterator[Row]:
+    """Each row that has a value, below the skipped ones."""
+    name, survey = _surveyed(path, options.sheet)
+    _check_size(survey, reading)
+    overrides = survey.codes
+    for cell in _unreadable(survey, options, reading):
+        overrides.setdefault(cell.row, {})[cell.column] = ""
+    with _reporting_damage(), CalamineWorkbook.from_path(path) as book:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    rows = _texts(sheet, overrides, options)
+    for number, cells in _with_merged_cells(rows, sheet, options, reading):
+        while cells and not cells[-1]:
+            cells.pop()
+        if number > options.skip_rows:
+            yield number, cells
 
 
-def sheet_rows(path: Path, options: ReadOptions, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    """Each row that has a value, after its number, and without the empty cells at its end."""
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise ValueError(
-                    f"it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it as CSV."
-                )
-        for number, row in islice(_values(path, options.sheet, strict), options.skip_rows, None):
-            cells = [_text(value, options) for value in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield number, cells
-    except (zipfile.BadZipFile, KeyError, IndexError, TypeError, SyntaxError, EOFError) as error:
+        yield
+    except _DAMAGE as error:
         raise ValueError(
-            f"it is not a readable workbook ({error!s:.100}). If it has a password, remove that."
+            f"it is not a readable workbook, since it is damaged or cut short ({error!s:.100}). "
+            f"Copy or export it again."
         ) from None
 
 
-def _values(path: Path, name: str | None, strict: bool) -> Iterator[tuple[int, list[Any]]]:
-    with ExitStack() as stack:
-
-        def rows(data_only: bool) -> Iterator[tuple[int, Any]]:
-            # openpyxl is slow to import, and few runs need it.
-            from openpyxl import load_workbook
-
-            with warnings.catch_warnings(action="ignore"):
-                book = load_workbook(path, read_only=True, data_only=data_only)
-            sheet = _sheet(stack.enter_context(closing(book)), name)
-            yield from enumerate(sheet.iter_rows(), start=1)
-
-        # Only a formula's row is read twice: its result is stored apart, and may be absent.
-        results = rows(data_only=True)
-        for number, row in rows(data_only=False):
-            if formulas := [k for k, cell in enumerate(row) if cell.data_type == "f"]:
-                row = next(own for at, own in results if at == number)
-                if strict and any(
-                    row[k].value is None and row[k].data_type == "n" for k in formulas
-                ):
-                    raise ValueError(
-                        f"row {number} has a formula with no stored result. Open the workbook in a "
-                        f"spreadsheet program, and save it again."
-                    )
-            yield number, [cell.value for cell in row]
-
-
-def _sheet(book: Any, name: str | None) -> Any:
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
-    for sheet in sheets.values():
-        # Some programs store a wrong size.
-        sheet.reset_dimensions()
-    if name is not None:
-        if name not in sheets:
+def _surveyed(path: Path, name: str | None) -> tuple[str, Survey]:
+    """The sheet of that name, or else the only visible one with values."""
+    with path.open("rb") as file:
+        start = file.read(16)
+    if not start.startswith(b"PK"):
+        check_not_misnamed(path, start)
+        raise ValueError("it is not a readable workbook. If it is text, end its name in .csv.")
+    with _reporting_damage():
+        archive = zipfile.ZipFile(path)
+    with archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save it as CSV.")
+        with _reporting_damage():
+            package = Package(archive)
+        if name is not None and name not in package.sheets:
             raise ValueError(
-                f"it has no sheet {name!r:.60}. Its sheets are {quoted([*sheets], 12)}."
+                f"it has no sheet {name!r:.60}. Its sheets are {quoted([*package.sheets], 12)}."
             )
-        return sheets[name]
-    filled = [
-        title
-        for title, sheet in sheets.items()
-        if sheet.sheet_state == "visible"
-        if any(value is not None for row in sheet.iter_rows(values_only=True) for value in row)
-    ]
+        candidates = package.visible if name is None else [name]
+        with _reporting_damage():
+            surveys = {sheet: package.survey(sheet) for sheet in candidates}
+    filled = [sheet for sheet, survey in surveys.items() if survey.n_filled]
     if len(filled) > 1:
         raise ValueError(f"it has the sheets {quoted(filled, 12)}. Name one with --sheet.")
-    return sheets[filled[0]] if filled else book.worksheets[0]
+    if not surveys:
+        raise ValueError("it has no visible sheet. Name a hidden one with --sheet.")
+    chosen = (filled or candidates)[0]
+    return chosen, surveys[chosen]
+
+
+def _check_size(survey: Survey, reading: Reading) -> None:
+    n_cells = survey.lowest.row * survey.rightmost.column
+    limit = MAX_CELLS
+    if reading != "lenient":
+        limit = min(limit, max(_MAX_SPARSE_CELLS, 100 * survey.n_filled))
+    if n_cells > limit:
+        raise ValueError(
+            f"its values reach down to {survey.lowest} and across to {survey.rightmost}, which "
+            f"spans more than {limit:,} cells. Delete any stray cell, or save the sheet as CSV."
+        )
+
+
+def _unreadable(survey: Survey, options: ReadOptions, reading: Reading) -> list[Cell]:
+    """The cells whose stored value is not what a spreadsheet shows. Unless lenient, one raises."""
+    zeros = survey.doubtful_zeros
+    if reading != "lenient":
+        # Another result in the column shows that its writer calculated. Under DP no row may tell.
+        zeros = [cell for cell in zeros if cell.column not in survey.calculated_columns]
+    recalculate = "Open the workbook in a spreadsheet program, recalculate it, and save it again"
+    faults = [
+        (survey.without_result, "a formula with no stored result", recalculate),
+        (zeros, "a formula that stores 0, as if it was never calculated", recalculate),
+        (survey.unread_dates, "a date in a Thai format", "Format its column as yyyy-mm-dd"),
+    ]
+    unreadable = []
+    for cells, fault, advice in faults:
+        cells = [cell for cell in cells if cell.row > options.skip_rows]
+        if not cells:
+            continue
+        if reading != "lenient":
+            raise ValueError(f"cell {cells[0]} has {fault}. {advice}.")
+        warnings.warn(
+            f"cell {cells[0]} has {fault}. Such cells are read as missing. {advice}.", stacklevel=2
+        )
+        unreadable += cells
+    return unreadable
+
+
+def _texts(
+    sheet: CalamineSheet, overrides: dict[int, dict[int, str]], options: ReadOptions
+) -> Iterator[Row]:
+    if sheet.start is None:
+        return
+    # calamine gives the empty rows above the first value, but not the columns to its left.
+    margin = [""] * sheet.start[1]
+    for number, values in enumerate(sheet.iter_rows(preserve_errors=True), start=1):
+        cells = margin + [_text(value, options) for value in values]
+        for column, text in overrides.get(number, {}).items():
+            if column <= len(cells):
+                cells[column - 1] = text
+        if any(cells):
+            yield number, cells
+
+
+def _with_merged_cells(
+    rows: Iterator[Row], sheet: CalamineSheet, options: ReadOptions, reading: Reading
+) -> Iterator[Row]:
+    """A cell that is merged down a column gives its value to each row, except under DP."""
+    last_rows = {
+        Cell(top + 1, left + 1): bottom + 1
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges
+        if bottom > top
+    }
+    if not last_rows:
+        yield from rows
+        return
+    reaching: dict[Cell, str] = {}
+    is_noted = False
+    for number, cells in rows:
+        reaching = {top: text for top, text in reaching.items() if last_rows[top] >= number}
+        if reading == "exact":
+            for top, text in reaching.items():
+                cells[top.column - 1] = text
+        elif reaching and number > options.skip_rows + 1 and not is_noted:
+            fault = (
+                f"cell {min(reaching)} is merged down its column, and under DP no row may take a "
+                f"value from another. Unmerge such cells, and fill each one"
+            )
+            if reading == "private":
+                raise ValueError(f"{fault}.")
+            warnings.warn(f"{fault}. Meanwhile all but the first are missing.", stacklevel=2)
+            is_noted = True
+        for column, text in enumerate(cells, start=1):
+            if text and (number, column) in last_rows:
+                reaching[Cell(number, column)] = text
+        yield number, cells
 
 
 def _text(value: Any, options: ReadOptions) -> str:
+    if isinstance(value, str):
+        return value.strip()
     if isinstance(value, float):
         text = repr(int(value) if value.is_integer() and abs(value) < 1e15 else value)
         return text.replace(".", options.decimal or ".")
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, str):
-        return unescaped(value).encode(errors="replace").decode().strip()
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, CellError):
+        return value.value
+    return str(value)

@@ -75,7 +75,7 @@ def _apply_file(
         drop=tuple(n for n in (*options.drop, *columns.dropped) if n.casefold() not in needed),
     )
     with replacing(out, like=source) as temporary, naming(source):
-        chunks = read_chunks(source, options, as_written=columns.as_written)
+        chunks = read_chunks(source, options, as_written=columns.as_written, find_header=True)
         return write_tables(
             applied(fitted, product, columns, chunks, options, carry=carry), temporary
         )

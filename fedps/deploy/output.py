@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from fedps.csvfiles.cells import is_parquet
 from fedps.csvfiles.chunks import is_text
+from fedps.csvfiles.formats import compression_of, is_parquet
 from fedps.deploy.workbooks import write_workbook
 
 SEPARATORS = {"csv": ",", "tsv": "\t"}
@@ -82,7 +82,7 @@ def write_tables(tables: Iterable[pa.Table], path: Path) -> int:
     elif kind == "xlsx":
         write_workbook(map(_finite, parts), first.schema, path)
     else:
-        with pa.output_stream(path) as sink:
+        with pa.output_stream(path, compression_of(path)) as sink:
             for piece in _json(parts) if kind == "json" else _delimited(parts, SEPARATORS[kind]):
                 sink.write(piece)
     return sum(lengths)

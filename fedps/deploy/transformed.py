@@ -1,6 +1,8 @@
 """Reading a site's transformed rows back, with the values and types that were written."""
 
+import csv
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from fedps.csvfiles.formats import compression_of
 from fedps.csvfiles.records import NUMERAL, Dialect, records
 from fedps.deploy.config import SiteConfig
 from fedps.deploy.fitted import read_columns, read_fitted
 from fedps.deploy.output import SEPARATORS, format_of, unescaped
 from fedps.deploy.workbooks import read_workbook
+
+_QUOTED = re.compile('"[^"]*"')
 
 
 def read_transformed(config: SiteConfig) -> pd.DataFrame:
@@ -29,7 +34,7 @@ def read_transformed(config: SiteConfig) -> pd.DataFrame:
         names, *cells = read_workbook(path)
         rows = pd.DataFrame(cells, columns=names)
     else:
-        with pa.input_stream(path) as source:
+        with pa.input_stream(path, compression_of(path)) as source:
             rows = pd.DataFrame(msgspec.json.decode(source.read()))
         if not len(rows):
             names = list(read_fitted(fitted)[0].get_feature_names_out())
@@ -41,17 +46,18 @@ def read_transformed(config: SiteConfig) -> pd.DataFrame:
 
 
 def _delimited(path: Path, separator: str, target: str | None) -> pd.DataFrame:
-    dialect = Dialect(separator)
-    with io.TextIOWrapper(pa.input_stream(path), "utf-8", newline="") as text:
-        rows = (dialect.parts(row.rstrip("\r\n")) for _, row in records(enumerate(text), dialect))
-        header = [inside.replace('""', '"') + rest for inside, rest in next(rows, [])]
+    with io.TextIOWrapper(pa.input_stream(path, compression_of(path)), "utf-8", newline="") as text:
+        rows = (row for _, row in records(enumerate(text), Dialect(separator)))
+        header = next(csv.reader(rows, delimiter=separator), [])
         names = unescaped(pa.array(header, pa.string())).to_pylist()
         # A column's first value shows its type, since text has quotes and numbers have none.
         is_quoted: dict[str, bool] = {}
         for row in rows:
-            for name, (inside, rest) in zip(header, row, strict=True):
-                if inside or rest:
-                    is_quoted.setdefault(name, bool(inside))
+            cells = _QUOTED.sub('"', row.rstrip("\r\n")).split(separator)
+            values = next(csv.reader([row], delimiter=separator)) or [""]
+            for name, cell, value in zip(header, cells, values, strict=True):
+                if value:
+                    is_quoted.setdefault(name, cell.startswith('"'))
             if len(is_quoted) == len(header):
                 break
     types = {
@@ -60,7 +66,7 @@ def _delimited(path: Path, separator: str, target: str | None) -> pd.DataFrame:
         if is_quoted.get(written) or name != target
     }
     table = pyarrow.csv.read_csv(
-        path,
+        pa.input_stream(path, compression_of(path)),
         parse_options=pyarrow.csv.ParseOptions(
             delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
         ),

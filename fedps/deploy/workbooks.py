@@ -11,15 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedps.csvfiles.chunks import is_text
-from fedps.csvfiles.xlsx import unescaped
 
 # Excel's limits. The header takes one of its 2**20 rows.
 MAX_ROWS = 2**20 - 1
 MAX_COLUMNS = 2**14
 MAX_CHARACTERS = 2**15 - 1
 
-# The format writes as _x001B_ what XML cannot hold, and escapes text that looks like that.
-_NOT_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+# The format writes as _x001B_ what XML cannot hold, and escapes text that looks like that, or
+# would once the character after it is escaped.
+_NOT_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+_ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
 
 
 def write_workbook(tables: Iterable[pa.Table], schema: pa.Schema, path: Path) -> None:
@@ -84,6 +85,7 @@ def _cells(sheet: Any, values: Iterable[Any]) -> list[Any]:
 
 def read_workbook(path: Path) -> list[list[Any]]:
     """The rows that `write_workbook` wrote, with the header first."""
+    # calamine would turn whole numbers into floats, and lose last rows whose cells are all missing.
     from openpyxl import load_workbook
 
     with closing(load_workbook(path, read_only=True)) as book:
@@ -92,4 +94,6 @@ def read_workbook(path: Path) -> list[list[Any]]:
 
 
 def _unescaped(value: Any) -> Any:
-    return unescaped(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)

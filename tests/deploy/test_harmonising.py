@@ -202,7 +202,7 @@ def test_a_workbook_reads_as_its_csv_file():
     ("sheets", "problem"),
     [
         ([[["a"], [1]], [["b"], [2]]], 'sheets "s0", "s1". Name one with --sheet'),
-        ([[["a", "b"], [1, "=A2*2"]]], "row 2 has a formula with no stored result"),
+        ([[["a", "b"], [1, "=A2*2"]]], "cell B2 has a formula with no stored result"),
         ([[["Title"], ["a", "b"]]], "--skip-rows"),
         ([[["a"], [1], [2], ["#DIV/0!"]]], "line 4"),
         ([], "it is empty"),

@@ -1,0 +1,176 @@
+"""What calamine does not tell of a sheet: its size before it is loaded, formulas and formats."""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+# A spreadsheet keeps 15 digits, so a longer whole number is a code that a program wrote.
+_MOST_DIGITS = 15
+_CODE_FORMAT = re.compile(r"0[0-]*0")
+# Built in, but unknown to calamine.
+_THAI_DATE_FORMATS = {str(number) for number in range(71, 82)}
+
+
+class Cell(NamedTuple):
+    """Both count from 1."""
+
+    row: int
+    column: int
+
+    def __str__(self) -> str:
+        letters, rest = "", self.column
+        while rest:
+            rest, letter = divmod(rest - 1, 26)
+            letters = chr(ord("A") + letter) + letters
+        return f"{letters}{self.row}"
+
+
+_NO_CELL = Cell(0, 0)
+
+
+@dataclass
+class Survey:
+    """`codes` has, by row and column, the digits of the numbers that a float would garble."""
+
+    n_filled: int = 0
+    lowest: Cell = _NO_CELL
+    rightmost: Cell = _NO_CELL
+    codes: dict[int, dict[int, str]] = field(default_factory=dict)
+    unread_dates: list[Cell] = field(default_factory=list)
+    without_result: list[Cell] = field(default_factory=list)
+    # Formulas that store 0, in a workbook that no spreadsheet has calculated.
+    doubtful_zeros: list[Cell] = field(default_factory=list)
+    calculated_columns: set[int] = field(default_factory=set)
+
+
+class Package:
+    """The parts of a workbook. Names match in any namespace, so the strict form is read too."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._members = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+        main = dict(self._links("").values())["officeDocument"]
+        book, links = self._parsed(main), self._links(main)
+
+        self.sheets: dict[str, str] = {}
+        self.visible: list[str] = []
+        for sheet in book.iterfind("{*}sheets/{*}sheet"):
+            ids = {key.rpartition("}")[2]: value for key, value in sheet.items()}
+            kind, part = links[ids["id"]]
+            if kind == "worksheet":
+                self.sheets[ids["name"]] = part
+                if sheet.get("state", "visible") == "visible":
+                    self.visible.append(ids["name"])
+
+        # A spreadsheet writes these settings, and clears the flag once it has calculated.
+        settings = book.find("{*}calcPr")
+        self._is_calculated = settings is not None
+        if settings is not None and settings.get("fullCalcOnLoad") in ("1", "true"):
+            self._is_calculated = False
+
+        self._code_formats: dict[str, str] = {}
+        self._unread_date_styles: set[str] = set()
+        styles = dict(links.values()).get("styles")
+        if styles in self._members:
+            self._read_styles(self._parsed(styles))
+
+    def survey(self, sheet: str) -> Survey:
+        survey = Survey()
+        for row, column, cell, namespace in self._filled_cells(sheet):
+            survey.n_filled += 1
+            if row > survey.lowest.row:
+                survey.lowest = Cell(row, column)
+            if column > survey.rightmost.column:
+                survey.rightmost = Cell(row, column)
+            stored, is_number = cell.findtext(namespace + "v"), cell.get("t", "n") == "n"
+            if cell.find(namespace + "f") is not None:
+                if is_number and not stored:
+                    survey.without_result.append(Cell(row, column))
+                elif stored in ("0", "0.0") and not self._is_calculated:
+                    survey.doubtful_zeros.append(Cell(row, column))
+                else:
+                    survey.calculated_columns.add(column)
+            if is_number and stored:
+                style = cell.get("s", "0")
+                if style in self._unread_date_styles:
+                    survey.unread_dates.append(Cell(row, column))
+                elif code := _code(stored, self._code_formats.get(style)):
+                    survey.codes.setdefault(row, {})[column] = code
+        return survey
+
+    def _filled_cells(self, sheet: str) -> Iterator[tuple[int, int, Element, str]]:
+        """A row or cell that does not give its place follows the one before it."""
+        row = 0
+        with self._archive.open(self._members[self.sheets[sheet]]) as xml:
+            for _, element in ElementTree.iterparse(xml):
+                if not element.tag.endswith("}row"):
+                    continue
+                namespace = element.tag.removesuffix("row")
+                row, column = int(element.get("r", row + 1)), 0
+                for cell in element:
+                    if place := cell.get("r"):
+                        letters = place.rstrip("0123456789")
+                        row, column = int(place[len(letters) :]), _column_number(letters)
+                    else:
+                        column += 1
+                    if len(cell):
+                        yield row, column, cell, namespace
+                element.clear()
+
+    def _read_styles(self, styles: Element) -> None:
+        formats = {
+            each.get("numFmtId"): each.get("formatCode", "")
+            for each in styles.iterfind("{*}numFmts/{*}numFmt")
+        }
+        for number, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")):
+            key = style.get("numFmtId")
+            for_positives = re.sub(r'[\\"]', "", formats.get(key, "").partition(";")[0])
+            if _CODE_FORMAT.fullmatch(for_positives):
+                self._code_formats[str(number)] = for_positives
+            elif key in _THAI_DATE_FORMATS and key not in formats:
+                self._unread_date_styles.add(str(number))
+
+    def _links(self, part: str) -> dict[str, tuple[str, str]]:
+        """The kind and the path of each part that `part` refers to, by its id."""
+        folder, name = posixpath.split(part)
+        links = {}
+        for link in self._parsed(posixpath.join(folder, "_rels", f"{name}.rels")):
+            target = posixpath.normpath(posixpath.join(folder, link.attrib["Target"]))
+            kind = posixpath.basename(link.attrib["Type"])
+            links[link.attrib["Id"]] = kind, target.lstrip("/").lower()
+        return links
+
+    def _parsed(self, part: str) -> Element:
+        return ElementTree.fromstring(self._archive.read(self._members[part]))
+
+
+@lru_cache(maxsize=2**14)
+def _column_number(letters: str) -> int:
+    if not re.fullmatch("[A-Za-z]{1,7}", letters):
+        raise ValueError(f"no column is called {letters!r:.20}")
+    number = 0
+    for letter in letters.upper():
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number
+
+
+def _code(stored: str, pattern: str | None) -> str | None:
+    """A whole number as a format such as 00000 or 000-0000 shows it, or all of its many digits."""
+    if pattern is None:
+        is_long = len(stored) > _MOST_DIGITS and stored.removeprefix("-").isdigit()
+        return stored if is_long else None
+    digits = stored.removesuffix(".0")
+    if not digits.isdigit():
+        return None
+    groups = []
+    digits = digits.zfill(pattern.count("0"))
+    for group in reversed(pattern.split("-")[1:]):
+        cut = len(digits) - len(group)
+        digits, groups = digits[:cut], [digits[cut:], *groups]
+    return "-".join([digits, *groups])
