@@ -85,6 +85,7 @@ def train(
         [client.X for client in clients],
         [client.y for client in clients],
         privacy=mechanism,
+        allow_row_disclosure=not mechanism.noisy,
         adversary=config.preprocessing.adversary,
         dropouts={dropouts.client_name(i): dropouts.worst_round(mechanism) for i in lost},
     )

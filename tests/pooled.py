@@ -42,10 +42,12 @@ def split(rows, cuts=None):
 
 
 def federate(case, mechanism, cuts=None, **options):
-    """The federation, and the estimator that it fitted."""
-    fed = Federation(
-        split(case.X, cuts), split(case.y, cuts), privacy=mechanism, **case.options, **options
-    )
+    """The federation, and the estimator that it fitted.
+
+    Cases are tiny or odd on purpose, so it consents to their rows being shown unless told not to.
+    """
+    options = {"allow_row_disclosure": True} | case.options | options
+    fed = Federation(split(case.X, cuts), split(case.y, cuts), privacy=mechanism, **options)
     return fed, fed.fit(case.estimator, sample_weight=split(case.weights, cuts))
 
 

@@ -58,7 +58,7 @@ def against_pooled() -> Iterator[Measurement]:
 
 def _timed(estimator: BaseEstimator, X: np.ndarray, y: np.ndarray | None = None) -> Measurement:
     labels = None if y is None else np.array_split(y, CLIENTS)
-    fed = Federation(np.array_split(X, CLIENTS), labels)
+    fed = Federation(np.array_split(X, CLIENTS), labels, allow_row_disclosure=isinstance(estimator, KMeans))
     with warnings.catch_warnings(action="ignore"):
         ours = cpu_seconds(lambda: fed.fit(estimator), repeats=1)
         pooled = cpu_seconds(lambda: estimator.fit(X, y), repeats=1)

@@ -21,7 +21,12 @@ def _problem(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fit(X: np.ndarray, y: np.ndarray) -> tuple[Federation, LocalFit]:
-    fed = Federation(np.array_split(X, CLIENTS, axis=1), {"client-0": y}, layout="vertical")
+    fed = Federation(
+        np.array_split(X, CLIENTS, axis=1),
+        {"client-0": y},
+        layout="vertical",
+        allow_row_disclosure=True,
+    )
     return fed, fed.fit(BayesianRidge())
 
 

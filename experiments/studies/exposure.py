@@ -109,6 +109,7 @@ class _Consortium:
             rules=rules_from(self._table.get("rules", {})),
             search_width=self._width,
             record=True,
+            allow_row_disclosure=True,
         )
         for name, client in fed._clients.items():
             client.records = self._records.setdefault(name, {})

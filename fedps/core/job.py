@@ -1,6 +1,6 @@
 """What the server is asked to do, and the handle to a fit whose state cannot be public."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -69,7 +69,8 @@ class Context:
     """What all the tables of one fit share. `holdings` are the clients' public facts.
 
     `small_groups` has, by input column, the sizes of the smallest sets of rows that an indicator
-    made from it singles out. `checked` has the steps whose repeated sums are accounted for.
+    made from it singles out. `checked` has the steps whose repeated sums are accounted for, and
+    `guarded` the tables that have passed the guard on sums of products.
     `scopes` number the sets of keyed tags, which must not be linkable to each other. `figures` are
     those of each table that later totals must agree with.
 
@@ -82,6 +83,7 @@ class Context:
     holdings: Mapping[str, Holdings] = field(default_factory=dict)
     small_groups: dict[int, list[int]] = field(default_factory=dict)
     checked: set[str] = field(default_factory=set)
+    guarded: set[Hashable] = field(default_factory=set)
     scopes: Iterator[int] = field(default_factory=count)
     figures: dict[View, dict[str, Any]] = field(default_factory=dict)
     foldable: set[int] = field(default_factory=set)
@@ -100,9 +102,7 @@ class Context:
     def refusal(self, step: str, problem: str, way_out: str) -> Refused:
         """For a step that the strictest `min_count` does not allow."""
         client = max(self.holdings, key=lambda name: self.holdings[name].min_count)
-        return Breach(f"min_count={self.holdings[client].min_count}, and {problem}", way_out).by(
-            client, step
-        )
+        return Breach(f"min_count={self.min_count}, and {problem}", way_out).by(client, step)
 
     @property
     def mechanism(self) -> Mechanism:

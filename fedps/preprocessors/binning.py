@@ -44,6 +44,7 @@ def _domains(binner: KBinsDiscretizer, domains: Sequence[Domain], width: int) ->
 
 @fits(
     KBinsDiscretizer,
+    disclosure="result only",
     check=_check,
     build=_build,
     fit_only_options=("quantile_method",),

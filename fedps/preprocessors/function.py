@@ -95,6 +95,7 @@ def _guarded(step: FunctionTransformer, rows: Rows) -> Any:
 
 @fits(
     FunctionTransformer,
+    disclosure="result only",
     takes_flat=True,
     output=_output,
     row_wise=_is_row_wise,

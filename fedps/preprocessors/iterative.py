@@ -24,10 +24,10 @@ from fedps.protocol.messages import SERVER
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.gram import check_width
-from fedps.statistics.imputation import Completed, Filled, Posterior, Refilled, RowMagnitudes
-from fedps.statistics.indicators import check_products
+from fedps.statistics.guard import guard_gaps
+from fedps.statistics.imputation import ByGap, Completed, Filled, Posterior, Refilled, RowMagnitudes
 from fedps.statistics.missing import OnlyMarked, blanked, missing_names
-from fedps.statistics.readings import note_rows, warn
+from fedps.statistics.readings import note_rows
 
 
 def _check(imputer: IterativeImputer) -> None:
@@ -81,6 +81,7 @@ def _extract(imputer: IterativeImputer) -> Parameters:
 # It counts as cross-fitted since `transform` would draw again, and skips parts that are all gaps.
 @fits(
     IterativeImputer,
+    disclosure="guarded sums",
     check=_check,
     build=_build,
     extract=_extract,
@@ -123,10 +124,10 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
     chain = Chain([], 0)
     if imputer.max_iter and len(kept) > 1:
         table.expose("server", _DIFFERENCES)
-        yield from _check_missing(workspace.table, np.where(empty, 0, missing)[kept])
+        counts = np.where(empty, 0, missing)[kept]
+        yield from _guard(marked.select(kept.tolist()), workspace.table, counts)
         largest = np.abs(initial[kept][empty[kept]]).max(initial=largest)
         tolerance = imputer.tol * largest if tests_convergence else None
-        counts = np.where(empty, 0, missing)[kept]
         chain = yield from run_chain(imputer, workspace, counts, tolerance)
     indicated = np.flatnonzero((missing > 0) & imputer.add_indicator).tolist()
     parameters = {
@@ -183,18 +184,16 @@ def _largest_magnitude(table: Table) -> Steps[float]:
     return float(np.nan_to_num((yield from magnitudes.max_abs())[0]))
 
 
-def _check_missing(table: Table, missing: np.ndarray) -> Steps[None]:
+def _guard(marked: Table, filled: Table, missing: np.ndarray) -> Steps[None]:
     """Totals with and without a column's missing rows differ by those rows."""
-    if table.noisy:
+    if marked.noisy:
         return
-    context = table.context
-    if few := [table.labels[j] for j, n in enumerate(missing) if 0 < n < context.min_count]:
-        problem = f"fewer rows lack column {quoted(few)}, so its sums would show those rows"
-        raise context.refusal(table.step, problem, "Use SimpleImputer")
-    if lone := [table.labels[j] for j in np.flatnonzero(missing == 1)]:
-        warn(table, f"just one row lacks column {quoted(lone)}, so its sums show that whole row.")
-    note_rows(table, int(missing.sum()), False, [SERVER])
-    yield from check_products(table, with_target=False)
+    parts = {
+        j: (filled.derive(ByGap(j, lack=False)), filled.derive(ByGap(j, lack=True)))
+        for j in np.flatnonzero(missing).tolist()
+    }
+    yield from guard_gaps(marked, parts)
+    note_rows(marked, int(missing.sum()), False, [SERVER])
 
 
 def fitted_ridge(unfitted: BayesianRidge, parameters: dict[str, Any]) -> BayesianRidge:

@@ -68,6 +68,7 @@ def _guarded(kmeans: KMeans, rows: Rows) -> Any:
 
 @fits(
     KMeans,
+    disclosure="needs consent",
     check=_check,
     build=_build,
     extract=_extract,

@@ -57,6 +57,7 @@ def imputed(fitted: KNNImputer, table: Table) -> Steps[Table]:
 # It counts as cross-fitted so that `fit_transform` does not show the same rows twice.
 @fits(
     KNNImputer,
+    disclosure="needs consent",
     check=_check,
     build=_build,
     extract=_extract,

@@ -53,6 +53,7 @@ def _check(model: LogisticRegression) -> None:
 
 @fits(
     LogisticRegression,
+    disclosure="guarded sums",
     check=_check,
     needs_target=True,
     fit_only_options=("alpha", "penalty", "multi_class", "n_jobs"),

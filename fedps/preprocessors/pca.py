@@ -48,7 +48,14 @@ def _guarded(pca: PCA, rows: Rows) -> Any:
     return guards.on_numbers(pca, rows, partial(_project, pca))
 
 
-@fits(PCA, output=dense_output, row_wise=True, domain=_domains, guarded=_guarded)
+@fits(
+    PCA,
+    disclosure="guarded sums",
+    output=dense_output,
+    row_wise=True,
+    domain=_domains,
+    guarded=_guarded,
+)
 def fit_pca(pca: PCA, table: Table) -> Steps[Parameters]:
     solver = _solver(pca, table)
     _check_count(pca, table, solver, table.width, "columns")

@@ -35,6 +35,7 @@ def _accepts(transformer: PowerTransformer, low: Any, high: Any) -> tuple[Any, A
 
 @fits(
     PowerTransformer,
+    disclosure="result only",
     build=_build,
     extract=_extract,
     row_wise=True,

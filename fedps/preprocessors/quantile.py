@@ -37,7 +37,14 @@ def _check(transformer: QuantileTransformer) -> None:
         raise ValueError(f"n_quantiles is over the limit of {MAX_QUANTILES:,}. Ask for fewer.")
 
 
-@fits(QuantileTransformer, check=_check, row_wise=True, by_column=True, shows_extremes=True)
+@fits(
+    QuantileTransformer,
+    disclosure="result only",
+    check=_check,
+    row_wise=True,
+    by_column=True,
+    shows_extremes=True,
+)
 def fit_quantile_transformer(transformer: QuantileTransformer, table: Table) -> Steps[Parameters]:
     sparse, stored_only = table.schema.sparse, transformer.ignore_implicit_zeros
     if sparse and table.weighted:

@@ -18,7 +18,7 @@ from fedps.protocol.steps import Steps, done, together
 _NOT_VERTICAL = "Use BayesianRidge, which has a protocol for several clients' columns."
 
 
-@fits(BayesianRidge, needs_target=True)
+@fits(BayesianRidge, disclosure="guarded sums", needs_target=True)
 def fit_bayesian_ridge(ridge: BayesianRidge, table: Table) -> Steps[Parameters]:
     target = table.target()
     if table.schema.sparse or target.schema.sparse:
@@ -79,7 +79,13 @@ def _check_ridge(ridge: Ridge) -> None:
         raise ValueError("Ridge needs every alpha to be finite, and at least 0")
 
 
-@fits(Ridge, check=_check_ridge, needs_target=True, not_vertical=_NOT_VERTICAL)
+@fits(
+    Ridge,
+    disclosure="guarded sums",
+    check=_check_ridge,
+    needs_target=True,
+    not_vertical=_NOT_VERTICAL,
+)
 def fit_ridge(ridge: Ridge, table: Table) -> Steps[Parameters]:
     target = table.target().schema
     if (given := np.size(ridge.alpha)) not in (1, target.width):
@@ -109,7 +115,13 @@ def _penalised(problem: _LeastSquares, y: np.ndarray, alpha: float, positive: bo
     return scipy.linalg.solve_triangular(R, Q.T @ y)
 
 
-@fits(LinearRegression, fit_only_options=("tol",), needs_target=True, not_vertical=_NOT_VERTICAL)
+@fits(
+    LinearRegression,
+    disclosure="guarded sums",
+    fit_only_options=("tol",),
+    needs_target=True,
+    not_vertical=_NOT_VERTICAL,
+)
 def fit_linear_regression(model: LinearRegression, table: Table) -> Steps[Parameters]:
     problem = yield from _least_squares(model, table, counts_rows=True)
     learned: Parameters = {}

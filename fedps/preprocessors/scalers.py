@@ -14,7 +14,14 @@ def _check_feature_range(scaler: MinMaxScaler) -> None:
         raise ValueError(f"MinMaxScaler needs feature_range=(low, high), low < high, not {ends}")
 
 
-@fits(MinMaxScaler, check=_check_feature_range, row_wise=True, by_column=True, shows_extremes=True)
+@fits(
+    MinMaxScaler,
+    disclosure="result only",
+    check=_check_feature_range,
+    row_wise=True,
+    by_column=True,
+    shows_extremes=True,
+)
 def fit_min_max_scaler(scaler: MinMaxScaler, table: Table) -> Steps[Parameters]:
     if table.schema.sparse:
         raise ValueError("MinMaxScaler does not take sparse input. Use MaxAbsScaler.")
@@ -31,7 +38,7 @@ def fit_min_max_scaler(scaler: MinMaxScaler, table: Table) -> Steps[Parameters]:
     }
 
 
-@fits(MaxAbsScaler, row_wise=True, by_column=True, shows_extremes=True)
+@fits(MaxAbsScaler, disclosure="result only", row_wise=True, by_column=True, shows_extremes=True)
 def fit_max_abs_scaler(scaler: MaxAbsScaler, table: Table) -> Steps[Parameters]:
     largest, n_rows = yield from together(table.max_abs(), table.row_count())
     return {"n_samples_seen_": n_rows, "max_abs_": largest, "scale_": _divisor(largest)}
@@ -46,6 +53,7 @@ def _check_quantile_range(scaler: RobustScaler) -> None:
 
 @fits(
     RobustScaler,
+    disclosure="result only",
     check=_check_quantile_range,
     row_wise=True,
     by_column=True,

@@ -80,6 +80,7 @@ def _domains(spline: SplineTransformer, low: np.ndarray, high: np.ndarray) -> tu
 
 @fits(
     SplineTransformer,
+    disclosure="result only",
     check=_check,
     build=_build,
     extract=_extract,

@@ -9,7 +9,7 @@ from fedps.core.table import Table
 from fedps.protocol.steps import Steps
 
 
-@fits(StandardScaler, row_wise=True, by_column=True)
+@fits(StandardScaler, disclosure="result only", row_wise=True, by_column=True)
 def fit_standard_scaler(scaler: StandardScaler, table: Table) -> Steps[Parameters]:
     if scaler.with_mean and table.schema.sparse:
         raise ValueError("StandardScaler cannot centre sparse input. Pass with_mean=False.")

@@ -40,12 +40,26 @@ def _product_domains(
 
 @fits(
     Normalizer,
+    disclosure="result only",
     row_wise=True,
     blurs=True,
     domain=lambda step, domains, width: [between(-1, 1)] * width,
 )
-@fits(Binarizer, row_wise=True, by_column=True, blurs=True, domain=indicators)
-@fits(PolynomialFeatures, build=_fit_on_zeros, row_wise=True, domain=_product_domains)
+@fits(
+    Binarizer,
+    disclosure="result only",
+    row_wise=True,
+    by_column=True,
+    blurs=True,
+    domain=indicators,
+)
+@fits(
+    PolynomialFeatures,
+    disclosure="result only",
+    build=_fit_on_zeros,
+    row_wise=True,
+    domain=_product_domains,
+)
 def fit_stateless(step: Any, table: Table) -> Parameters:
     table.check(CompleteNumbers())
     return {}

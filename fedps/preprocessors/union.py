@@ -47,6 +47,7 @@ def _apply(fitted: FeatureUnion, table: Table) -> Steps[Table]:
 
 @fits(
     FeatureUnion,
+    disclosure="result only",
     check=_check,
     build=_build,
     takes_flat=True,

@@ -69,8 +69,22 @@ def _check(selector: Any) -> None:
         )
 
 
-@fits(SelectKBest, check=_check, needs_target=True, row_wise=True, domain=selected)
-@fits(SelectPercentile, check=_check, needs_target=True, row_wise=True, domain=selected)
+@fits(
+    SelectKBest,
+    disclosure="guarded sums",
+    check=_check,
+    needs_target=True,
+    row_wise=True,
+    domain=selected,
+)
+@fits(
+    SelectPercentile,
+    disclosure="guarded sums",
+    check=_check,
+    needs_target=True,
+    row_wise=True,
+    domain=selected,
+)
 def fit_selector(selector: Any, table: Table) -> Steps[Parameters]:
     if single_target(table).schema.sparse:
         raise ValueError(f"{table.step} does not take a sparse y. Make it dense first.")

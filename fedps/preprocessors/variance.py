@@ -8,7 +8,7 @@ from fedps.dp.domains import selected
 from fedps.protocol.steps import Steps
 
 
-@fits(VarianceThreshold, row_wise=True, by_column=True, domain=selected)
+@fits(VarianceThreshold, disclosure="result only", row_wise=True, by_column=True, domain=selected)
 def fit_variance_threshold(selector: VarianceThreshold, table: Table) -> Steps[Parameters]:
     if selector.threshold == 0:
         variances = yield from table.capped_variances()

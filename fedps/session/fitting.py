@@ -19,6 +19,7 @@ from fedps.core.walk import named
 from fedps.dp.budget import UNSPENT, Accounts
 from fedps.dp.fitting import check_noisy, run_noisy
 from fedps.dp.scores import check_left
+from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.messages import Holdings
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
@@ -51,9 +52,8 @@ def check_job(job: Job, mechanism: Mechanism, accounts: Accounts = UNSPENT) -> N
             "the training settings have no model to train. End the recipe with MLPClassifier or "
             "LogisticRegression, or leave them out."
         )
-    for step in _showing_rows(job.recipe) if job.program is None else ():
-        shown = declaration_of(step).shows_rows
-        require_disclosure(type(step).__name__, shown, job.allow_row_disclosure, mechanism)
+    if job.program is None:
+        _check_consent(job, mechanism)
     if job.sketch and job.program is None and kll.serves(mechanism, job.sketch.rank_error):
         load_datasketches()
     if mechanism.noisy and job.program is None:
@@ -63,6 +63,16 @@ def check_job(job: Job, mechanism: Mechanism, accounts: Accounts = UNSPENT) -> N
         if mechanism.noisy:
             check_left(job, mechanism, accounts)
             check_noisy(job, mechanism, accounts)
+
+
+def _check_consent(job: Job, mechanism: Mechanism) -> None:
+    for step in steps_in(job.recipe):
+        declaration, name = declaration_of(step), type(step).__name__
+        if declaration.shows_rows:
+            require_disclosure(name, declaration.shows_rows, job.allow_row_disclosure, mechanism)
+        elif declaration.disclosure == DisclosureClass.NEEDS_CONSENT and not mechanism.noisy:
+            shown = "exact totals that can hold whole rows"
+            require_disclosure(name, shown, job.allow_row_disclosure, mechanism)
 
 
 def check_public(job: Job) -> None:

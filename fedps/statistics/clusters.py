@@ -7,10 +7,10 @@ import scipy.sparse as sp
 
 from fedps.core.results import Clusters, Moments
 from fedps.core.table import Table
+from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.fixed_point import RealQuery, nearest_floats, real_sums
-from fedps.statistics.readings import warn
 
 # Small enough for a block's distances to stay in the processor's cache.
 _BLOCK_VALUES = 2**16
@@ -18,6 +18,7 @@ _BLOCK_VALUES = 2**16
 
 class ClusterSums(RealQuery, tag="fedps/cluster-sums"):
     reveals = "each cluster's count, sum of rows and sum of squared distances"
+    disclosure = DisclosureClass.NEEDS_CONSENT
 
     origin: np.ndarray
     centres: np.ndarray
@@ -81,9 +82,6 @@ def exact_clusters(
     totals = yield from real_sums(table, ClusterSums(origin, centres))
     totals = totals.reshape(len(centres), -1)
     weight, inertia = nearest_floats(totals[:, :2]).T
-    if not table.weighted and (weight == 1).any() and table.step not in table.context.checked:
-        table.context.checked.add(table.step)
-        warn(table, "a row is alone in a cluster, so its sums show that whole row.")
     held, mean = weight > 0, centres.copy()
     mean[held] = nearest_floats(totals[held, 2:] / totals[held, :1])
     return Clusters(weight, mean, inertia)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from fedps.core.table import Table
 from fedps.protocol.messages import MAX_CLIENTS
 from fedps.protocol.requests import FLAG_BITS, Packed, Query, unpack
-from fedps.protocol.rows import Rows
+from fedps.protocol.rows import Rows, Site
 from fedps.protocol.steps import Steps
 
 
@@ -144,6 +144,9 @@ class FixedPoint(RealQuery, tag="fedps/fixed-point"):
     @property
     def size(self) -> int:
         return unpack(self.query, Query).length
+
+    def permit(self, site: Site) -> None:
+        unpack(self.query, Query).permit(site)
 
     def values(self, rows: Rows) -> np.ndarray:
         query = unpack(self.query, Query)

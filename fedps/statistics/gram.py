@@ -14,12 +14,14 @@ from gmpy2 import isqrt, mpq, mpz
 from fedps.core.results import Excerpt, Gram, Moments
 from fedps.core.table import Table
 from fedps.core.views import Target
+from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.fixed_point import RealQuery, nearest_floats, rationals, seen_sums
-from fedps.statistics.imputation import Imputation
-from fedps.statistics.indicators import check_products, note_products, require_checked
+from fedps.statistics.guard import guard_products
+from fedps.statistics.imputation import Imputation, is_imputing
+from fedps.statistics.indicators import note_known_rows, note_products, require_checked
 
 MAX_WIDTH = 2000
 
@@ -58,6 +60,8 @@ def excerpt_of(excerpt: Excerpt, rows: Rows, read_target: Derivation) -> np.ndar
 class GramSums(RealQuery, tag="fedps/gram-sums"):
     """With `exponents`, column j is in units of 2 ** exponents[j]."""
 
+    disclosure = DisclosureClass.GUARDED_SUMS
+
     excerpt: Excerpt
     exponents: tuple[int, ...] | None = None
     vouched: int = 0
@@ -86,7 +90,10 @@ def exact_gram(table: Table, excerpt: Excerpt, moments: Moments | None = None) -
         magnitudes = np.nan_to_num(np.maximum(np.abs(moments.mean), moments.deviation))
         exponents = np.frexp(magnitudes[list(excerpt.columns)])[1]
         units = tuple(exponents.tolist())
-    yield from check_products(table, bool(excerpt.target))
+    # An imputer guards its table once, before the first guess.
+    if not is_imputing(table):
+        yield from guard_products(table.select(excerpt.columns), int(excerpt.target))
+    note_known_rows(table, bool(excerpt.target))
     query = GramSums(excerpt, units, table.context.min_count)
     totals, parts = yield from seen_sums(table, query, with_shares=moments is None)
     if moments is None:

@@ -113,6 +113,22 @@ def draw_within(
     return values
 
 
+def is_imputing(table: Table) -> bool:
+    return isinstance(table.view.derivation, Filled | Refilled)
+
+
+class ByGap(Derivation, tag="fedps/by-gap"):
+    """The filled table, with weight only on the rows that came with a column, or that `lack` it."""
+
+    column: int
+    lack: bool
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        assert isinstance(rows, Imputation)
+        weights = (rows.missing[:, self.column] == self.lack).astype(np.float64)
+        return Rows(rows.site, rows.X, None, weights, rows.labels)
+
+
 class Completed(Derivation, tag="fedps/completed"):
     """The imputer's output, from its input with NaN marks and its `Imputation`."""
 

@@ -2,7 +2,6 @@
 
 import math
 import secrets
-from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -11,16 +10,14 @@ import scipy.sparse as sp
 
 from fedps.core.names import name_of
 from fedps.core.table import Table
-from fedps.protocol.exposure import RARE
 from fedps.protocol.group_key import tags
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import require_count
-from fedps.protocol.schema import quoted
-from fedps.protocol.steps import Steps, together
+from fedps.protocol.steps import Steps
 from fedps.statistics.moments import moments_from
-from fedps.statistics.readings import EVERYONE, note_moments, note_rows, warn
+from fedps.statistics.readings import EVERYONE, note_moments, note_rows
 
 _POWERS, _TAG_BYTES = 5, 8
 
@@ -86,41 +83,17 @@ def minorities(table: Table) -> Steps[list[int]]:
     return [_minority(*sums) for sums in totals.reshape(-1, _POWERS).tolist()]
 
 
-def _small_groups(table: Table) -> dict[int, list[int]]:
-    """By input column, the small sets of rows that earlier totals show this table to single out."""
-    origins = set(table.lineage.origins.tolist())
-    return {j: sizes for j, sizes in table.context.small_groups.items() if j in origins}
+def _count_alone(table: Table) -> int:
+    """The rows that earlier totals show this table to single out, as only consent allows."""
+    origins, known = set(table.lineage.origins.tolist()), table.context.small_groups
+    return sum(sizes.count(1) for j, sizes in known.items() if j in origins)
 
 
-def require_common(table: Table, with_target: bool) -> Steps[None]:
-    """Under `min_count`, refuse sums of products with an indicator of fewer rows."""
-    context, inputs = table.context, table.context.server.ledger.columns
-    if not (least := context.min_count):
-        return
-    small = [inputs[j] for j, sizes in _small_groups(table).items() if min(sizes) < least]
-    tables = [] if small else [table, *([table.target()] if with_target else [])]
-    found = yield from together(*map(minorities, tables))
-    for part, sizes in zip(tables, found, strict=True):
-        # By the input's name, since an encoder's output is named after its category.
-        small += part.select([j for j, n in enumerate(sizes) if 0 < n < least])._sources
-    if small:
-        raise context.refusal(
-            table.step,
-            f"an indicator of column {quoted(small)}, its complement or its unknown rows "
-            f"number fewer, so sums of products would show those rows",
-            "Leave the column out, merge its rare values into a common one beforehand, use "
-            "DifferentialPrivacy",
-        )
-
-
-def check_products(table: Table, with_target: bool) -> Steps[None]:
-    """Before a step's first sums of products: refuse or warn if they would show single rows."""
-    if table.step in table.context.checked:
-        return
-    table.context.checked.add(table.step)
-    yield from require_common(table, with_target)
-    lone = {j: sizes.count(1) for j, sizes in _small_groups(table).items()}
-    _note_lone_rows(table, with_target, lone, sum(lone.values()))
+def note_known_rows(table: Table, with_target: bool) -> None:
+    """For a step's first sums of products: enter the rows that are known to be alone."""
+    if table.step not in table.context.checked:
+        table.context.checked.add(table.step)
+        _note_lone_rows(table, with_target, _count_alone(table))
 
 
 def note_products(table: Table, with_target: bool, parts: Sequence[np.ndarray]) -> None:
@@ -128,35 +101,24 @@ def note_products(table: Table, with_target: bool, parts: Sequence[np.ndarray]) 
 
     Each part has rows of Σw, Σwx and Σwx², for the table's columns and then those of y.
     """
-    known = sum(sizes.count(1) for sizes in _small_groups(table).values())
+    known, lone = _count_alone(table), 0
     tables = {0: table} | ({table.width: table.target()} if with_target else {})
-    lone: Counter[int] = Counter()
     for start, own in tables.items():
         moments = [moments_from(part[:, start : start + own.width]) for part in parts]
-        for origin, count in zip(
-            own.lineage.origins.tolist(), note_moments(own, moments), strict=True
-        ):
-            lone[origin] += int(count)
+        lone += int(note_moments(own, moments).sum())
     if len(parts) > 1:
         # Under Plain a row need only be alone at its own client.
-        note_rows(table, max(lone.total() - known, 0), with_target, [SERVER])
-    elif lone.total() > known:
-        _note_lone_rows(table, with_target, lone, lone.total() - known)
+        note_rows(table, max(lone - known, 0), with_target, [SERVER])
+    elif lone > known:
+        _note_lone_rows(table, with_target, lone - known)
     if not table.weighted:
         few = sum(int(part[0, 0]) for part in parts if part[0, 0] <= 2)
         note_rows(table, few, with_target, [SERVER])
 
 
-def _note_lone_rows(table: Table, with_target: bool, lone: dict[int, int], count: int) -> None:
+def _note_lone_rows(table: Table, with_target: bool, count: int) -> None:
     if count and not table.noisy:
-        inputs = table.context.server.ledger.columns
-        columns = quoted([inputs[j] if j >= 0 else "derived" for j in lone if lone[j]])
-        y = ", y included" * with_target
+        y = ", y included" if with_target else ""
         for party in EVERYONE:
             table.disclose(party, f"the whole of each row that is alone in its category{y}")
         note_rows(table, count, with_target, EVERYONE)
-        warn(
-            table,
-            f"its sums of products show up to {count:,} whole row{'s' * (count > 1)}{y}, each "
-            f"alone in a category of column {columns}. Rules(min_count={RARE}) would refuse that.",
-        )

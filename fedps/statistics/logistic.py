@@ -18,14 +18,15 @@ from sklearn.exceptions import ConvergenceWarning
 from fedps.core.table import Table
 from fedps.core.versions import SKLEARN
 from fedps.protocol.closeness import are_close
-from fedps.protocol.exposure import ALL
+from fedps.protocol.exposure import ALL, DisclosureClass
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
 from fedps.statistics.fixed_point import FRACTION_BITS
 from fedps.statistics.gram import symmetric
-from fedps.statistics.indicators import check_products, require_checked
+from fedps.statistics.guard import guard_products
+from fedps.statistics.indicators import require_checked
 from fedps.statistics.labels import class_codes
 from fedps.statistics.readings import EVERYONE, note_rows
 
@@ -36,7 +37,7 @@ LEAST_GROUP = 20
 
 SEEN_IN_TRAINING = {
     SERVER: "from the totals of successive steps together, more than one Gram sum shows: possibly "
-    "whole rows with their labels, above all those of a rare category. No least count prevents it",
+    "whole rows with their labels, above all those of a rare category",
     "all clients": "the weights at every step, which show much of each step's total",
 }
 
@@ -83,6 +84,7 @@ class NewtonSums(Query, tag="fedps/newton-sums"):
     """
 
     reveals = "at each step, the log loss of the model so far, with its gradient and Hessian"
+    disclosure = DisclosureClass.GUARDED_SUMS
     real = True
 
     classes: tuple[bytes, ...]
@@ -186,7 +188,9 @@ def newton_weights(table: Table, loss: LogisticLoss) -> Steps[tuple[np.ndarray, 
             f"{table.step} needs a Hessian {unknowns:,} wide for {table.width:,} columns and "
             f"{free + 1:,} classes, and the limit is {MAX_UNKNOWNS:,}. Use fewer of either."
         )
-    moments, class_weights = yield from together(table.moments(), _class_weights(table, loss))
+    moments, class_weights, _ = yield from together(
+        table.moments(), _class_weights(table, loss), guard_products(table, classes=loss.classes)
+    )
     if not (total := moments.count.max() * class_weights.max()) > 0:
         raise ValueError(f"{table.step} needs at least one row with a weight above 0")
     # A column with no value is refused by the clients, in the next round.
@@ -199,8 +203,10 @@ def newton_weights(table: Table, loss: LogisticLoss) -> Steps[tuple[np.ndarray, 
     penalty = np.kron(coupling, np.diag(np.append((shrinkage / scale) ** 2, 0)[:width]))
     start = NewtonSums(loss.classes, class_weights / total, centre, scale, np.zeros((free, width)))
     start = replace(start, vouched=table.context.min_count)
-    yield from check_products(table, with_target=False)
-    note_training(table)
+    if table.context.job.allow_row_disclosure:
+        note_training(table)
+    else:
+        table.disclose("all clients", SEEN_IN_TRAINING["all clients"])
     query, idle, n_iter = yield from _minimise(table, start, penalty, loss.max_iter)
 
     weights = _in_units(query.theta, query)

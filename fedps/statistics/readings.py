@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedps.core.lineage import ANY, State
+from fedps.core.registry import declaration_of, steps_in
 from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.protocol.exposure import ALL, CLIENTS, RARE, Reading
@@ -105,7 +106,11 @@ def _minority(moments: Moments) -> np.ndarray:
 def note_small_groups(table: Table, column: int, sizes: Sequence[int]) -> None:
     """For sets of rows that indicators made from this column will single out."""
     groups, origin = table.context.small_groups, int(table.lineage.origins[column])
-    small = [n for n in sizes if 0 < n < max(table.context.min_count, RARE)]
+    leasts = [
+        RARE,
+        *(declaration_of(step).least_group for step in steps_in(table.context.job.recipe)),
+    ]
+    small = [n for n in sizes if 0 < n < max(table.context.min_count, *leasts)]
     if origin >= 0 and small:
         # A later step finds again those of an encoder, one column at a time.
         known = groups.setdefault(origin, small)

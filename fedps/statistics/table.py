@@ -20,6 +20,7 @@ from fedps.statistics import (
     frequent,
     gradients,
     gram,
+    guard,
     imputation,
     interval_moments,
     labels,
@@ -83,6 +84,7 @@ class ExactTable(Table):
         return wanted
 
     def ask(self, query: Query, rho: float | None = None) -> Steps[np.ndarray]:
+        yield from guard.hold_to_class(self, query)
         if query.real:
             return nearest_floats((yield from real_sums(self, FixedPoint(pack(query)))))
         learned = query.reveals

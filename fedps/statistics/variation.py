@@ -8,27 +8,30 @@ from fedps.core.names import name_of
 from fedps.core.results import Variation
 from fedps.core.table import Table
 from fedps.core.views import Target
+from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rows import Rows
-from fedps.protocol.steps import Steps, together
+from fedps.protocol.steps import Steps
 from fedps.statistics.categories import require_classes
 from fedps.statistics.fixed_point import RealQuery, nearest_floats, seen_sums
 from fedps.statistics.gram import diagonal_sums, gram_from, product_sums, symmetric
+from fedps.statistics.guard import guard_products
 from fedps.statistics.indicators import (
-    check_products,
     dense_column,
+    note_known_rows,
     note_products,
     require_checked,
-    require_common,
 )
 from fedps.statistics.labels import class_codes
 from fedps.statistics.moments import moments_from, power_sums
-from fedps.statistics.readings import note_moments, note_rows, warn
+from fedps.statistics.readings import note_moments, note_rows
 from fedps.statistics.targets import MAX_TARGET_SUMS
 
 
 class ClassSums(RealQuery, tag="fedps/class-sums"):
     """For each class its count and sums, and then with `spread` the sums of squares of all rows."""
+
+    disclosure = DisclosureClass.GUARDED_SUMS
 
     classes: tuple[bytes, ...]
     width: int
@@ -60,9 +63,6 @@ class ClassSums(RealQuery, tag="fedps/class-sums"):
 def class_names(table: Table) -> Steps[tuple[bytes, ...]]:
     (column,) = yield from table.target().categories(count=False)
     require_classes(table, column)
-    if not table.noisy and (n_alone := np.count_nonzero(column.counts == 1)):
-        table.disclose(SERVER, "the whole of each row that is alone in its class, with its y")
-        warn(table, f"its sums by class show each row that is alone in its class: {n_alone:,}.")
     problem = f"{table.step}: y has a missing label. Leave those rows out."
     table.require(not pd.isna(column.values).any(), problem)
     if len(column.values) * table.width > MAX_TARGET_SUMS:
@@ -74,7 +74,8 @@ def class_names(table: Table) -> Steps[tuple[bytes, ...]]:
 
 
 def exact_class_variation(table: Table, spread: bool = True) -> Steps[Variation]:
-    classes, _ = yield from together(class_names(table), require_common(table, with_target=False))
+    classes = yield from class_names(table)
+    yield from guard_products(table, classes=classes, all_pairs=False)
     query = ClassSums(classes, table.width, spread, table.context.min_count)
     totals, parts = yield from seen_sums(table, query)
 
@@ -104,6 +105,7 @@ class TargetProducts(RealQuery, tag="fedps/target-products"):
         "the row count, the sums and sums of squares of y and of each column, and the sum of "
         "each column's products with y"
     )
+    disclosure = DisclosureClass.GUARDED_SUMS
 
     width: int
     vouched: int = 0
@@ -120,7 +122,8 @@ class TargetProducts(RealQuery, tag="fedps/target-products"):
 
 
 def exact_linear_variation(table: Table) -> Steps[Variation]:
-    yield from check_products(table, with_target=True)
+    yield from guard_products(table, target=1, all_pairs=False)
+    note_known_rows(table, with_target=True)
     totals, parts = yield from seen_sums(
         table, TargetProducts(table.width, table.context.min_count)
     )

@@ -14,7 +14,9 @@ from gmpy2 import mpq
 
 from fedps.core.results import Gram
 from fedps.protocol.messages import SERVER
+from fedps.protocol.peers import require_row_disclosure
 from fedps.protocol.requests import to_bytes
+from fedps.protocol.rows import Site
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.gram import MAX_WIDTH, gram_from
 from fedps.vertical import ring
@@ -70,6 +72,9 @@ class OwnProducts(Report):
 
     tag: str
     with_means: bool
+
+    def permit(self, site: Site) -> None:
+        require_row_disclosure(site, type(self).__name__)
 
     def columns(self, part: Part) -> tuple[np.ndarray, np.ndarray | None]:
         """The client's complete columns and the rows' weights."""

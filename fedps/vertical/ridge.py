@@ -21,7 +21,9 @@ from fedps.vertical.part import LocalTask, Part, PartView
 from fedps.vertical.weights import weights_of
 
 
-@fits_across(BayesianRidge, needs_products=True)
+@fits_across(
+    BayesianRidge, shows="the whole of any row that a column singles out", needs_products=True
+)
 def fit_ridge(ridge: BayesianRidge, table: Columns) -> Steps[Learned]:
     owners, holder = table.owners, table.target
     assert owners is not None and holder is not None
