@@ -45,6 +45,8 @@ class Job:
     metric: str = ""
     new_rows: bool = False
     beside: tuple[Callable[[Any], Steps[None]], ...] = ()
+    # It runs first, and gives the table without the columns that are to be left out.
+    screen: Callable[[Any], Steps[Any]] | None = None
     training: Training | None = None
     search_width: int | None = None
     # It holds beside the clients' own rules.

@@ -228,7 +228,8 @@ class _Rowwise:
         for visit in visits:
             columns, gram = sums[self._rows_of(visit)]
             chosen = gram.select(np.searchsorted(columns, [*visit.neighbours, visit.column]))
-            models.append(fitted_ridge(self.ridge, solve_ridge(self.ridge, chosen)))
+            learned = solve_ridge(self.ridge, chosen, self.table.context.server)
+            models.append(fitted_ridge(self.ridge, learned))
         return models
 
     def _rows_of(self, visit: Visit) -> int | None:

@@ -12,6 +12,7 @@ from fedps.core.registry import Parameters, fits
 from fedps.core.results import Excerpt
 from fedps.core.table import Table
 from fedps.core.versions import SKLEARN
+from fedps.preprocessors.models.lines import agreed_coefficients, intercept_of
 from fedps.preprocessors.models.ridge import solve_ridge
 from fedps.protocol.steps import Steps, done, together
 
@@ -26,7 +27,7 @@ def fit_bayesian_ridge(ridge: BayesianRidge, table: Table) -> Steps[Parameters]:
     if target.width != 1:
         raise ValueError(f"{table.step} predicts one column, and y has {target.width}")
     gram = yield from table.gram(Excerpt(tuple(range(table.width)), target=True))
-    return solve_ridge(ridge, gram)
+    return solve_ridge(ridge, gram, table.context.server)
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,13 @@ class _LeastSquares:
         """The share of the largest singular value below which another is only rounding error."""
         return max(self.n_rows, self.X.shape[1]) * float(np.finfo(np.float64).eps)
 
+    def agreed(self, table: Table, coef: np.ndarray) -> np.ndarray:
+        return agreed_coefficients(table.context.server, coef, np.hstack([self.X, self.y]))
+
     def intercept(self, coef: np.ndarray) -> np.ndarray:
         X_offset, y_offset = np.split(self.offset, [self.X.shape[1]])
-        return y_offset - coef @ X_offset
+        pairs = zip(coef, y_offset, strict=True)
+        return np.array([intercept_of(row, X_offset, mean) for row, mean in pairs])
 
 
 def _least_squares(model: Any, table: Table, counts_rows: bool = False) -> Steps[_LeastSquares]:
@@ -93,6 +98,7 @@ def fit_ridge(ridge: Ridge, table: Table) -> Steps[Parameters]:
     problem = yield from _least_squares(ridge, table)
     pairs = zip(problem.y.T, np.resize(ridge.alpha, target.width), strict=True)
     coef = np.array([_penalised(problem, y, alpha, ridge.positive) for y, alpha in pairs])
+    coef = problem.agreed(table, coef)
     intercept = problem.intercept(coef)[_targets(table)]
     usual = "lbfgs" if ridge.positive else "sparse_cg" if table.schema.sparse else "cholesky"
     return {
@@ -132,6 +138,6 @@ def fit_linear_regression(model: LinearRegression, table: Table) -> Steps[Parame
         solution, _, rank, singular = scipy.linalg.lstsq(problem.X, problem.y, cond=cutoff)
         singular = np.pad(singular, (0, table.width))[: min(problem.n_rows, table.width)]
         coef, learned = solution.T, {"rank_": int(rank), "singular_": singular}
-    targets = _targets(table)
+    coef, targets = problem.agreed(table, coef), _targets(table)
     intercept = problem.intercept(coef)[targets] if model.fit_intercept else 0.0
     return learned | {"coef_": coef[targets], "intercept_": intercept}

@@ -128,6 +128,8 @@ def _score(
 
 
 def _fit(job: Job, table: Table) -> Steps[tuple[Any, View | None]]:
+    if job.screen is not None:
+        table = yield from job.screen(table)
     others = (program(table) for program in job.beside)
     *_, fitted = yield from together(*others, fit_step(job.recipe, table))
     result = fitted.estimator

@@ -74,9 +74,18 @@ class Refilled(Derivation, tag="fedps/refilled"):
     opens_sweep: bool
     posterior: Posterior | None = None
 
+    def __post_init__(self) -> None:
+        # A further axis would fit only a certain number of gaps, and so test for it under DP.
+        width, posterior = len(self.neighbours), self.posterior
+        if posterior is not None:
+            if (posterior.offset.shape, posterior.covariance.shape) != ((width,), (width, width)):
+                raise ValueError("a posterior does not fit its regression's columns")
+
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         assert isinstance(rows, Imputation)
         gaps = np.flatnonzero(rows.missing[:, self.column])
+        if not all(0 <= j < rows.width for j in self.neighbours):
+            raise ValueError("a regression names a column that the table lacks")
         features = rows.X[np.ix_(gaps, np.array(self.neighbours))]
         with np.errstate(all="ignore"):
             values = np.einsum("ij,j->i", features, self.coef) + self.intercept
