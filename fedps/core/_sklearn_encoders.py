@@ -1,6 +1,8 @@
 """The private names of scikit-learn's encoders and imputers that FedPS relies on."""
 
 import warnings
+from collections.abc import Sequence
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -31,8 +33,13 @@ def infrequent_of(encoder: Any) -> Indices:
     return list(encoder._infrequent_indices)
 
 
-def complete_encoder(encoder: Any, infrequent: Indices | None) -> None:
-    """Derive the rest of an encoder's state from its `categories_`."""
+def complete_encoder(
+    encoder: Any, infrequent: Indices | None, undropped: Sequence[int] = ()
+) -> None:
+    """Derive the rest of an encoder's state from its `categories_`.
+
+    The `undropped` columns keep every category, whatever `drop` says.
+    """
     encoder._infrequent_enabled = infrequent is not None
     if infrequent is not None:
         counts = [np.full(len(values), 2) for values in encoder.categories_]
@@ -46,11 +53,41 @@ def complete_encoder(encoder: Any, infrequent: Indices | None) -> None:
         encoder._missing_indices = _missing_indices(encoder)
     if isinstance(encoder, OneHotEncoder):
         try:
-            encoder._set_drop_idx()
+            _set_drop(encoder, undropped)
         except AttributeError:
             # scikit-learn fails while wording this error, if the category is text.
             raise ValueError("OneHotEncoder cannot drop a category that is infrequent") from None
         encoder._n_features_outs = encoder._compute_n_features_outs()
+
+
+def _set_drop(encoder: OneHotEncoder, undropped: Sequence[int]) -> None:
+    if not undropped:
+        encoder._set_drop_idx()
+        return
+    # scikit-learn cannot skip a column, and the value to drop from one may have folded.
+    probe, columns = copy(encoder), range(len(encoder.categories_))
+    rest = [j for j in columns if j not in undropped]
+    probe.categories_ = [encoder.categories_[j] for j in rest]
+    if not isinstance(encoder.drop, str):
+        probe.drop = [encoder.drop[j] for j in rest]
+    if encoder._infrequent_enabled:
+        mappings = encoder._default_to_infrequent_mappings
+        probe._default_to_infrequent_mappings = [mappings[j] for j in rest]
+        probe._infrequent_indices = [encoder._infrequent_indices[j] for j in rest]
+    probe._set_drop_idx()
+    for attribute in ("drop_idx_", "_drop_idx_after_grouping"):
+        indices = np.full(len(columns), None)
+        indices[rest] = getattr(probe, attribute)
+        setattr(encoder, attribute, indices)
+    encoder._undropped = list(undropped)
+
+
+def undropped_of(encoder: Any) -> list[int]:
+    # A later fit by scikit-learn itself leaves the attribute behind.
+    if (indices := getattr(encoder, "drop_idx_", None)) is None:
+        return []
+    marked = getattr(encoder, "_undropped", ())
+    return [j for j, index in enumerate(indices) if index is None and j in marked]
 
 
 def ends_in_nan(values: np.ndarray) -> bool:

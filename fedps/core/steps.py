@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from fedps.core.documents import code_in, dumps, loads
+from fedps.core.job import Context, SingledOut
 from fedps.core.lineage import State
 from fedps.core.registry import Parameters, declaration_of, has_trait, output_schema
 from fedps.core.table import Table
@@ -31,6 +32,29 @@ class Outcome:
 
 
 def fit_step(unfitted: Any, table: Table) -> Steps[Fitted]:
+    """If the guard flags a category that an encoder can fold, the whole recipe starts again."""
+    context = table.context
+    while True:
+        try:
+            return (yield from _fit_once(unfitted, table))
+        except SingledOut as flag:
+            foldable = [group for group in flag.groups if group[0] in context.foldable]
+            if table.path or not foldable:
+                raise
+            _mark_for_folding(context, foldable)
+
+
+def _mark_for_folding(context: Context, groups: list[tuple[int, int]]) -> None:
+    """The smallest group at first. Each further pass folds more, so that there are few passes."""
+    n_marked = sum(map(len, context.flagged_groups.values()))
+    for origin, n_rows in sorted(groups, key=lambda group: group[1])[: 1 + n_marked // 2]:
+        context.flagged_groups.setdefault(origin, []).append(n_rows)
+    context.foldable.clear()
+    context.checked.clear()
+    context.small_groups.clear()
+
+
+def _fit_once(unfitted: Any, table: Table) -> Steps[Fitted]:
     declaration, table = declaration_of(unfitted), named(unfitted, table)
     if table.schema.flat and not declaration.takes_flat:
         raise ValueError(f"{table.step} needs a 2-D table. Select its column with a list.")

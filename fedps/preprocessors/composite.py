@@ -51,6 +51,7 @@ def _apply_steps(pipeline: Pipeline, table: Table) -> Steps[Table]:
 
 @fits(
     Pipeline,
+    disclosure="result only",
     check=_check_pipeline,
     build=_build_pipeline,
     takes_flat=True,
@@ -148,6 +149,7 @@ def _apply_branches(fitted: ColumnTransformer, table: Table) -> Steps[Table]:
 
 @fits(
     ColumnTransformer,
+    disclosure="result only",
     check=_check_columns,
     build=_build_columns,
     extract=_extract_columns,

@@ -1,5 +1,6 @@
 """OrdinalEncoder and OneHotEncoder, from category counts."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -8,16 +9,28 @@ from sklearn.base import clone
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from fedps.core import _sklearn_encoders as private
+from fedps.core.column_types import objects
 from fedps.core.names import NAN, name_of
 from fedps.core.registry import Parameters, fits, set_attributes
 from fedps.core.results import Categories
 from fedps.core.table import Table
 from fedps.dp import guards
 from fedps.dp.domains import Domain, indicators, listed
+from fedps.preprocessors.later_steps import later_steps
+from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps
+from fedps.statistics.categories import CommonCategories, common_categories, common_declared
+from fedps.statistics.folding import Needs
 from fedps.statistics.readings import note_small_groups
+
+# The count, mean and variance of up to three codes give the count of each.
+_COUNTABLE_CODES = 3
+ACCEPT_UNKNOWN = (
+    'Set handle_unknown="ignore", or "use_encoded_value" with unknown_value=-1 for an '
+    "OrdinalEncoder"
+)
 
 
 def check_declared(encoder: Any) -> None:
@@ -40,33 +53,105 @@ def has_min_count(table: Table) -> bool:
     return bool(table.context.min_count) and not table.noisy
 
 
-def categories_for(
-    encoder: Any, table: Table, count: bool = False, strict: bool = False
-) -> Steps[list[Categories]]:
-    """The pooled categories, or those that the encoder declares."""
+def check_columns(encoder: Any, table: Table) -> None:
     if table.schema.sparse:
         raise ValueError(f"{table.step} does not take sparse input. Make it dense first.")
-    if isinstance(encoder.categories, str):
-        # A sketch leaves rare values unnamed, which suits only an encoder that takes unknown ones.
-        return table.frequent_categories() if count and not strict else table.categories(count)
-    if len(encoder.categories) != table.width:
+    if not isinstance(encoder.categories, str) and len(encoder.categories) != table.width:
         raise ValueError(
             f"{table.step} declares categories for {len(encoder.categories)} columns, but the "
             f"table has {table.width}. Give one list for each."
         )
-    # If no value can be unknown, counting all the common ones would give the rare one's count.
-    count = count or (has_min_count(table) and not strict)
+
+
+def categories_for(
+    encoder: Any, table: Table, count: bool = False, strict: bool = False
+) -> Steps[list[Categories]]:
+    """The pooled categories, or those that the encoder declares."""
+    if isinstance(encoder.categories, str):
+        # A sketch leaves rare values unnamed, which suits only an encoder that takes unknown ones.
+        return table.frequent_categories() if count and not strict else table.categories(count)
     return table.declared_categories(encoder.categories, count, strict)
 
 
+def folded_categories(
+    encoder: Any, table: Table, needs: Needs, strict: bool = False
+) -> Steps[list[CommonCategories]]:
+    """Under `min_count`: the values that do not fold. Declared ones that do have a count of 0."""
+    context, origins = table.context, table.lineage.origins.tolist()
+    flagged = context.flagged_groups
+    needs = replace(needs, flagged={j: flagged[o] for j, o in enumerate(origins) if o in flagged})
+    if isinstance(encoder.categories, str):
+        columns = yield from common_categories(table, needs)
+    else:
+        columns = yield from common_declared(table, encoder.categories, strict, needs)
+    context.foldable.update(o for o, c in zip(origins, columns, strict=True) if c.counts.any())
+    return [_never_empty(column) for column in columns]
+
+
+def _never_empty(column: CommonCategories) -> CommonCategories:
+    """scikit-learn needs a category in each column, so this gives one that no row will hold."""
+    if len(column.values):
+        return column
+    # It must sort after real values, and fit any array that scikit-learn may write it into.
+    match column.values.dtype.kind:
+        case "O":
+            values = objects(["no common value"])
+        case "U" | "T":
+            values = np.array(["no common value"])
+        case "M" | "m":
+            values = np.array([np.iinfo(np.int64).max]).view(column.values.dtype)
+        case _:
+            values = np.array([10**18 - 1])
+    return replace(column, values=values, counts=np.zeros(1, dtype=np.int64))
+
+
+def _common_for(encoder: Any, table: Table, count: bool, strict: bool) -> Steps[list[Categories]]:
+    """An encoder's categories under `min_count`, folded as far as the later steps need."""
+    later, is_ordinal = later_steps(table), isinstance(encoder, OrdinalEncoder)
+    sums = any(step.disclosure != DisclosureClass.RESULT_ONLY for step in later)
+    least = max((step.least_group for step in later), default=0)
+    if table.context.job.allow_row_disclosure:
+        least = 0
+    needs = Needs(encodes=True, sums=sums, least=least, ordinal=is_ordinal)
+    if isinstance(encoder.categories, str):
+        return [*(yield from folded_categories(encoder, table, needs))]
+    # A declared value is public. It must go only if a later step's sums would count its rows.
+    is_counted = [
+        bool(later) and (not is_ordinal or len(values) <= _COUNTABLE_CODES)
+        for values in encoder.categories
+    ]
+    if not any(is_counted):
+        return (yield from categories_for(encoder, table, count, strict))
+    columns = yield from folded_categories(encoder, table, needs, strict)
+    folded = [j for j, column in enumerate(columns) if column.has_folded and is_counted[j]]
+    if folded and strict:
+        raise table.context.refusal(
+            table.step,
+            f"the later steps' sums would set apart a declared category of column "
+            f"{quoted(table.select(folded).labels)}, which cannot fold into unknown",
+            ACCEPT_UNKNOWN,
+        )
+    return [
+        _counted_only(column) if j in folded else replace(column, has_folded=False)
+        for j, column in enumerate(columns)
+    ]
+
+
+def _counted_only(column: CommonCategories) -> Categories:
+    kept = column.counts > 0
+    return _never_empty(replace(column, values=column.values[kept], counts=column.counts[kept]))
+
+
 def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
-    groups = private.groups_infrequent(encoder)
-    columns = yield from categories_for(encoder, table, groups, encoder.handle_unknown == "error")
+    check_columns(encoder, table)
+    groups, strict = private.groups_infrequent(encoder), encoder.handle_unknown == "error"
+    find = _common_for if has_min_count(table) else categories_for
+    columns = yield from find(encoder, table, groups, strict)
     values, infrequent = [column.values for column in columns], None
     if groups:
         counts = [column.counts for column in columns]
         if encoder.min_frequency is None and isinstance(encoder.categories, str):
-            # Only a sketch's example of the rare values has a count of 0.
+            # Only a value that stands for the rare ones has a count of 0.
             encoder = clone(encoder).set_params(min_frequency=1)
         infrequent = private.find_infrequent(encoder, values, counts, columns[0].n_rows)
     for j, column in enumerate(() if table.noisy else columns):
@@ -74,7 +159,13 @@ def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
         # Two codes are an indicator too.
         if isinstance(encoder, OneHotEncoder) or len(sizes) == 2:
             note_small_groups(table, j, sizes)
-    return {"categories_": values, "infrequent": infrequent}
+    parameters = {"categories_": values, "infrequent": infrequent}
+    if getattr(encoder, "drop", None) is not None:
+        # Folded rows are all zeros already. Dropping a category too would merge it with them.
+        parameters["undropped"] = [
+            j for j, c in enumerate(columns) if isinstance(c, CommonCategories) and c.has_folded
+        ]
+    return parameters
 
 
 def _group_sizes(column: Categories, infrequent: np.ndarray | None) -> list[int]:
@@ -93,14 +184,17 @@ def _needs_every_category(encoder: Any) -> bool:
 def _build(encoder: Any, parameters: Parameters) -> None:
     if len(parameters["categories_"]) != Schema.from_attributes(parameters).width:
         raise ValueError("an encoder needs categories for each of its columns")
-    set_attributes(encoder, {k: v for k, v in parameters.items() if k != "infrequent"})
-    private.complete_encoder(encoder, parameters["infrequent"])
+    learned = {k: v for k, v in parameters.items() if k not in ("infrequent", "undropped")}
+    set_attributes(encoder, learned)
+    private.complete_encoder(encoder, parameters["infrequent"], parameters.get("undropped", ()))
 
 
 def _extract(encoder: Any) -> Parameters:
     # The counts stay at the server: clients need only know which categories are infrequent.
     infrequent = private.infrequent_of(encoder) if private.groups_infrequent(encoder) else None
     learned = {"categories_": encoder.categories_, "infrequent": infrequent}
+    if undropped := private.undropped_of(encoder):
+        learned["undropped"] = undropped
     return Schema.from_attributes(vars(encoder)).attributes() | learned
 
 
@@ -119,6 +213,7 @@ def _guarded_one_hot(encoder: OneHotEncoder, rows: Rows) -> Any:
 
 @fits(
     OneHotEncoder,
+    disclosure="result only",
     check=_check_one_hot,
     build=_build,
     extract=_extract,
@@ -166,6 +261,7 @@ def _guarded_ordinal(encoder: OrdinalEncoder, rows: Rows) -> Any:
 
 @fits(
     OrdinalEncoder,
+    disclosure="result only",
     check=_check_ordinal,
     build=_build,
     extract=_extract,

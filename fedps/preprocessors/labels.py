@@ -34,7 +34,7 @@ def classes_of(table: Table) -> Steps[np.ndarray]:
     return np.array(classes.tolist()) if is_missing.any() else classes
 
 
-@fits(LabelEncoder, reads_labels=True)
+@fits(LabelEncoder, disclosure="result only", reads_labels=True)
 def fit_label_encoder(encoder: LabelEncoder, table: Table) -> Steps[Parameters]:
     (column,) = yield from single_target(table).categories(count=False)
     return {"classes_": require_classes(table, column)}
@@ -44,7 +44,7 @@ def _check_binarizer(binarizer: LabelBinarizer) -> None:
     LabelBinarizer(**binarizer.get_params()).fit([0, 1])
 
 
-@fits(LabelBinarizer, check=_check_binarizer, reads_labels=True)
+@fits(LabelBinarizer, disclosure="result only", check=_check_binarizer, reads_labels=True)
 def fit_label_binarizer(binarizer: LabelBinarizer, table: Table) -> Steps[Parameters]:
     target = table.target()
     target.check(OnlyClasses())
@@ -67,7 +67,13 @@ def _build_multi_label(binarizer: MultiLabelBinarizer, parameters: Parameters) -
     private.complete_multi_label(binarizer)
 
 
-@fits(MultiLabelBinarizer, check=_check_multi_label, build=_build_multi_label, reads_labels=True)
+@fits(
+    MultiLabelBinarizer,
+    disclosure="result only",
+    check=_check_multi_label,
+    build=_build_multi_label,
+    reads_labels=True,
+)
 def fit_multi_label(binarizer: MultiLabelBinarizer, table: Table) -> Steps[Parameters]:
     labels = binarizer.classes
     if labels is None:

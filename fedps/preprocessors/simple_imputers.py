@@ -143,6 +143,7 @@ def _guarded_imputer(imputer: SimpleImputer, rows: Rows) -> Any:
 
 @fits(
     SimpleImputer,
+    disclosure="result only",
     check=_check_imputer,
     build=_build_imputer,
     extract=_extract_imputer,
@@ -229,6 +230,7 @@ def _guarded_indicator(indicator: MissingIndicator, rows: Rows) -> Any:
 
 @fits(
     MissingIndicator,
+    disclosure="result only",
     build=_build_indicator,
     extract=_extract_indicator,
     output=_indicator_output,

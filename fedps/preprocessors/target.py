@@ -19,12 +19,19 @@ from fedps.core.table import Table
 from fedps.core.versions import SKLEARN
 from fedps.dp import guards
 from fedps.dp.domains import Domain, between
-from fedps.preprocessors.encoders import categories_for, check_declared, has_min_count
+from fedps.preprocessors.encoders import (
+    categories_for,
+    check_columns,
+    check_declared,
+    folded_categories,
+    has_min_count,
+)
 from fedps.preprocessors.labels import single_target
 from fedps.protocol.steps import Steps, together
 from fedps.statistics.categories import require_classes
+from fedps.statistics.folding import Needs
 from fedps.statistics.labels import OnlyClasses
-from fedps.statistics.targets import Coded, CrossFitted, Folded, Folds
+from fedps.statistics.targets import Coded, CrossFitted, Dealt, Folded, Folds
 
 
 def _check(encoder: TargetEncoder) -> None:
@@ -49,6 +56,7 @@ def _domains(encoder: TargetEncoder, domains: Sequence[Domain], width: int) -> l
 
 @fits(
     TargetEncoder,
+    disclosure="result only",
     check=_check,
     build=_build,
     cross_fits=True,
@@ -60,12 +68,18 @@ def _domains(encoder: TargetEncoder, domains: Sequence[Domain], width: int) -> l
 )
 def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
     target = single_target(table)
-    columns, (kind, classes) = yield from together(
-        categories_for(encoder, table), _classes(encoder.target_type, target)
-    )
+    check_columns(encoder, table)
+    columns: Sequence[Categories]
+    if has_min_count(table):
+        kind, classes = yield from _classes(encoder.target_type, target)
+        columns = yield from _common_categories(encoder, table, kind, classes)
+    else:
+        columns, (kind, classes) = yield from together(
+            categories_for(encoder, table), _classes(encoder.target_type, target)
+        )
     categories = [column.values for column in columns]
     named = tuple(_coded_names(table, column) for column in columns)
-    labels = () if classes is None else tuple(map(name_of, classes))
+    labels = _class_names(classes)
     coded = table.derive(Coded(named, labels), others=[target])
     # Before scikit-learn 1.10, undeclared values count towards the first category.
     apart = SKLEARN >= (1, 10) and not isinstance(encoder.categories, str)
@@ -99,8 +113,27 @@ def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
     return Outcome(parameters, cross_fit)
 
 
+def _class_names(classes: Any) -> tuple[bytes, ...]:
+    return () if classes is None else tuple(map(name_of, classes))
+
+
+def _common_categories(
+    encoder: TargetEncoder, table: Table, kind: str, classes: Any
+) -> Steps[Sequence[Categories]]:
+    """Under `min_count`: the categories whose sums of y show no row, in any fold either."""
+    n_folds = 0
+    # Only an encoder that is fitted alone, and whose output nobody wants, has no folds.
+    if table.path or table.context.job.transform:
+        folds = _folds(encoder, kind)
+        # Folds depend on y alone, so these are the ones that cross-fitting will use.
+        uncoded = Coded(((),) * table.width, _class_names(classes))
+        folded = table.derive(uncoded, others=[table.target()]).derive(Folded(folds, table.path))
+        table, n_folds = table.derive(Dealt(), others=[folded]), folds.count
+    return folded_categories(encoder, table, Needs(encodes=True, sums=True, folds=n_folds))
+
+
 def _coded_names(table: Table, column: Categories) -> tuple[bytes, ...]:
-    """A declared category below `min_count` gets a name that no value has, and so is unknown."""
+    """A declared category that has folded gets a name that no value has, and so is unknown."""
     pairs = enumerate(zip(column.values, column.counts, strict=True))
     return tuple(
         b"?%d" % k if has_min_count(table) and not n else name_of(v) for k, (v, n) in pairs

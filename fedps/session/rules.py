@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from fedps.core.documents import join
 from fedps.core.registry import children, has_trait, is_passive
+from fedps.preprocessors.encoders import ACCEPT_UNKNOWN
 from fedps.preprocessors.selectors import named_columns
 from fedps.protocol.frames import names_of, take_columns
 from fedps.protocol.rules import EXTREMES_ADVICE, NO_EXTREMES, Breach, Rules, unlisted
@@ -48,8 +49,7 @@ def _breach(step: Any, is_first: bool, rules: Rules, noisy: bool) -> Breach | No
         return Breach(
             f"min_count={rules.min_count}, so rarer categories are unknown, and handle_unknown="
             f'"error" would fail on them',
-            'Set handle_unknown="ignore", or "use_encoded_value" with unknown_value=-1 for an '
-            "OrdinalEncoder",
+            ACCEPT_UNKNOWN,
         )
     return None
 

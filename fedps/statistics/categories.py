@@ -1,7 +1,7 @@
 """Each column's pooled values and their counts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,25 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics import name_counts, sanity
+from fedps.statistics.class_spellings import require_one_spelling
+from fedps.statistics.folding import Common, Needs, common_values
 from fedps.statistics.listing import Counts, pooled_names
 from fedps.statistics.readings import EVERYONE, note_counts, note_size, warn
-from fedps.statistics.tags import common_names
+from fedps.statistics.tags import counts_people
 
 _NEARLY_ALL = 0.8
 
 
+@dataclass(frozen=True)
+class CommonCategories(Categories):
+    """Under `min_count`. If it `has_folded`, that rule put some rows among the `others`."""
+
+    has_folded: bool = False
+
+
 def pooled_categories(table: Table, count: bool = True) -> Steps[list[Categories]]:
     if table.context.min_count:
-        return (yield from _common_categories(table))
+        return [*(yield from common_categories(table, Needs()))]
     types, columns = yield from together(table.column_types(), pooled_names(table))
     _check_counts(table, [[*column.values()] for column in columns])
     note_named(table, columns)
@@ -41,15 +50,14 @@ def _check_counts(table: Table, columns: Sequence[Any]) -> None:
     note_size(table, sum(columns[0]))
 
 
-def _common_categories(table: Table) -> Steps[list[Categories]]:
-    types, columns, others = yield from common_names(table)
-    if empty := [j for j, counts in enumerate(columns) if others[j] and not counts]:
-        problem = f"no value of column {quoted(table.select(empty).labels)} has that many rows"
-        raise table.context.refusal(table.step, problem, "Leave it out, or group its values")
-    note_named(table, columns)
+def common_categories(table: Table, needs: Needs) -> Steps[list[CommonCategories]]:
+    """The values that meet `min_count` and a step's `needs`. A column may have none."""
+    columns = yield from common_values(table, needs)
+    note_named(table, [column.counts for column in columns])
+    listed = [in_order(table, j, column.counts, column.kind) for j, column in enumerate(columns)]
     return [
-        replace(in_order(table, j, counts, types[j]), others=others[j])
-        for j, counts in enumerate(columns)
+        CommonCategories(own.values, own.counts, column.others, column.has_folded)
+        for own, column in zip(listed, columns, strict=True)
     ]
 
 
@@ -86,8 +94,10 @@ def warn_of_rare(table: Table, columns: Sequence[Sequence[int]]) -> None:
 def require_classes(target: Table, column: Categories) -> np.ndarray:
     """The classes of y. Unlike a feature's rare value, a rare class cannot count as unknown."""
     if column.others and not target.noisy:
-        problem, way_out = "y has a class of fewer rows", "Merge rare classes, or drop their rows"
-        raise target.context.refusal(target.step, problem, way_out)
+        unit = "people" if counts_people(target) else "rows"
+        way_out = "Merge rare classes, or drop their rows"
+        raise target.context.refusal(target.step, f"y has a class of fewer {unit}", way_out)
+    require_one_spelling(target.step, column.values)
     return column.values
 
 
@@ -108,7 +118,7 @@ def in_order(
         ) from None
     values = kind.array(ordered + [names.value_of(name) for name in last])
     tallies = np.array([by_value[v] for v in ordered] + [counts[name] for name in last], np.int64)
-    if values.dtype.kind == "f":
+    if values.dtype.kind == "f" and len(values):
         # Large integers can fall together in a column that is float at another client.
         values, starts = np.unique(values, return_index=True)
         tallies = np.add.reduceat(tallies, starts)
@@ -155,28 +165,42 @@ class DeclaredCheck(DeclaredCounts, tag="fedps/declared-check"):
 def declared_categories(
     table: Table, declared: Sequence[Sequence[Any]], count: bool = False, strict: bool = False
 ) -> Steps[list[Categories]]:
-    named = tuple(tuple(map(names.name_of, column)) for column in declared)
     if count and table.context.min_count:
-        (types, found, others), _ = yield from together(
-            common_names(table, named),
-            table.ask(DeclaredCheck(named, strict)) if strict else done(None),
-        )
-        slots = [
-            np.array([*(counts.get(name, 0) for name in column), rest])
-            for column, counts, rest in zip(named, found, others, strict=True)
-        ]
-    else:
-        query = (DeclaredCounts if count else DeclaredCheck)(named, strict)
-        asks = [table.ask(query)] if count or strict else []
-        types, *totals = yield from together(table.column_types(), *asks)
-        ends = np.cumsum([len(column) + 1 for column in named])
-        slots = np.split(totals[0] if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
+        return [*(yield from common_declared(table, declared, strict, Needs()))]
+    named = tuple(tuple(map(names.name_of, column)) for column in declared)
+    query = (DeclaredCounts if count else DeclaredCheck)(named, strict)
+    asks = [table.ask(query)] if count or strict else []
+    types, *totals = yield from together(table.column_types(), *asks)
+    ends = np.cumsum([len(column) + 1 for column in named])
+    slots = np.split(totals[0] if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
     if count:
         _check_counts(table, slots)
     note_counts(table, [column[:-1] for column in slots])
     return [
         Categories(_as_declared(table, j, declared[j], types[j]), slots[j][:-1], int(slots[j][-1]))
         for j in range(table.width)
+    ]
+
+
+def common_declared(
+    table: Table, declared: Sequence[Sequence[Any]], strict: bool, needs: Needs
+) -> Steps[list[CommonCategories]]:
+    """The declared values. Those that fail `min_count` or a step's `needs` have a count of 0."""
+    named = tuple(tuple(map(names.name_of, column)) for column in declared)
+    columns: list[Common]
+    columns, _ = yield from together(
+        common_values(table, needs, named),
+        table.ask(DeclaredCheck(named, strict)) if strict else done(None),
+    )
+    note_counts(table, [column.counts.values() for column in columns])
+    return [
+        CommonCategories(
+            _as_declared(table, j, declared[j], column.kind),
+            np.array([column.counts.get(name, 0) for name in named[j]], dtype=np.int64),
+            column.others,
+            column.has_folded,
+        )
+        for j, column in enumerate(columns)
     ]
 
 

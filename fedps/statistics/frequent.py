@@ -10,6 +10,7 @@ import struct
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,16 +24,23 @@ from fedps.protocol.exposure import ALL, CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, Query, from_bytes, to_bytes
 from fedps.protocol.rows import Rows
-from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
 from fedps.statistics import iblt, name_counts
 from fedps.statistics.categories import DeclaredCounts, in_order, warn_of_rare
 from fedps.statistics.listing import Counts, SiftedTable, pooled_names
-from fedps.statistics.missing import missing_names
+from fedps.statistics.missing import blanked, missing_names
 from fedps.statistics.readings import EVERYONE, note_cells, note_counts, note_size
-from fedps.statistics.tags import spelled, tag_counts
-from fedps.statistics.ties import winners
-from privacy import ProtocolError
+from fedps.statistics.tags import (
+    PEOPLE,
+    ROWS,
+    Groups,
+    TagCounts,
+    spelled,
+    tag_counts,
+    verified_sizes,
+)
+from fedps.statistics.ties import Contest, winners
+from privacy import ProtocolError, Refused
 
 _DEPTH = 3
 # A finer sketch would be larger than the exact table, which is then used.
@@ -216,24 +224,73 @@ def frequent_categories(table: Table) -> Steps[list[Categories]]:
 def most_frequent(table: Table, marker: Any = np.nan) -> Steps[list[Any]]:
     missing, error = missing_names(marker), _sketch_error(table)
     if error is None:
-        types, columns = yield from _winners(table, missing)
-    else:
-        types, found = yield from together(table.column_types(), _sketched(table, missing, error))
-        columns = [counts for counts, _ in found]
-        note_cells(table, 1, 1, bound=True, party=CLIENTS)
-    return [_mode(counts, missing, kind) for counts, kind in zip(columns, types, strict=True)]
+        return (yield from _exact_modes(table, marker))
+    types, found = yield from together(table.column_types(), _sketched(table, missing, error))
+    note_cells(table, 1, 1, bound=True, party=CLIENTS)
+    return [_mode(counts, missing, kind) for (counts, _), kind in zip(found, types, strict=True)]
 
 
-def _winners(
-    table: Table, missing: tuple[bytes, ...]
-) -> Steps[tuple[list[ColumnType], list[Counts]]]:
-    """Each column's most frequent name. The server counts under tags, and reads no other."""
-    types, tagged, counts = yield from tag_counts(table, missing)
-    most, context = [max(column.values(), default=0) for column in counts], table.context
-    if rare := [j for j, count in enumerate(most) if 0 < count < context.min_count]:
-        problem = f"no value of column {quoted(table.select(rare).labels)} has that many rows"
-        raise context.refusal(table.step, problem, "Impute it with the median or a constant")
-    warn_of_rare(table, [[count] * (count > 0) for count in most])
+def _exact_modes(table: Table, marker: Any) -> Steps[list[Any]]:
+    """Each column's most frequent value. The server counts under tags, and reads no other."""
+    missing, context = missing_names(marker), table.context
+    counted = yield from tag_counts(table, missing)
+    contests = context.server.hint(lambda: _contests(table, counted), list[Contest])
+    most, claimed = [0] * table.width, [Counts() for _ in range(table.width)]
+    for contest in contests:
+        _check_contest(table, contest)
+        most[contest.column] = contest.count
+        claimed[contest.column] = dict.fromkeys(contest.tags or (), contest.count)
+    if len(contests) != np.count_nonzero(most):
+        raise Refused(f"{table.step}: the server chose two most frequent values for a column")
+    n_observed = [0] * table.width
+    if context.server.is_active or (context.min_count and not all(most)):
+        groups = Groups(counted.tagged, tuple(map(tuple, claimed)))
+        sizes = yield from verified_sizes(table, groups, claimed, ROWS)
+        n_observed = [int(own[:, PEOPLE].sum()) for own in sizes]
+    _note_modes(table, counted.rows, most)
+    choice = yield from winners(table, counted.tagged, contests)
+    stand_ins = {
+        j: _stand_in(table.select([j]), marker, counted.types[j], n_observed[j])
+        for j in range(table.width)
+        if n_observed[j] and not most[j]
+    }
+    columns, *fills = yield from together(
+        spelled(table, choice, len(contests)), *stand_ins.values()
+    )
+    if [max(counts.values(), default=0) for counts in columns] != most:
+        raise ProtocolError(f"{table.step}: two counts of a most frequent value disagree")
+    modes = [_mode(own, missing, kind) for own, kind in zip(columns, counted.types, strict=True)]
+    for j, fill in zip(stand_ins, fills, strict=True):
+        modes[j] = fill
+    return modes
+
+
+def _contests(table: Table, counted: TagCounts) -> list[Contest]:
+    """In each column, the tags with the most rows among those that reach `min_count`."""
+    contests, context = [], table.context
+    for j, (rows, people) in enumerate(zip(counted.rows, counted.people, strict=True)):
+        common = {tag: count for tag, count in rows.items() if people[tag] >= context.min_count}
+        if not common:
+            continue
+        most = max(common.values())
+        tied = tuple(sorted(tag for tag, count in common.items() if count == most))
+        # A list of all the tags would show clients the column. Replay can only verify a list.
+        is_unlisted = 1 < len(tied) == len(rows) and (most == 1 or not context.server.is_active)
+        contests.append(Contest(j, most, None if is_unlisted else tied))
+    return contests
+
+
+def _check_contest(table: Table, contest: Contest) -> None:
+    """A client that replays has it on the server's word."""
+    is_opening = contest == Contest(contest.column, contest.count, contest.tags)
+    is_verifiable = contest.tags or contest.count == 1 or not table.context.server.is_active
+    if not (is_opening and is_verifiable and 0 <= contest.column < table.width):
+        raise Refused(f"{table.step}: the server chose most frequent values that cannot be checked")
+
+
+def _note_modes(table: Table, counts: list[Counts], most: list[int]) -> None:
+    context = table.context
+    warn_of_rare(table, [[count] if count else [] for count in most])
     for party in EVERYONE:
         note_counts(table, [[count] for count in most], party)
     if not context.mechanism.hides_inputs:
@@ -241,8 +298,16 @@ def _winners(
         n_tied = [list(column.values()).count(n) for column, n in zip(counts, most, strict=True)]
         rivals = np.clip(np.array(n_tied) - 1, 0, len(context.clients) - 1) * most
         note_cells(table, rivals, rivals, bound=True)
-    choice = yield from winners(table, tagged, counts)
-    return types, (yield from spelled(table, choice, len(choice.contests)))
+
+
+def _stand_in(column: Table, marker: Any, kind: ColumnType, n_observed: int) -> Steps[Any]:
+    """For a column in which no value reaches `min_count`: its mean, or scikit-learn's constant."""
+    if not kind.is_number:
+        return "missing_value"
+    if n_observed < column.context.min_count:
+        return 0
+    numbers = blanked(column, marker) if isinstance(marker, Real) else column
+    return float((yield from numbers.means())[0])
 
 
 def _mode(counts: Counts, missing: tuple[bytes, ...], kind: ColumnType) -> Any:

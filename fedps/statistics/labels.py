@@ -12,7 +12,7 @@ from fedps.core.column_types import objects
 from fedps.core.table import Table
 from fedps.core.views import Target
 from fedps.protocol.requests import Derivation, FlagQuery, flags
-from fedps.protocol.rows import Rows
+from fedps.protocol.rows import Rows, Site
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
 from fedps.statistics import name_counts
@@ -74,7 +74,15 @@ class AllCells(Derivation, tag="fedps/all-cells"):
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         cells = rows.numbers().reshape(-1, 1)
-        return Rows(rows.site, cells.tocsc() if sp.issparse(cells) else cells, None, None, ("y",))
+        site = _repeating_people(rows, rows.width)
+        return Rows(site, cells.tocsc() if sp.issparse(cells) else cells, None, None, ("y",))
+
+
+def _repeating_people(rows: Rows, n_entries: Any) -> Site:
+    """The site of a table in which each of these rows has become `n_entries` rows."""
+    if rows.site.people is None:
+        return rows.site
+    return replace(rows.site, people=np.repeat(rows.site.people, n_entries))
 
 
 def require_indicators(target: Table) -> Steps[None]:
@@ -97,17 +105,22 @@ class AllLabels(Derivation, tag="fedps/all-labels"):
         try:
             if sp.issparse(y):
                 raise TypeError
-            labels = objects([label for row in y for label in set(row)])
+            sets = [set(row) for row in y]
         except TypeError:
             raise ValueError(
                 f'client "{rows.site.seat.name}" must give each row of y as a collection of '
                 f"labels, such as a set. For one label a row, use LabelBinarizer."
             ) from None
-        return Rows(rows.site, labels[:, None], None, None, ("y",))
+        labels = objects([label for own in sets for label in own])
+        site = _repeating_people(rows, np.array([len(own) for own in sets], dtype=np.intp))
+        return Rows(site, labels[:, None], None, None, ("y",))
 
 
 def pooled_labels(table: Table) -> Steps[np.ndarray]:
     schema = table.target().schema.select([0])
     labels = table.derive(AllLabels(), schema, ("y",))
     (column,) = yield from replace(labels, _lineage=table.target().lineage.select([0])).categories()
+    if column.others and not len(column.values):
+        problem, way_out = "no label of y has that many rows", "List them in classes, merge labels"
+        raise table.context.refusal(table.step, problem, way_out)
     return column.values

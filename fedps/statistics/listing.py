@@ -1,5 +1,7 @@
 """The names in a table's columns with their pooled counts, from a summed IBLT."""
 
+from functools import partial
+
 import numpy as np
 
 from fedps.core.table import Table
@@ -7,6 +9,7 @@ from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
+from fedps.protocol.withheld import WithheldQuery
 from fedps.statistics import iblt, name_counts
 from privacy import ProtocolError
 
@@ -58,7 +61,9 @@ class SiftedTable(CategoryTable, tag="fedps/sifted-table"):
     reveals = "each column's frequent values and a few rare ones, with their counts"
 
 
-class TagTable(CategoryTable, tag="fedps/tag-table"):
+class TagTable(CategoryTable, WithheldQuery, tag="fedps/tag-table"):
+    """Clients hold the key to the tags, so they could test a guess against this total."""
+
     reveals = "how many rows hold each different value, but not the values, which have keyed tags"
 
 
@@ -75,6 +80,10 @@ class CategoryCensus(_OverItems, tag="fedps/category-census"):
         return self.items(rows).census()
 
 
+class TagCensus(CategoryCensus, WithheldQuery, tag="fedps/tag-census"):
+    """Its slots would confirm a guessed tag too."""
+
+
 def first_cells(width: int) -> int:
     return min(24 + 16 * width, max(360, 4 * width))
 
@@ -84,15 +93,22 @@ def pooled_names(
 ) -> Steps[list[Counts]]:
     """Counts by name: in one round if there are few names, and nearly always in two otherwise.
 
-    The first round has room for about the `expected` number of names.
+    The first round has room for about the `expected` number of names. The counts of a TagTable
+    are the server's alone, and a client that replays the fit gets none.
     """
-    width = table.width
+    width, is_withheld = table.width, issubclass(query, WithheldQuery)
     cells = first = max(first_cells(width), iblt.SECTIONS * (expected // 2 + 1))
     total, census = yield from together(
-        table.ask(query(width, cells, 0)), table.ask(CategoryCensus(width))
+        table.ask(query(width, cells, 0)),
+        table.ask(TagCensus(width) if is_withheld else CategoryCensus(width)),
     )
-    salt, expected = 0, iblt.estimate(census)
-    while (items := iblt.peel(total, salt)) is None:
+    salt = 0
+    while True:
+        items = iblt.peel(total, salt)
+        needed = partial(_room_needed, items, census)
+        expected = table.context.server.hint(needed, int) if is_withheld else needed()
+        if not expected:
+            return name_counts.from_items(items or {}, width)
         if expected > MAX_CATEGORIES:
             raise ValueError(f"{table.step}: the columns {quoted(table.labels)} go {_ADVICE}")
         # The first growth keeps the salt, so that clients need not hash again.
@@ -102,4 +118,8 @@ def pooled_names(
         # Peeling needs 1.3 cells an item, and the rest covers the census's error.
         cells = iblt.SECTIONS * (max(2 * expected + 32, 3 * cells // 2) // iblt.SECTIONS)
         total = yield from table.ask(query(width, cells, salt))
-    return name_counts.from_items(items, width)
+
+
+def _room_needed(items: Counts | None, census: np.ndarray) -> int:
+    """About how many items there are, or 0 once the table has given them all."""
+    return iblt.estimate(census) if items is None else 0

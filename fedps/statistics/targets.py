@@ -22,6 +22,7 @@ from fedps.statistics.fixed_point import RealQuery, seen_sums
 from fedps.statistics.lenient_names import places_in
 from fedps.statistics.moments import expand_centred, moments_from
 from fedps.statistics.readings import EVERYONE, note_cells
+from fedps.statistics.tags import DealtRows
 
 # Categories times folds, times classes or 3 for a continuous target.
 MAX_TARGET_SUMS = 2_000_000
@@ -95,6 +96,15 @@ class Folded(Derivation, tag="fedps/folded"):
             rng = rng if folds.seed is None else np.random.default_rng([folds.seed, turn])
             drawn = _dealt(folds, rows.y if folds.stratify else np.zeros(n_rows), turn, rng)
         return CodedRows(rows.site, rows.X, rows.y, None, rows.labels, drawn)
+
+
+class Dealt(Derivation, tag="fedps/dealt"):
+    """A table's own values, with the folds of its `Folded` rows."""
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        (coded,) = others
+        assert isinstance(coded, CodedRows)
+        return DealtRows(rows.site, rows.as_given, rows.y, None, rows.labels, coded.folds)
 
 
 def _dealt(folds: Folds, strata: np.ndarray, turn: int, rng: np.random.Generator) -> np.ndarray:

@@ -48,7 +48,7 @@ class Contest(Frozen):
     """One column's tied `tags`, which have `count` rows each. None stands for all its tags.
 
     The winner's key starts with `prefix`, or is all of it once `settled`. `mixed` values go by the
-    name of their type, as in scikit-learn.
+    name of their type, as in scikit-learn. Only tags that begin with `tag_start` take part.
     """
 
     column: int
@@ -57,6 +57,7 @@ class Contest(Frozen):
     prefix: bytes = b""
     mixed: bool = False
     settled: bool = False
+    tag_start: bytes = b""
 
 
 def _family(value: Any) -> int:
@@ -99,7 +100,8 @@ class _Entry(Frozen):
         if contest.count == 1 and kind.is_number:
             # Where all values differ, the winner is the minimum.
             require_extremes(rules)
-        tags = own if contest.tags is None else (tag for tag in contest.tags if tag in own)
+        tags = list(own) if contest.tags is None else [tag for tag in contest.tags if tag in own]
+        tags = [tag for tag in tags if tag.startswith(contest.tag_start)]
         return [(tag, kind.as_object(value_of(own[tag][0]))) for tag in tags]
 
     def contender(self, rows: Rows) -> tuple[bytes, bytes] | None:
@@ -115,7 +117,7 @@ class _Entry(Frozen):
             return order_key(value).rstrip(b"\0"), tag
 
         place = self.tagged.scope, contest.column, contest.count, contest.tags, contest.mixed
-        if (own := rows.cached(place, least)) is None:
+        if (own := rows.cached((place, contest.tag_start), least)) is None:
             return None
         key = own[0].ljust(len(contest.prefix), b"\0")
         is_in = key == contest.prefix if contest.settled else key.startswith(contest.prefix)
@@ -189,20 +191,16 @@ class Winners(Derivation, tag="fedps/winners"):
         return Cleared(rows.site, rows.X, None, None, rows.labels, columns)
 
 
-def winners(table: Table, tagged: Tagged, counts: list[Counts]) -> Steps[Winners]:
-    """The derivation that keeps each column's most frequent value."""
-    contests = yield from together(
-        *(_decide(table, tagged, j, column) for j, column in enumerate(counts) if column)
-    )
-    return Winners(tagged, tuple(contests))
+def winners(table: Table, tagged: Tagged, contests: list[Contest]) -> Steps[Winners]:
+    """The derivation that keeps the least value of each contest."""
+    decided = yield from together(*(_decide(table, tagged, contest) for contest in contests))
+    return Winners(tagged, tuple(decided))
 
 
-def _decide(table: Table, tagged: Tagged, column: int, counts: Counts) -> Steps[Contest]:
-    most = max(counts.values())
-    tied = tuple(sorted(tag for tag, count in counts.items() if count == most))
-    if len(tied) == 1:
-        return Contest(column, most, tied)
-    contest = Contest(column, most, None if len(tied) == len(counts) else tied)
+def _decide(table: Table, tagged: Tagged, opening: Contest) -> Steps[Contest]:
+    contest = opening
+    if contest.tags is not None and len(contest.tags) == 1:
+        return contest
     entry = _Entry(tagged, contest)
     families, start = yield from together(
         table.ask(TiedFamilies(entry)), TieProbe(entry, key=False).agreed(table)
@@ -224,4 +222,4 @@ def _decide(table: Table, tagged: Tagged, column: int, counts: Counts) -> Steps[
         contest = replace(contest, prefix=contest.prefix + more, settled=not goes_on)
     if start is None:
         return contest
-    return Contest(column, most, tuple(tag for tag in tied if tag.startswith(start)))
+    return replace(opening, tag_start=start)

@@ -88,7 +88,9 @@ def a_server_that_ignores_the_rules():
 
 @pytest.mark.parametrize("privacy", EXACT.values(), ids=EXACT)
 def test_min_count_names_just_the_categories_that_reach_it(privacy):
-    fitted = Federation(SITES, privacy=privacy, rules=FIVE).fit(ONE_HOT)
+    # With a second rare value, the unknown rows are enough to need no common one.
+    parts = [*SITES[:-1], pd.concat([SITES[-1], pd.DataFrame({"illness": ["yaws"]})])]
+    fitted = Federation(parts, privacy=privacy, rules=FIVE).fit(ONE_HOT)
     assert fitted.categories_[0].tolist() == ["cold", "flu", "gout"]
 
 
@@ -144,7 +146,11 @@ def test_min_count_costs_a_round_and_one_for_each_step_that_names():
     )
 )
 def test_the_other_categories_are_the_pooled_ones(cells):
-    parts = [np.array(["z"] * 2 + own, dtype=object)[:, None] for own in cells]
+    # Four values of one row keep the unknown group large enough.
+    parts = [
+        np.array(["z", "z", f"x{k}", f"y{k}", *own], dtype=object)[:, None]
+        for k, own in enumerate(cells)
+    ]
     pooled = np.vstack(parts)
     common = [v for v in OneHotEncoder().fit(pooled).categories_[0] if (pooled == v).sum() >= 3]
     assert (
@@ -153,10 +159,8 @@ def test_the_other_categories_are_the_pooled_ones(cells):
 
 
 def test_the_strictest_min_count_holds():
-    fitted = Federation(SITES, rules={"client-3": Rules(min_count=6), "client-0": FIVE}).fit(
-        ONE_HOT
-    )
-    assert fitted.categories_[0].tolist() == ["cold", "flu"]
+    rules = {"client-3": Rules(min_count=6), "client-0": Rules(min_count=4)}
+    assert Federation(SITES, rules=rules).fit(ONE_HOT).categories_[0].tolist() == ["cold", "flu"]
 
 
 @pytest.mark.parametrize("lost_in", [1, 2, 3])
@@ -181,7 +185,7 @@ def test_a_declared_category_is_not_counted_by_elimination():
     fed = Federation(SITES, rules=FIVE, record=True)
     fed.fit(encoder)
     assert "TagTable" not in {each.name for each in read_sums(fed.transcript)}
-    with pytest.raises(Refused, match='of column "illness", its'):
+    with pytest.raises(Refused, match='of column "illness", which cannot fold'):
         fed.fit(make_pipeline(encoder, PCA()))
     for option in ({"min_frequency": 2}, {"drop": "first"}):
         with pytest.raises(Refused, match="Set handle_unknown"):
@@ -193,7 +197,7 @@ def test_a_column_and_y_share_no_tag():
     fed = Federation(SITES, y, rules=FIVE, record=True)
     fed.fit(TargetEncoder())
     tables = [each for each in read_sums(fed.transcript) if each.name == "TagTable"]
-    of_x, of_y = (from_items(iblt.peel(each.total, each.query.salt), 1)[0] for each in tables)
+    of_y, of_x = (from_items(iblt.peel(each.total, each.query.salt), 1)[0] for each in tables)
     assert len(of_x) == 4
     assert not of_x.keys() & of_y.keys()
 
@@ -210,11 +214,7 @@ def test_a_failed_fit_keeps_no_cell_in_its_ledger():
     ("recipe", "parts", "y", "problem"),
     [
         (OneHotEncoder(), SITES, None, 'OneHotEncoder: .*Set handle_unknown="ignore"'),
-        (ONE_HOT, NUMBERS, None, 'no value of column "a", "b"'),
-        (SimpleImputer(strategy="most_frequent"), NUMBERS, None, "Impute it with the median"),
         (LabelEncoder(), SITES, [site["illness"] for site in SITES], "y has a class of fewer"),
-        (make_pipeline(ONE_HOT, BayesianRidge()), SITES, Y, 'BayesianRidge.*column "illness"'),
-        (make_pipeline(ONE_HOT, StandardScaler(), PCA()), SITES, None, "its unknown rows"),
     ],
 )
 def test_min_count_refuses_what_it_cannot_cover(recipe, parts, y, problem):
@@ -278,7 +278,7 @@ def test_a_client_refuses_a_query_that_ignores_min_count(recipe, parts, sketch):
 
 def test_a_client_will_not_spell_a_tag_of_four_rows():
     def program(table):
-        _, tagged, counts = yield from tag_counts(table)
+        _, tagged, counts, _ = yield from tag_counts(table)
         yield from spelled(table, Chosen(tagged, tuple(counts)), 4)
 
     with pytest.raises(Refused, match=r"refuses Cheat: .*asks for a rarer value"):
