@@ -88,7 +88,9 @@ def _fit_once(unfitted: Any, table: Table) -> Steps[Fitted]:
 def _as_at_the_server(fitted: Any, table: Table) -> Any:
     """So that rounding at a client that replays the fit does not carry into later steps."""
     own, context = dumps(fitted, table.path), table.context
-    accepts = partial(documents_agree, own, by_column=has_trait(fitted, "by_column"))
+    is_custom = not declaration_of(fitted).fit.__module__.startswith("fedps.")
+    by_column, lenient = has_trait(fitted, "by_column"), is_custom or context.mechanism.noisy
+    accepts = partial(documents_agree, own, by_column=by_column, lenient=lenient)
     document = context.server.agreed(own, accepts)
     return fitted if document == own else loads(document, code_in(context.job.recipe))
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fedps.core.names import NAN, name_of
-from fedps.protocol.cells import factorised
-from fedps.protocol.rows import Rows
+from fedps.core.names import NAN, name_of, value_of
+from fedps.protocol.cells import LARGEST, factorised, spelled_number
+from fedps.protocol.rows import Labels, Rows
 
 
 def named(rows: Rows, column: int) -> tuple[list[bytes], np.ndarray]:
@@ -16,16 +16,27 @@ def named(rows: Rows, column: int) -> tuple[list[bytes], np.ndarray]:
     def name() -> tuple[list[bytes], np.ndarray]:
         values, codes = factorised(rows.column(column))
         places: dict[bytes, int] = {}
-        merged = [places.setdefault(_name(value), len(places)) for value in values]
+        merged = [places.setdefault(_name_in(rows, value), len(places)) for value in values]
         return list(places), np.array(merged, dtype=np.intp)[codes]
 
     return rows.cached(("noisy names", column), name)
 
 
+def _name_in(rows: Rows, value: Any) -> bytes:
+    """Under DP a cell has the same name whichever type one other row gives its column."""
+    if not rows.site.mechanism.noisy:
+        return _name(value)
+    if isinstance(value, str) and (number := spelled_number(value)) is not None:
+        return _name(number)
+    if type(value) is int and not isinstance(rows, Labels):
+        # As a float column would round it.
+        return _name(float(value)) if abs(value) <= LARGEST else NAN
+    return _name(value)
+
+
 def _name(value: Any) -> bytes:
     try:
-        # As a float column would round it.
-        return name_of(float(value) if type(value) is int else value)
+        return name_of(value)
     except (TypeError, ValueError, OverflowError):
         return NAN
 
@@ -38,6 +49,8 @@ def name_counts(rows: Rows, column: int) -> dict[bytes, int]:
 def places_in(rows: Rows, column: int, known: Sequence[bytes]) -> np.ndarray:
     """Each row's place among `known` names, or `len(known)` if it has none of them."""
     names, codes = named(rows, column)
+    if rows.site.mechanism.noisy:
+        known = [_name_in(rows, value_of(name)) for name in known]
     places = {name: place for place, name in enumerate(known)}
     return np.array([places.get(name, len(known)) for name in names], dtype=np.intp)[codes]
 

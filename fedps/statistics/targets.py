@@ -50,7 +50,7 @@ class Coded(Derivation, tag="fedps/coded"):
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         X = np.empty((len(rows), rows.width), dtype=np.intp, order="F")
-        for position, known in enumerate(self.categories):
+        for position, known in zip(range(rows.width), self.categories, strict=True):
             X[:, position] = _codes(rows, position, known)
         (target,) = others
         if self.classes:
@@ -90,7 +90,8 @@ class Folded(Derivation, tag="fedps/folded"):
         rng = np.random.default_rng(int.from_bytes(secret))
         if rows.site.mechanism.noisy:
             # One row may not move another's fold, so balance, order and the seed play no part.
-            drawn = rng.integers(folds.count, size=n_rows)
+            # A row takes the same draw whatever the count is, so no two rows share one.
+            drawn = (rng.random(n_rows) * folds.count).astype(np.intp)
         else:
             turn = sorted(seat.session.clients).index(seat.name)
             rng = rng if folds.seed is None else np.random.default_rng([folds.seed, turn])
@@ -128,7 +129,11 @@ class CrossFitted(Derivation, tag="fedps/cross-fitted"):
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         (coded,) = others
         assert isinstance(coded, CodedRows)
-        blocks = [table[coded.folds, coded.X[:, j]] for j, table in enumerate(self.encodings)]
+        # Clipped, since an encoding that lacked one category would raise only if a row had it.
+        blocks = [
+            table[coded.folds.clip(0, len(table) - 1), coded.X[:, j].clip(0, table.shape[1] - 1), :]
+            for j, table in enumerate(self.encodings)
+        ]
         output = self.schema.wrap(np.hstack(blocks))
         if isinstance(output, pd.DataFrame) and isinstance(rows.X, pd.DataFrame):
             output.index = rows.X.index
