@@ -113,8 +113,9 @@ def _history(own: Rows, people: np.ndarray | None) -> History:
 
 
 def _headcount(own: Rows, people: np.ndarray | None) -> int:
-    counts = np.ones(len(own), bool) if own.weights is None else own.weights > 0
-    return int(counts.sum()) if people is None else len(np.unique(people[counts]))
+    if people is None:
+        return len(own) if own.weights is None else np.count_nonzero(own.weights)
+    return len(np.unique(people if own.weights is None else people[own.weights > 0]))
 
 
 def _listed(keys: Collection[str]) -> str:
