@@ -1,12 +1,11 @@
-"""Where runs execute: in local processes that end with their parent, or on a Dask cluster."""
+"""Runs in local processes, which end with their parent."""
 
 import os
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import joblib
@@ -15,29 +14,26 @@ from joblib.parallel import LokyBackend, get_active_backend
 _SECONDS_BETWEEN_CHECKS = 0.2
 
 
-@contextmanager
-def backend(dask: str | None) -> Iterator[LokyBackend | None]:
-    """The backend for `joblib.Parallel`: the Dask scheduler at this address, or local workers."""
-    if dask is None:
-        # A backend that the caller chose is left alone. On Windows, orphans keep their parent's id.
-        tethered = os.name == "posix" and type(get_active_backend()[0]) is LokyBackend
-        try:
-            with warnings.catch_warnings():
-                # joblib replaces a worker whose memory has grown. That loses no run.
-                warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-                yield _TetheredBackend() if tethered else None
-        except BrokenExecutor as error:
-            raise OSError(
-                "a worker process died, perhaps for lack of memory. Finished work is kept: "
-                "run the command again, with fewer --jobs."
-            ) from error
-        return
+def results_of(tasks: Sequence[Callable[[], Any]], jobs: int | None) -> Generator[Any, None, None]:
+    """Each task's result, as soon as it is there."""
+    # A backend that the caller chose is left alone. On Windows, orphans keep their parent's id.
+    is_tethered = os.name == "posix" and type(get_active_backend()[0]) is LokyBackend
+    pool = joblib.Parallel(
+        min(jobs or joblib.cpu_count(), len(tasks)),
+        _TetheredBackend() if is_tethered else None,
+        return_as="generator_unordered",
+        batch_size=1,
+    )
     try:
-        from distributed import Client
-    except ImportError as error:
-        raise ValueError('--dask needs Dask: pip install "dask[distributed]"') from error
-    with Client(dask), joblib.parallel_config(backend="dask"):
-        yield None
+        with warnings.catch_warnings():
+            # joblib replaces a worker whose memory has grown. That loses no run.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            yield from pool([joblib.delayed(task)() for task in tasks])
+    except BrokenExecutor as error:
+        raise OSError(
+            "a worker process died, perhaps for lack of memory. Finished work is kept: "
+            "run the command again, with fewer --jobs."
+        ) from error
 
 
 class _TetheredBackend(LokyBackend):

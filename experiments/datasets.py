@@ -4,7 +4,9 @@ import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -80,6 +82,9 @@ _FEWEST_ROWS_PER_CLASS = 5
 # One of NAMES, a path, or a path for each site.
 Name = str | tuple[str, ...]
 
+# Threads of one worker may serve several experiments, so it cannot change its working directory.
+_folder: ContextVar[Path | None] = ContextVar("folder", default=None)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -125,6 +130,21 @@ def own_files(name: Name) -> list[Path]:
     return [] if name in NAMES else list(map(Path, [name] if isinstance(name, str) else name))
 
 
+@contextmanager
+def relative_to(folder: Path) -> Iterator[None]:
+    """Look for a user's files as a process that runs in `folder` would."""
+    token = _folder.set(None if folder == Path.cwd() else folder)
+    try:
+        yield
+    finally:
+        _folder.reset(token)
+
+
+def located(path: Path) -> Path:
+    folder = _folder.get()
+    return path if folder is None else folder / path
+
+
 def title(name: Name) -> str:
     return name if isinstance(name, str) else " + ".join(name)
 
@@ -159,7 +179,7 @@ def load(
         X, y = getattr(sklearn_datasets, f"load_{name}")(return_X_y=True, as_frame=True)
         return build(X, y, title(name))
     if not isinstance(name, str) or name not in _SOURCES:
-        X, y, sites = read_own(own_files(name), dict(csv or {}))
+        X, y, sites = read_own(own_files(name), dict(csv or {}), located(Path()))
         return replace(build(X, y, title(name)), sites=sites)
     place = data or os.environ.get("FEDPS_DATA")
     if place:

@@ -4,15 +4,26 @@ import hashlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import joblib
 import pandas as pd
 from msgspec.structs import replace
 
-from . import _workers, approaches, config, datasets, fedsgd, figures, metrics, partitions, runs
+from . import (
+    _cluster,
+    _workers,
+    approaches,
+    config,
+    datasets,
+    fedsgd,
+    figures,
+    metrics,
+    partitions,
+    runs,
+)
 from .dropouts import tolerant_mechanism
 from .figures.options import options_of
 from .figures.summary import stored_results
@@ -26,26 +37,31 @@ Task = Callable[[], Mapping[str, pd.DataFrame]]
 
 
 class Batch:
-    """Runs whose rows gather in a claimed folder."""
+    """Runs whose rows gather in a claimed folder. `probes` give digests of the data they read."""
 
     folder: ResultFolder
     tasks: Mapping[str, Task]
+    probes: dict[str, _cluster.Probe]
     finished: dict[str, pd.DataFrame]
 
     def execute(self, jobs: int | None = None, dask: str | None = None) -> Iterator[str]:
         """Do the runs that remain, and yield the id of each once its results are stored."""
         with self.folder.reserved():
             self.finished.update(self._stored())
-            tasks = (task for run, task in self.tasks.items() if run not in self.finished)
-            if not (pending := [joblib.delayed(_with_warnings)(task) for task in tasks]):
+            pending = [
+                partial(_with_warnings, task, Path.cwd())
+                for run, task in self.tasks.items()
+                if run not in self.finished
+            ]
+            if not pending:
                 return
+            if dask is None:
+                results = _workers.results_of(pending, jobs)
+            else:
+                results = _cluster.results_of(pending, dask, self.probes, self.folder.manifest())
             stored = {RESULTS: self.finished}
-            workers = -1 if dask else min(jobs or joblib.cpu_count(), len(pending))
-            with _workers.backend(dask) as backend:
-                pool = joblib.Parallel(
-                    workers, backend, return_as="generator_unordered", batch_size=1
-                )
-                for files, raised in pool(pending):
+            with closing(results):
+                for files, raised in results:
                     for warning in raised:
                         warnings.warn(warning, stacklevel=2)
                     for file, rows in files.items():
@@ -71,9 +87,9 @@ def _by_run(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return dict(list(rows.groupby("run", sort=False))) if "run" in rows else {}
 
 
-def _with_warnings(task: Task) -> tuple[Mapping[str, pd.DataFrame], list[Any]]:
-    """A worker's warnings belong to the process that the user started."""
-    with warnings.catch_warnings(record=True) as caught:
+def _with_warnings(task: Task, folder: Path) -> tuple[Mapping[str, pd.DataFrame], list[Any]]:
+    """A worker's warnings and relative paths belong to the process that the user started."""
+    with warnings.catch_warnings(record=True) as caught, datasets.relative_to(folder):
         return task(), [each.message for each in caught]
 
 
@@ -98,6 +114,7 @@ class Experiment(Batch):
             options_of(first.plot, kind, first.measured)
         self._data = data_place(data)
         inputs: dict[str, str] = {}
+        self.probes = {}
         # Loading the data may mean a download, so the mistakes that need none come first.
         checked = [(run, self._checked(run)) for run in self.runs if run.seed == first.seed]
         for run, setting in checked:
@@ -153,6 +170,7 @@ class Experiment(Batch):
             config.choose("skew_feature", setting.skew_feature, list(data.X.columns))
         if (key := f"the rows of {(title := datasets.title(setting.dataset))}") not in inputs:
             inputs[key] = fingerprint(setting.dataset, data)
+            self.probes |= data_probes(setting, self._data)
             datasets.warn_of_regression_target(title, data)
 
 
@@ -172,6 +190,28 @@ def fingerprint(name: datasets.Name, data: datasets.Dataset) -> str:
     return digest.hexdigest()
 
 
+def data_probes(setting: config.Config, place: str | None) -> dict[str, _cluster.Probe]:
+    title = datasets.title(setting.dataset)
+    probes: dict[str, _cluster.Probe] = {
+        f"the rows of {title}": partial(_rows_digest, setting, place, Path.cwd())
+    }
+    if setting.dataset in datasets.NAMES:
+        probes[f"the text of {title}"] = partial(_text_digest, setting, place)
+    return probes
+
+
+def _rows_digest(setting: config.Config, place: str | None, folder: Path) -> str:
+    with datasets.relative_to(folder):
+        return fingerprint(setting.dataset, runs.load(setting, place))
+
+
+def _text_digest(setting: config.Config, place: str | None) -> str:
+    """What `fingerprint` leaves out of a named set. Stored folders rule out adding it there."""
+    X = runs.load(setting, place).X
+    columns = [X[name].tolist() for name in datasets.text_columns(X)]
+    return hashlib.sha256(repr(columns).encode()).hexdigest()
+
+
 def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
+    with datasets.located(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -11,14 +11,14 @@ from fedps.csvfiles.names import matched, require_same, respelled
 
 
 def read_own(
-    paths: Sequence[Path], options: dict[str, Any]
+    paths: Sequence[Path], options: dict[str, Any], folder: Path
 ) -> tuple[pd.DataFrame, pd.Series, pd.Categorical | None]:
     """The column that `options` name as "site" gives the sites, or else each of several files."""
     label, site = options.pop("label", None), options.pop("site", None)
     read = ReadOptions.of(options)
     if site is not None:
         read = ReadOptions.of(options | {"text": [*read.text, str(site)]})
-    frames = [read_table(path, read) for path in paths]
+    frames = [read_table(folder / path, read) for path in paths]
     frame, sites = _pooled(frames, paths), None
     if site is not None:
         names = _pop(frame, site, paths[0], "site", "that names each row's client")

@@ -20,7 +20,7 @@ MANIFEST, RESULTS, CLIENTS = "experiment.json", "results.csv", "clients.csv"
 _LOCK = ".lock"
 # Long enough for whoever holds the lock to have written a manifest.
 _SECONDS_TO_CLAIM = 1.0
-_PACKAGES = ("fedps", "numpy", "scipy", "scikit-learn", "pandas", "numba", "cryptography")
+PACKAGES = ("fedps", "numpy", "scipy", "scikit-learn", "pandas", "numba", "cryptography")
 
 
 class Manifest(msgspec.Struct):
@@ -161,7 +161,7 @@ def cell(value: object) -> str:
 
 
 def environment() -> dict[str, str]:
-    versions = {package: installed_version(package) for package in _PACKAGES}
+    versions = {package: installed_version(package) for package in PACKAGES}
     return {"python": platform.python_version(), **versions, "blas": blas_kernel()}
 
 

@@ -49,7 +49,8 @@ class _Trained(NamedTuple):
 
 def load(config: Config, data: str | None) -> datasets.Dataset:
     """The config's data set. A process keeps the last one, for as long as its file is unchanged."""
-    files = [path for path in datasets.own_files(config.dataset) if path.is_file()]
+    paths = map(datasets.located, datasets.own_files(config.dataset))
+    files = [path for path in paths if path.is_file()]
     stamp = tuple((f.resolve(), f.stat().st_mtime_ns, f.stat().st_size) for f in files)
     return _load(config.dataset, data, json.dumps(config.csv), config.is_regression, stamp)
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from fedps.core.files import as_struct, check_version
 
 from .. import config, datasets, partitions, runs
-from ..experiment import Batch, Experiment, data_place, fingerprint
+from ..experiment import Batch, Experiment, data_place, data_probes, fingerprint
 from ..figures.options import options_of
 from ..figures.studies import study_results
 from ..results import RESULTS, ResultFolder, cell
@@ -43,6 +43,9 @@ class Survey(Batch):
         cases, inputs = _plan(study, place)
         config.check_runs(len(cases) * study.repeats)
         self._study = study
+        self.probes = {}
+        if not isinstance(study, Aggregation):
+            self.probes = data_probes(study.experiment(), place)
         self.tasks = self.runs = {
             _name(case, seed): partial(_execute, study, case, seed, place)
             for seed in range(study.seed, study.seed + study.repeats)

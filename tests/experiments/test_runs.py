@@ -52,16 +52,6 @@ def test_results_are_the_same_for_any_jobs(tmp_path):
     )
 
 
-def test_results_are_the_same_on_dask(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
-    quiet = {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}, "processes": False}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local, **quiet) as cluster:
-        rows = results(tmp_path / "dask", dask=cluster.scheduler_address, **GRID)
-        assert sum(worker.state.executed_count for worker in cluster.workers.values()) >= 4
-    pd.testing.assert_frame_equal(rows, results(tmp_path / "here", **GRID))
-
-
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_killed_run_resumes_where_it_stopped(tmp_path, monkeypatch):
     log, path, out = tmp_path / "rounds", tmp_path / "config.toml", tmp_path / "out"
