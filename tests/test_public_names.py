@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import inspect
+import re
 
 import pytest
 
@@ -39,10 +40,38 @@ def test_a_public_name_explains_its_parameters_and_result(value):
         text = inspect.getdoc(getattr(getattr(inspect.getmodule(value), owner), name))
     assert text
     if inspect.isfunction(value):
-        signature = inspect.signature(value)
-        names = set(signature.parameters) - {"self", "cls", "hooks"}
-        assert [name for name in names if name not in text.partition("Parameters")[2]] == []
-        assert "Returns" in text or signature.return_annotation is None
+        assert unexplained(value, text) == set()
+
+
+def unexplained(function, text):
+    """The parameters that have no entry of their own in a NumPy docstring, and "Returns"."""
+    _, *parts = re.split(r"^(\w[\w ]*)\n-{3,}$", inspect.cleandoc(text), flags=re.MULTILINE)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    entries = re.findall(r"^[\w*][\w*, ]*(?=:|$)", sections.get("Parameters", ""), re.MULTILINE)
+    signature = inspect.signature(function)
+    missing = set(signature.parameters) - {"self", "cls", "hooks"}
+    missing -= {name.strip(" *") for entry in entries for name in entry.split(",")}
+    if signature.return_annotation is not None and not sections.get("Returns", "").strip():
+        missing.add("Returns")
+    return missing
+
+
+def test_a_name_in_prose_or_inside_another_name_is_no_explanation():
+    def fit(X, y, weight, seed) -> int:
+        """Returns a count.
+
+        Parameters
+        ----------
+        X, sample_weight : array
+            Any rows, and
+            y
+
+        Raises
+        ------
+        seed : ValueError
+        """
+
+    assert unexplained(fit, fit.__doc__) == {"y", "weight", "seed", "Returns"}
 
 
 @pytest.mark.parametrize("name", [*fedps.__all__, "from_config", "secure_sum"])

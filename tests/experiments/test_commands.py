@@ -14,6 +14,7 @@ from fedps_experiments.benchmarks import _suite
 from fedps_experiments.benchmarks.measure import Measurement, require
 from fedps_experiments.experiment import Experiment
 from fedps_experiments.results import ResultFolder
+from tests.experiments import drawings
 from tests.experiments.support import command, cover_like, results
 
 ROOT = Path(__file__).parents[2]
@@ -240,6 +241,14 @@ def test_figures_and_tables_show_the_stored_numbers(stored):
 @pytest.mark.parametrize("folder", COMMITTED, ids=lambda folder: folder.name)
 def test_plot_redraws_each_committed_figure_without_data(fedps, monkeypatch, folder):
     monkeypatch.delattr(datasets, "load")
+    pages, render = {}, figures.render
+
+    def recording(*arguments):
+        for name, content in render(*arguments):
+            pages[name] = drawings.contents(content)
+            yield name, content
+
+    monkeypatch.setattr(figures, "render", recording)
     drawn = ("*.png", "*.pdf", "table.*")
     shutil.copytree(folder, "copy", ignore=shutil.ignore_patterns(*drawn, "checkpoints"))
     assert fedps("plot", "copy")[0] == 0
@@ -247,6 +256,28 @@ def test_plot_redraws_each_committed_figure_without_data(fedps, monkeypatch, fol
         assert {p.name for p in Path("copy").glob(pattern)} == {
             p.name for p in folder.glob(pattern)
         }
+    drawings.assert_as_committed(folder, pages)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda axes: axes.lines[0].set_ydata(axes.lines[0].get_ydata() + 0.001),
+        lambda axes: axes.lines[0].set_ydata(axes.lines[0].get_ydata()[::-1]),
+        lambda axes: axes.lines[0].set_color("red"),
+        lambda axes: axes.lines[0].remove(),
+        lambda axes: axes.set_ylabel("loss"),
+        lambda axes: axes.set_yscale("log"),
+    ],
+    ids=["values", "order", "colour", "line", "label", "scale"],
+)
+def test_a_figure_that_shows_something_else_is_told_from_the_committed_one(spoil):
+    folder = ROOT / "paper_figures/figure2"
+    ((name, figure),) = figures.render(ResultFolder(folder))
+    drawings.assert_as_committed(folder, {name: drawings.contents(figure)})
+    spoil(figure.axes[0])
+    with pytest.raises(AssertionError):
+        drawings.assert_as_committed(folder, {name: drawings.contents(figure)})
 
 
 def test_bench_prints_ratios_and_skips_missing_peers(fedps, monkeypatch):
