@@ -24,7 +24,8 @@ class Chunk:
 
     In a `typed` chunk the file itself says which columns are text. With `as_written`, its
     decimals and short floats count as the digits that a CSV file would hold. The text of a
-    `recoded` column may stand for numbers even so.
+    `recoded` column may stand for numbers even so. Those among them that are `dates` hold days
+    since 1970.
     """
 
     columns: dict[str, Any]
@@ -33,6 +34,7 @@ class Chunk:
     separator: str = ","
     as_written: bool = True
     recoded: frozenset[str] = frozenset()
+    dates: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         # Before pyarrow 24, if_else garbles the text of an array that is a slice of another.
@@ -50,11 +52,11 @@ class Chunk:
     def spelled_as(self, wanted: Iterable[str]) -> "Chunk":
         """With the wanted names in place of those that differ from them only in letter case."""
         names = respelled(self.columns, wanted)
-        recoded = frozenset(
-            n for n, own in zip(names, self.columns, strict=True) if own in self.recoded
-        )
+        spelling = dict(zip(self.columns, names, strict=True))
+        recoded = frozenset(spelling[own] for own in spelling if own in self.recoded)
+        dates = frozenset(spelling[own] for own in spelling if own in self.dates)
         columns = dict(zip(names, self.columns.values(), strict=True))
-        return replace(self, columns=columns, recoded=recoded)
+        return replace(self, columns=columns, recoded=recoded, dates=dates)
 
     def place(self, name: str, found: Any) -> str:
         """The first cell that `found` marks, for a message."""
@@ -66,7 +68,9 @@ class Chunk:
 def joined(chunks: Sequence[Chunk]) -> Chunk:
     names = chunks[0].columns
     columns = {name: pa.concat_arrays([c.columns[name] for c in chunks]) for name in names}
-    return replace(chunks[0], columns=columns, lines=np.concatenate([c.lines for c in chunks]))
+    lines = np.concatenate([c.lines for c in chunks])
+    dates = frozenset(name for c in chunks for name in c.dates)
+    return replace(chunks[0], columns=columns, lines=lines, dates=dates)
 
 
 def is_text(cells: Any) -> bool:

@@ -26,11 +26,15 @@ def harmonised(chunk: Chunk, options: ReadOptions, strict: bool) -> Chunk:
     rules = options.columns
     sources = matched((rule.source or name for name, rule in rules.items()), chunk.columns)
     made: dict[str, dict[str, Any]] = {}
+    dates = set()
     for (name, rule), source in zip(rules.items(), sources, strict=True):
         if source in chunk.columns:
             stays_text = name.casefold() in map(str.casefold, options.text)
             cells = _converted(chunk, source, rule, options, stays_text, strict)
-            made.setdefault(source, {})[name if rule.source else source] = cells
+            agreed = name if rule.source else source
+            made.setdefault(source, {})[agreed] = cells
+            if not stays_text and _become_days(chunk.columns[source], rule):
+                dates.add(agreed)
     columns: dict[str, Any] = {}
     for own, cells in chunk.columns.items():
         for name, result in made.get(own, {own: cells}).items():
@@ -40,7 +44,15 @@ def harmonised(chunk: Chunk, options: ReadOptions, strict: bool) -> Chunk:
                     f"another name there too."
                 )
     recoded = frozenset(name for results in made.values() for name in results)
-    return replace(chunk, columns=columns, recoded=recoded)
+    return replace(chunk, columns=columns, recoded=recoded, dates=frozenset(dates))
+
+
+def _become_days(cells: Any, rule: ColumnRule) -> bool:
+    if rule.gives_dates:
+        return True
+    if rule.scale is not None or rule.offset is not None or not is_text(cells):
+        return False
+    return bool(pc.match_substring_regex(cells, f"^{_ISO.pattern}").true_count)
 
 
 def _converted(

@@ -39,6 +39,11 @@ class ColumnRule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             if not is_valid:
                 raise ValueError(f'date must be "ISO" or such as "%d.%m.%Y", not {self.date!r:.60}')
 
+    @property
+    def gives_dates(self) -> bool:
+        """Whether it names a format, and leaves the days since 1970 as they are."""
+        return self.date is not None and self.scale is None and self.offset is None
+
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How to read one file. Each is also a command-line option, and a key under `[read]`.
