@@ -13,8 +13,9 @@ from fedps.protocol.policy import Policy
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess
-from privacy import BFV, Committee, Masking, Paillier, Refused
+from privacy import BFV, Committee, Masking, Refused
 from privacy.identity import fresh_credentials
+from tests.shared_key import Paillier
 
 TABLES = {"north": np.array([[1.0], [3.0]]), "south": np.array([[8.0]])}
 MECHANISMS = {
@@ -24,7 +25,8 @@ MECHANISMS = {
     "paillier": Paillier(),
     "bfv": BFV(),
 }
-every_mechanism = pytest.mark.parametrize("mechanism", MECHANISMS.values(), ids=MECHANISMS)
+WITH_HELPERS = ["committee", "paillier", pytest.param("bfv", marks=pytest.mark.tenseal)]
+every_mechanism = pytest.mark.parametrize("name", ["masking", "threshold", *WITH_HELPERS])
 
 
 def pooled_mean(mechanism, has_roster=True, impostors=(), forged=None):
@@ -46,8 +48,8 @@ def pooled_mean(mechanism, has_roster=True, impostors=(), forged=None):
 
 
 @every_mechanism
-def test_an_honest_server_is_accepted(mechanism):
-    assert pooled_mean(mechanism) == 4
+def test_an_honest_server_is_accepted(name):
+    assert pooled_mean(MECHANISMS[name]) == 4
 
 
 def test_without_a_roster_the_other_clients_own_mean_comes_out():
@@ -55,12 +57,12 @@ def test_without_a_roster_the_other_clients_own_mean_comes_out():
 
 
 @every_mechanism
-def test_a_client_that_the_server_plays_is_refused(mechanism):
+def test_a_client_that_the_server_plays_is_refused(name):
     with pytest.raises(Refused, match='a key in the name of "south"'):
-        pooled_mean(mechanism, impostors=["south"])
+        pooled_mean(MECHANISMS[name], impostors=["south"])
 
 
-@pytest.mark.parametrize("name", ["committee", "paillier", "bfv"])
+@pytest.mark.parametrize("name", WITH_HELPERS)
 def test_so_are_helpers_that_it_plays(name):
     helpers = MECHANISMS[name].helpers
     with pytest.raises(Refused, match=f'a key in the name of "{helpers[0]}"'):

@@ -5,14 +5,15 @@ All of this runs on one event loop, so it needs no lock.
 
 import asyncio
 import hashlib
+import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 from fedps.deploy.roster import Terms
 from fedps.protocol.messages import SERVER, VERSION
@@ -23,6 +24,12 @@ from fedps.transports.https.wire import Delivery, Ticket
 # For each party's requests that bring no reply which is due.
 _REQUESTS_PER_SECOND, _BURST = 20, 200
 _LINGER_SECONDS = 5.0
+_MOST_READERS = 2
+_EXCUSES = {"stopped": "was stopped", "deadline": "has reached its own --deadline"}
+
+
+class Overdue(TimeoutError):
+    """The run has reached its deadline."""
 
 
 class _Rejected(Exception):
@@ -32,7 +39,11 @@ class _Rejected(Exception):
 
 @dataclass
 class _Mailbox:
-    """`message` is the last of those `sent`. With a `failure`, the party is out of the run."""
+    """`message` is the last of those `sent`. With a `failure`, the party is out of the run.
+
+    `moved_at` is when bytes of that message or of its reply last moved. `waited` adds up the
+    seconds that its replies have taken.
+    """
 
     process: bytes | None = None
     sent: int = 0
@@ -40,14 +51,19 @@ class _Mailbox:
     reply: bytes | None = None
     failure: str = ""
     has_left: bool = False
-    readers: int = 0
+    readers: list[asyncio.Timeout] = field(default_factory=list)
+    moved_at: float = 0.0
+    waited: float = 0.0
     allowance: float = _BURST
     counted_at: float = field(default_factory=time.monotonic)
 
 
 class Mailboxes:
-    def __init__(self, terms: Terms, timeout: float, say: Callable[[str], None]) -> None:
-        self._terms, self._timeout, self._say = terms, timeout, say
+    def __init__(
+        self, terms: Terms, timeout: float, deadline: float, say: Callable[[str], None]
+    ) -> None:
+        self._terms, self._timeout, self._deadline, self._say = terms, timeout, deadline, say
+        self._run_began = self._round_began = math.inf
         self._boxes = {name: _Mailbox() for name in terms.credentials.roster if name != SERVER}
         self._joined: list[str] = []
         self._ending: Delivery | None = None
@@ -62,20 +78,42 @@ class Mailboxes:
         await self._until(lambda: len(self._joined) == len(self._boxes), seconds)
         for name in self._boxes.keys() - self._joined:
             self._drop(name, f'"{name}" did not join within {seconds:g} seconds')
+        self._run_began = time.monotonic()
 
     async def exchange(self, messages: Mapping[str, bytes]) -> dict[str, bytes]:
         boxes = {name: self._boxes[name] for name in messages if not self._boxes[name].failure}
+        self._round_began = time.monotonic()
+        self._check_deadline([])
         for name, box in boxes.items():
             box.sent, box.message, box.reply = box.sent + 1, messages[name], None
+            box.moved_at = self._round_began
         self._changed()
-        await self._until(
-            lambda: all(box.reply is not None or box.failure for box in boxes.values()),
-            self._timeout,
-        )
-        for name, box in boxes.items():
-            if box.reply is None and not box.failure:
-                self._drop(name, f'"{name}" did not answer within {self._timeout:g} seconds')
+
+        def awaited() -> list[str]:
+            return [name for name, box in boxes.items() if box.reply is None and not box.failure]
+
+        while awaited():
+            silent_since = min(boxes[name].moved_at for name in awaited())
+            wake_at = min(silent_since + self._timeout, self._run_began + self._deadline)
+            await self._until(lambda: not awaited(), wake_at - time.monotonic())
+            for name in awaited():
+                if time.monotonic() >= boxes[name].moved_at + self._timeout:
+                    self._drop(name, f'"{name}" did not answer within {self._timeout:g} seconds')
+            if late := awaited():
+                self._check_deadline(late)
         return {name: box.reply for name, box in boxes.items() if box.reply is not None}
+
+    def _check_deadline(self, late: list[str]) -> None:
+        now = time.monotonic()
+        if now < self._run_began + self._deadline:
+            return
+        for name in late:
+            self._boxes[name].waited += now - self._round_began
+        slowest, box = max(self._boxes.items(), key=lambda item: item[1].waited)
+        raise Overdue(
+            f"the run has reached its deadline of {self._deadline:g} seconds. The slowest party "
+            f'was "{slowest}", which took {box.waited:.0f} of them. Raise --deadline to allow more.'
+        )
 
     async def end(self, failure: str) -> None:
         """Tell everyone, and stay a moment for those whose request is lost."""
@@ -96,11 +134,35 @@ class Mailboxes:
             return PlainTextResponse(rejection.reason, rejection.status, {"connection": "close"})
         if body and self._is_due(box, ticket):
             box.reply = body
+            box.waited += time.monotonic() - self._round_began
         box.has_left |= ticket.is_leaving
+        if ticket.excuse is not None:
+            self._excuse(ticket.name, ticket.excuse)
         self._changed()
         if not ticket.is_leaving:
             await self._until(lambda: self._news(box, ticket) is not None, wire.POLL_SECONDS)
-        return Response(msgspec.msgpack.encode(self._news(box, ticket) or Delivery()))
+        return self._response(box, self._news(box, ticket) or Delivery())
+
+    def _response(self, box: _Mailbox, delivery: Delivery) -> Response:
+        content = msgspec.msgpack.encode(delivery)
+        if delivery.message is None:
+            return Response(content)
+
+        async def download() -> AsyncIterator[bytes]:
+            for piece in wire.pieces(content):
+                yield piece
+                box.moved_at = time.monotonic()
+
+        return StreamingResponse(download(), headers={"content-length": str(len(content))})
+
+    def _excuse(self, name: str, excuse: wire.Excuse) -> None:
+        """Until the run begins, a party may leave and come back."""
+        if self._run_began < math.inf:
+            self._drop(name, f'"{name}" {_EXCUSES[excuse]}')
+        elif name in self._joined:
+            self._joined.remove(name)
+            self._boxes[name].process = None
+            self._say(f'"{name}" {_EXCUSES[excuse]}. Waiting for it to join again.')
 
     def _admit(self, header: str) -> Ticket:
         ticket = wire.verified_ticket(header, self._terms.credentials)
@@ -123,7 +185,7 @@ class Mailboxes:
         now = time.monotonic()
         box.allowance = min(_BURST, box.allowance + (now - box.counted_at) * _REQUESTS_PER_SECOND)
         box.counted_at = now
-        if box.readers > 1 or (box.allowance < 1 and not self._is_due(box, ticket)):
+        if box.allowance < 1 and not self._is_due(box, ticket):
             raise self._rejected(429, f'"{ticket.name}"', "it sends too many requests")
         if not self._is_due(box, ticket):
             box.allowance -= 1
@@ -142,7 +204,8 @@ class Mailboxes:
         if name not in self._joined:
             self._joined.append(name)
             awaited = [other for other in self._boxes if other not in self._joined]
-            self._say(f'"{name}" has joined.' + f" Waiting for {quoted(awaited)}." * bool(awaited))
+            rest = f" Waiting for {quoted(awaited)}." if awaited else ""
+            self._say(f'"{name}" has joined.{rest}')
 
     def _is_due(self, box: _Mailbox, ticket: Ticket) -> bool:
         is_latest = box.process == ticket.process and 0 < ticket.received == box.sent
@@ -150,19 +213,26 @@ class Mailboxes:
 
     async def _body(self, request: Request, box: _Mailbox, ticket: Ticket) -> bytes:
         body, who = bytearray(), f'"{ticket.name}"'
-        box.readers += 1
+        loop, silence = asyncio.get_running_loop(), asyncio.timeout(self._timeout)
+        # A connection that has gone silent must not keep the next try out.
+        if len(box.readers) == _MOST_READERS and not (oldest := box.readers.pop(0)).expired():
+            oldest.reschedule(loop.time())
+        box.readers.append(silence)
         try:
-            chunks = request.stream()
-            async with asyncio.timeout(self._timeout):
-                # A connection that has gone silent must not keep the next try out for long.
-                while chunk := await asyncio.wait_for(anext(chunks), wire.POLL_SECONDS):
+            async with silence:
+                async for chunk in request.stream():
                     body += chunk
                     if len(body) > ticket.length:
                         raise self._rejected(413, who, "its body is longer than it announced")
+                    if silence in box.readers and not silence.expired():
+                        silence.reschedule(loop.time() + self._timeout)
+                    if self._is_due(box, ticket):
+                        box.moved_at = time.monotonic()
         except (TimeoutError, ClientDisconnect):
             raise _Rejected(408, "the request was cut short") from None
         finally:
-            box.readers -= 1
+            if silence in box.readers:
+                box.readers.remove(silence)
         if hashlib.sha256(body).digest() != ticket.sha256:
             raise _Rejected(408, "the request was damaged on its way")
         return bytes(body)

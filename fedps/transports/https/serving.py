@@ -14,7 +14,7 @@ from starlette.routing import Route
 from fedps.deploy.roster import Terms
 from fedps.session.coordinator import Transport, public_cause
 from fedps.transports.https import tls, wire
-from fedps.transports.https.mailboxes import Mailboxes
+from fedps.transports.https.mailboxes import Mailboxes, Overdue
 from privacy import ClientLost
 
 T = TypeVar("T")
@@ -25,7 +25,10 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=1024)
     except (OSError, OverflowError) as error:
-        raise ValueError(f"cannot listen on {host}, port {port}: {error}") from None
+        problem = f"cannot listen on {host}, port {port}: {error}"
+        if isinstance(error, PermissionError):
+            problem += ". A low port needs privileges: grant them, or forward it to a high one."
+        raise ValueError(problem) from None
     # Connections inherit it. Without it, each round waits 40 ms for a delayed acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
@@ -33,10 +36,18 @@ def listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def serving(
-    listener: socket.socket, terms: Terms, wait: float, timeout: float, say: Callable[[str], None]
+    listener: socket.socket,
+    terms: Terms,
+    wait: float,
+    timeout: float,
+    say: Callable[[str], None],
+    deadline: float = wire.DEADLINE_SECONDS,
 ) -> Iterator[Transport]:
-    """A transport to the parties that join within `wait`. They hear how the block has ended."""
-    mailboxes = Mailboxes(terms, timeout, say)
+    """A transport to the parties that join within `wait`. They hear how the block has ended.
+
+    `timeout` is for a party's silence in one round, and `deadline` for all rounds together.
+    """
+    mailboxes = Mailboxes(terms, timeout, deadline, say)
     config = uvicorn.Config(
         Starlette(routes=[Route(wire.ROUTE, mailboxes.handle, methods=["POST"])]),
         http="h11",
@@ -51,10 +62,15 @@ def serving(
     )
     config.load()
     config.ssl = tls.server_context(terms.credentials.key)
-    server, loop = uvicorn.Server(config), asyncio.new_event_loop()
-    thread = threading.Thread(
-        target=loop.run_until_complete, args=[server.serve([listener])], daemon=True
-    )
+    server, runner = uvicorn.Server(config), asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    loop = runner.get_loop()
+
+    def run() -> None:
+        # Closing the runner cancels whatever an interrupted call has left waiting.
+        with runner:
+            runner.run(server.serve([listener]))
+
+    thread = threading.Thread(target=run, daemon=True)
 
     def call(coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
@@ -67,12 +83,16 @@ def serving(
     try:
         call(mailboxes.gather(wait))
         yield transport
+    except (KeyboardInterrupt, SystemExit):
+        failure = "the server was stopped"
+        say("The server was stopped. Telling the sites.")
+        raise
     except BaseException as error:
-        if isinstance(error, ClientLost) and (
-            causes := [*filter(None, map(mailboxes.cause, error.clients))]
-        ):
-            error.reason += f" ({'; '.join(causes[:3])})"
-        failure = public_cause(error) if isinstance(error, Exception) else "the server was stopped"
+        if isinstance(error, ClientLost):
+            causes = [cause for cause in map(mailboxes.cause, error.clients) if cause]
+            if causes:
+                error.reason += f" ({'; '.join(causes[:3])})"
+        failure = str(error) if isinstance(error, Overdue) else public_cause(error)
         if failure == type(error).__name__:
             failure = "the server's own output has the cause"
         raise
@@ -80,4 +100,3 @@ def serving(
         call(mailboxes.end(failure))
         server.should_exit = True
         thread.join()
-        loop.close()

@@ -5,7 +5,8 @@ Messages to a site are numbered, so a request that is lost or repeated changes n
 
 import base64
 import hashlib
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -18,8 +19,13 @@ POLL_SECONDS = 15.0
 # What a client's policy allows a vector, and what may travel beside one.
 MAX_REPLY_BYTES = 2**29 + 2**20
 MAX_DELIVERY_BYTES = MAX_MESSAGE_BYTES + 2**24
+# A time-out covers one write, so a body goes in pieces that a slow link can carry within it.
+_PIECE_BYTES = 2**14
+# The longest that a run may take by default, once it has begun.
+DEADLINE_SECONDS = 6 * 3600.0
 _SIGNATURE_BYTES = 64
 
+Excuse = Literal["stopped", "deadline"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -27,7 +33,8 @@ class Ticket(msgspec.Struct, frozen=True):
     """A request's signed header, so that the server reads no body from a stranger.
 
     `process` tells a restarted site from the one that began. `received` counts its messages, and
-    `joined` the parties that it has heard of. `digests` are those of its recipe.
+    `joined` the parties that it has heard of. `digests` are those of its recipe. A site that
+    leaves before the run has ended says why, as its `excuse`.
     """
 
     name: str
@@ -39,6 +46,7 @@ class Ticket(msgspec.Struct, frozen=True):
     length: Count = 0
     sha256: bytes = hashlib.sha256().digest()
     version: int = VERSION
+    excuse: Excuse | None = None
 
 
 class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -48,6 +56,11 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     joined: tuple[str, ...] = ()
     has_ended: bool = False
     failure: str = ""
+
+
+def pieces(body: bytes) -> Iterator[bytes]:
+    for start in range(0, len(body), _PIECE_BYTES):
+        yield body[start : start + _PIECE_BYTES]
 
 
 def signed_ticket(ticket: Ticket, credentials: Credentials) -> str:
