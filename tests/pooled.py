@@ -41,13 +41,18 @@ def split(rows, cuts=None):
     return [source[cuts[i] : cuts[i + 1]] for i in range(len(cuts) - 1)]
 
 
+def consenting(*parts, **options):
+    """A federation whose clients accept that a fit shows their rows."""
+    return Federation(*parts, **{"allow_row_disclosure": True} | options)
+
+
 def federate(case, mechanism, cuts=None, **options):
     """The federation, and the estimator that it fitted.
 
     Cases are tiny or odd on purpose, so it consents to their rows being shown unless told not to.
     """
-    options = {"allow_row_disclosure": True} | case.options | options
-    fed = Federation(split(case.X, cuts), split(case.y, cuts), privacy=mechanism, **options)
+    options = case.options | options
+    fed = consenting(split(case.X, cuts), split(case.y, cuts), privacy=mechanism, **options)
     return fed, fed.fit(case.estimator, sample_weight=split(case.weights, cuts))
 
 

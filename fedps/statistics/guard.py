@@ -29,6 +29,7 @@ from fedps.statistics.fixed_point import real_sums
 from fedps.statistics.leverage import (
     MAX_RELATED,
     Dominance,
+    Dropped,
     Factors,
     GroupSizes,
     Headcount,
@@ -188,6 +189,15 @@ def _known_groups(table: Table, least: int) -> Finding | None:
 
 def _screen(
     table: Table, leasts: Sequence[int], all_pairs: bool, n_marks: int = 0
+) -> Steps[Finding | None]:
+    """`_run_stages` on a table that was derived for them alone."""
+    finding = yield from _run_stages(table, leasts, all_pairs, n_marks)
+    table.check(Dropped())
+    return finding
+
+
+def _run_stages(
+    table: Table, leasts: Sequence[int], all_pairs: bool, n_marks: int
 ) -> Steps[Finding | None]:
     """`leasts` has each column's least group. The last `n_marks` columns mark gaps."""
     only_groups = table.context.job.allow_row_disclosure

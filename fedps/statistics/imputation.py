@@ -77,9 +77,10 @@ class Refilled(Derivation, tag="fedps/refilled"):
     def __post_init__(self) -> None:
         # A further axis would fit only a certain number of gaps, and so test for it under DP.
         width, posterior = len(self.neighbours), self.posterior
-        if posterior is not None:
-            if (posterior.offset.shape, posterior.covariance.shape) != ((width,), (width, width)):
-                raise ValueError("a posterior does not fit its regression's columns")
+        if posterior is None:
+            return
+        if (posterior.offset.shape, posterior.covariance.shape) != ((width,), (width, width)):
+            raise ValueError("a posterior does not fit its regression's columns")
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         assert isinstance(rows, Imputation)

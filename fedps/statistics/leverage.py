@@ -72,6 +72,16 @@ class Factors(Derivation, tag="fedps/factors"):
         return rows.holding(factors)
 
 
+class Dropped(Derivation, tag="fedps/dropped"):
+    """Has clients free a table that no query will read again."""
+
+    is_check = True
+    supersedes_parent = True
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        return rows.holding(np.empty((len(rows), 0)))
+
+
 class _Counted:
     """A client's rows that have a weight above 0."""
 

@@ -84,7 +84,9 @@ def exact_class_variation(table: Table, spread: bool = True) -> Steps[Variation]
         return [*np.hsplit(by_class.reshape(len(classes), -1), [1]), squares]
 
     seen = list(map(unpacked, parts))
-    note_rows(table, sum(int((counts == 1).sum()) for counts, _, _ in seen), False, [SERVER])
+    if n_alone := sum(int((counts == 1).sum()) for counts, _, _ in seen):
+        table.disclose(SERVER, "the whole of each row that is alone in its class, with its y")
+        note_rows(table, n_alone, False, [SERVER])
     if spread:
         columns = (np.array([[n.sum()] * table.width, x.sum(axis=0), xx]) for n, x, xx in seen)
         note_moments(table, list(map(moments_from, columns)))

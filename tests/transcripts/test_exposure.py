@@ -1,6 +1,5 @@
 """A curious server reads each transcript. What it reads is true, and the ledger has counted it."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline, make_union
 
 from fedps import DifferentialPrivacy, DisclosureWarning, Federation, Masking, Plain
-from fedps.core.registry import _DECLARATIONS, declaration_of, steps_in
+from fedps.core.registry import _DECLARATIONS, steps_in
 from fedps.transcripts import read_cells, read_sums, subtract
 from tests.mechanisms import EXACT
 
@@ -121,8 +120,7 @@ def test_every_estimator_is_read():
 @pytest.mark.parametrize("privacy", [Masking(), Plain()], ids=str)
 @pytest.mark.parametrize(("step", "columns", "y"), FITS, ids=lambda x: type(x).__name__)
 def test_the_ledger_counts_what_the_server_reads(step, columns, y, privacy):
-    shows_rows = bool(declaration_of(step).shows_rows)
-    fed = fit(step, columns, y, privacy=privacy, allow_row_disclosure=shows_rows)
+    fed = fit(step, columns, y, privacy=privacy, allow_row_disclosure=True)
     sums, table = (
         read_sums(fed.transcript),
         TABLE[columns].assign(**{} if y is None else {"y": y.ravel()}),
@@ -146,20 +144,19 @@ def test_the_ledger_counts_what_the_server_reads(step, columns, y, privacy):
 
 
 @pytest.mark.parametrize("privacy", EXACT.values(), ids=EXACT)
-def test_one_hot_and_a_regression_show_a_whole_row_and_warn_first(privacy):
+def test_one_hot_and_a_regression_show_a_whole_row_only_with_consent(privacy):
     recipe, columns = (
         make_pipeline(WITH_WORDS, linear_model.BayesianRidge()),
         ["age", "lab", "illness"],
     )
-    fed = fit(recipe, columns, REAL, privacy=privacy)
+    fed = fit(recipe, columns, REAL, privacy=privacy, allow_row_disclosure=True)
     row = read_cells(read_sums(fed.transcript)).dropna(subset="row")["value"].to_numpy(float)
     np.testing.assert_allclose(row[-3:], [*TABLE.loc[0, ["age", "lab"]], REAL[0]], atol=1e-7)
     assert fed.ledger.verdict()[0].startswith("The server may be able to read 1 whole row")
     assert (fed.ledger.exposure().query("party == 'all clients'")["readable"] > 0).all()
 
     fed = Federation(thirds(TABLE[columns]), thirds(REAL), privacy=privacy, record=True)
-    with warnings.catch_warnings(), pytest.raises(DisclosureWarning, match='column "illness"'):
-        warnings.filterwarnings("error", ".*whole row", DisclosureWarning)
+    with pytest.raises(ValueError, match='column "illness"'):
         fed.fit(recipe)
     assert "GramSums" not in {each.name for each in read_sums(fed.transcript)}
     assert fed.ledger.verdict()[0].startswith("It failed")
@@ -278,7 +275,12 @@ def test_a_sparse_table_and_the_vertical_layout_are_counted():
     fed = Federation([sp.csr_array(part) for part in thirds(TABLE[["smoker", "lab"]].to_numpy())])
     fed.fit(pre.StandardScaler(with_mean=False))
     assert fed.ledger.exposure()["readable"].tolist() == [N, 0, 0, 0]
-    fed = Federation([TABLE[["age"]], TABLE[["lab"]]], {"client-0": REAL}, layout="vertical")
+    fed = Federation(
+        [TABLE[["age"]], TABLE[["lab"]]],
+        {"client-0": REAL},
+        layout="vertical",
+        allow_row_disclosure=True,
+    )
     fed.fit(pre.StandardScaler())
     assert not fed.ledger.exposure()["readable"].any()
     fed.fit(linear_model.BayesianRidge())

@@ -20,8 +20,8 @@ import fedps
 from fedps import Federation, Masking, Plain
 from fedps.core.versions import SKLEARN
 from fedps.session.client import Client
-from fedps.statistics.imputation import Refilled
-from tests.pooled import Case, assert_equal_to_pooled, federate, split
+from fedps.statistics.imputation import Imputation, Refilled
+from tests.pooled import Case, assert_equal_to_pooled, consenting, federate, split
 from tests.preprocessors.models.support import (
     assert_columns_close,
     correlated,
@@ -91,7 +91,7 @@ def test_equals_pooled_and_survives_a_file(case, tmp_path):
 def test_random_gaps_equal_pooled(seed, order, cut):
     table = with_gaps(correlated(25, 3, seed), np.random.default_rng(seed).random(3) / 3, seed)
     imputer = IterativeImputer(max_iter=2, imputation_order=order, random_state=seed)
-    parts = Federation(split(table, [cut]), privacy=Plain()).fit_transform(imputer)
+    parts = consenting(split(table, [cut]), privacy=Plain()).fit_transform(imputer)
     assert_columns_close(np.vstack(parts), imputer.fit_transform(table))
 
 
@@ -99,7 +99,7 @@ def test_random_gaps_equal_pooled(seed, order, cut):
 def test_it_warns_of_not_converging_when_scikit_learn_does(tol):
     imputer = IterativeImputer(max_iter=1, tol=tol)
     with warnings.catch_warnings(record=True, action="always") as ours:
-        assert Federation(split(X), privacy=Plain()).fit(imputer).n_iter_ == 1
+        assert consenting(split(X), privacy=Plain()).fit(imputer).n_iter_ == 1
     with warnings.catch_warnings(record=True, action="always") as pooled:
         imputer.fit(X)
     expected = [ConvergenceWarning] * (tol < 10 and SKLEARN < (1, 10))
@@ -114,12 +114,12 @@ def test_later_steps_see_what_the_pooled_fit_would():
     )
     pipeline = make_pipeline(branches, StandardScaler()).set_output(transform="pandas")
     # The third client's only row has nothing, which scikit-learn's transform would skip.
-    parts = Federation(split(frame), privacy=Plain()).fit_transform(pipeline)
+    parts = consenting(split(frame), privacy=Plain()).fit_transform(pipeline)
     pd.testing.assert_frame_equal(pd.concat(parts), pipeline.fit_transform(frame), atol=1e-9)
 
 
 def test_new_rows_cost_no_traffic():
-    fed, fresh = Federation(split(X)), with_gaps(correlated(20, 5, seed=5))
+    fed, fresh = consenting(split(X)), with_gaps(correlated(20, 5, seed=5))
     fitted = fed.fit(IterativeImputer(max_iter=2))
     before = fed.ledger.rounds
     parts = fed.transform(fitted, [fresh])
@@ -133,7 +133,7 @@ def test_posterior_draws_match_pooled_in_distribution():
     table = correlated(8000, 3).round(3)
     table[::2, 0] = np.nan
     imputer = IterativeImputer(sample_posterior=True, max_iter=2, min_value=-1, random_state=0)
-    ours = np.vstack(Federation(split(table), privacy=Plain()).fit_transform(imputer))[::2, 0]
+    ours = np.vstack(consenting(split(table), privacy=Plain()).fit_transform(imputer))[::2, 0]
     pooled = imputer.fit_transform(table)[::2, 0]
     means = clone(imputer).set_params(sample_posterior=False).fit_transform(table)[::2, 0]
     assert ours.min() >= -1
@@ -145,15 +145,15 @@ def test_posterior_draws_follow_the_seed_and_differ_between_clients():
     table[[0, 20]] = np.nan
     imputer = IterativeImputer(sample_posterior=True, max_iter=1, random_state=0)
     parts = split(table, [20])
-    first, second = Federation(parts, privacy=Plain()).fit_transform(imputer)
+    first, second = consenting(parts, privacy=Plain()).fit_transform(imputer)
     assert abs(first[0, 0] - second[0, 0]) > 1e-3
-    swapped = Federation(parts[::-1], privacy=Masking()).fit_transform(imputer)
+    swapped = consenting(parts[::-1], privacy=Masking()).fit_transform(imputer)
     np.testing.assert_array_equal(swapped[1], first)
 
 
 @pytest.mark.parametrize("scale", [1, 1e-40])
 def test_rounds_stay_within_one_per_column_per_sweep(scale):
-    fed = Federation(split(SCATTERED * scale), privacy=Plain())
+    fed = consenting(split(SCATTERED * scale), privacy=Plain())
     fitted = fed.fit(IterativeImputer(max_iter=3, n_nearest_features=3, random_state=0))
     fed.fit(MaxAbsScaler())
     own, extremes = (fit.rounds for fit in fed.ledger.fits)
@@ -161,7 +161,7 @@ def test_rounds_stay_within_one_per_column_per_sweep(scale):
 
 
 def test_complete_columns_cost_no_rounds_of_their_own():
-    fed = Federation(split(X), privacy=Plain())
+    fed = consenting(split(X), privacy=Plain())
     fed.fit(IterativeImputer(max_iter=3, tol=0))
     # Opening, moments and the broadcast, and three columns with gaps.
     assert fed.ledger.rounds == 3 + 3 * 3
@@ -170,7 +170,7 @@ def test_complete_columns_cost_no_rounds_of_their_own():
 def test_traffic_does_not_grow_with_rows():
     traffic = []
     for n_rows in (100, 10_000):
-        fed = Federation(split(with_gaps(correlated(n_rows, 3))))
+        fed = consenting(split(with_gaps(correlated(n_rows, 3))))
         fed.fit(IterativeImputer(max_iter=2, tol=0))
         traffic.append((fed.ledger.bytes_up["client-0"], fed.ledger.bytes_down["client-0"]))
     assert traffic[1][0] == traffic[0][0]
@@ -186,28 +186,28 @@ def test_a_client_applies_each_regression_once_and_keeps_one_table(monkeypatch):
         return apply(self, rows)
 
     def watching(self, message):
-        kept.append(len(self._views))
+        kept.append(sum(isinstance(rows, Imputation) for rows in self._views.values()))
         return handle(self, message)
 
     monkeypatch.setattr(Refilled, "apply", counting)
     monkeypatch.setattr(Client, "handle", watching)
-    Federation(split(X, [30]), privacy=Plain()).fit_transform(IterativeImputer(max_iter=8, tol=0))
+    consenting(split(X, [30]), privacy=Plain()).fit_transform(IterativeImputer(max_iter=8, tol=0))
     assert applied == {"client-0": 24, "client-1": 24}
-    assert max(kept) == 2
+    assert max(kept) == 1
 
 
 def test_rounds_and_values_on_cover(cover):
     table = with_gaps(cover[::200, :10], 0.1)
     fed = Federation(split(table, [1000]))
     fitted = fed.fit(IterativeImputer(max_iter=3))
-    # Opening, the broadcast, the last verdict, and the statistics that come first.
-    assert fed.ledger.rounds <= 10 * 3 + 3 + 5
+    # Opening, the broadcast, the last verdict, the statistics that come first, and the guard.
+    assert fed.ledger.rounds <= 10 * 3 + 3 + 5 + 4
     assert_columns_close(fitted.transform(table), clone(fitted).fit_transform(table))
 
 
 def test_a_client_that_is_rebuilt_for_each_message_draws_the_same(monkeypatch):
     imputer = IterativeImputer(sample_posterior=True, max_iter=2, random_state=0)
-    expected = np.vstack(Federation(split(X)).fit_transform(imputer))
+    expected = np.vstack(consenting(split(X)).fit_transform(imputer))
     handle = Client.handle
 
     def forgetful(self, message):
@@ -215,7 +215,7 @@ def test_a_client_that_is_rebuilt_for_each_message_draws_the_same(monkeypatch):
         return handle(self, message)
 
     monkeypatch.setattr(Client, "handle", forgetful)
-    np.testing.assert_array_equal(np.vstack(Federation(split(X)).fit_transform(imputer)), expected)
+    np.testing.assert_array_equal(np.vstack(consenting(split(X)).fit_transform(imputer)), expected)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_a_client_that_is_rebuilt_for_each_message_draws_the_same(monkeypatch):
     ids=["Ridge", "max_iter", "missing_values", "fill_value"],
 )
 def test_options_are_refused_by_name_before_any_message(options, request):
-    fed = Federation(split(X))
+    fed = consenting(split(X))
     with pytest.raises(ValueError, match=request.node.callspec.id):
         fed.fit(IterativeImputer(**options))
     assert fed.ledger.rounds == 0
@@ -247,4 +247,4 @@ def test_options_are_refused_by_name_before_any_message(options, request):
 )
 def test_bad_input_is_explained(options, table, message):
     with pytest.raises(ValueError, match=message):
-        Federation(split(table), privacy=Plain()).fit(IterativeImputer(**options))
+        consenting(split(table), privacy=Plain()).fit(IterativeImputer(**options))

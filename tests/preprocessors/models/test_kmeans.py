@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fedps
-from fedps import Federation, Plain
-from tests.pooled import Case, assert_equal_to_pooled, federate, split
+from fedps import Plain
+from tests.pooled import Case, assert_equal_to_pooled, consenting, federate, split
 from tests.preprocessors.models.support import assert_columns_close, blobs, same_clusters
 
 X = blobs(300, 4, 3, apart=2)
@@ -35,7 +35,7 @@ CASES = [
 
 
 def fit(kmeans, table, **options):
-    return Federation(split(table), privacy=Plain()).fit(kmeans, **options)
+    return consenting(split(table), privacy=Plain()).fit(kmeans, **options)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -68,7 +68,7 @@ def test_the_default_start_is_as_good_as_scikit_learns(k, width):
 
 def test_starts_share_rounds_and_the_best_wins():
     table = blobs(400, 8, 2)
-    fed = Federation(split(table), privacy=Plain())
+    fed = consenting(split(table), privacy=Plain())
     one, many = (
         fed.fit(KMeans(8, init="random", n_init=n, max_iter=5, random_state=0)) for n in (1, 10)
     )
@@ -78,7 +78,7 @@ def test_starts_share_rounds_and_the_best_wins():
 
 def test_a_seed_fixes_the_fit_whatever_the_client_order():
     kmeans = KMeans(4, random_state=np.random.RandomState(3))
-    forward, backward = (Federation(split(X)[::step]).fit(kmeans) for step in (1, -1))
+    forward, backward = (consenting(split(X)[::step]).fit(kmeans) for step in (1, -1))
     assert forward.cluster_centers_.tobytes() == backward.cluster_centers_.tobytes()
 
 
@@ -105,14 +105,14 @@ def test_too_few_distinct_rows_warn_and_stop():
 def test_its_distances_feed_a_pipeline_as_a_dense_table():
     pipeline = make_pipeline(KMeans(4, init=START), StandardScaler())
     table = sp.csr_matrix(SPARSE)
-    parts = Federation(split(table)).fit_transform(pipeline)
+    parts = consenting(split(table)).fit_transform(pipeline)
     assert_columns_close(np.vstack(parts), pipeline.fit_transform(table))
 
 
 def test_labels_never_reach_a_file_and_the_ledger_warns_of_single_rows(tmp_path):
     fedps.save(KMeans(4, init=START).fit(X), tmp_path / "pooled")
     assert "labels_" not in (tmp_path / "pooled").read_text()
-    fed = Federation(split(X))
+    fed = consenting(split(X))
     fed.fit(KMeans(4, init=START))
     assert fed.ledger.to_frame().learned.str.contains("a whole row").any()
 

@@ -98,7 +98,7 @@ def test_collinear_columns_warn_and_get_the_smallest_coefficients(classes):
 
 
 def test_max_iter_caps_the_sums():
-    fed = fedps.Federation(*map(split, labelled(60, 2)))
+    fed = fedps.Federation(*map(split, labelled(60, 2)), allow_row_disclosure=True)
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
         assert fed.fit(LogisticRegression(max_iter=2)).n_iter_ == [2]
     learned = fed.ledger.to_frame().learned

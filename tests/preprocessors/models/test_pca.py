@@ -78,7 +78,7 @@ def test_mle_finds_an_exact_rank(table):
 )
 def test_bad_input_is_named(pca, table, message):
     with pytest.raises(ValueError, match=message):
-        Federation([table, table[:0]], privacy=Plain()).fit(pca)
+        Federation([table, table[:0]], privacy=Plain(), allow_row_disclosure=True).fit(pca)
 
 
 def test_vertically_it_takes_one_clients_columns():

@@ -16,7 +16,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from fedps import DifferentialPrivacy, Federation, Plain
+from fedps import DifferentialPrivacy, Federation, Masking, Plain
 from tests.dp import support as dp
 from tests.pooled import Case, assert_close, federate, fit_pooled
 from tests.vertical import support as vertical
@@ -99,7 +99,7 @@ def test_bad_input_is_named(estimator, table, y, message):
 @pytest.mark.parametrize("alone", [False, True])
 def test_the_ledger_notes_a_row_that_is_alone_in_its_class(alone):
     y = np.append(np.arange(19) % 2, 1 + alone)
-    fed, _ = federate(Case("", SelectKBest(k=1), X, y), Plain())
+    fed, _ = federate(Case("", SelectKBest(k=1), X, y), Masking())
     assert fed.ledger.to_frame()["learned"].str.contains("alone in its class").any() == alone
 
 
