@@ -56,5 +56,6 @@ class Sites:
         return run(recipe, names or self.names, transport)
 
     def results(self):
-        files = {path.name for path in self.folder.glob("*/*")}
+        paths = (path for path in self.folder.glob("*/*") if path.is_file())
+        files = {path.name for path in paths if not path.name.endswith(".ledger.txt")}
         return files - {"rows.csv", "site.toml", "records.sqlite", "log.jsonl"}

@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+import tomllib
 from collections import Counter
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -98,6 +99,17 @@ class Consortium:
             rows(seed).to_csv(folder / f"{name}.csv", index=False)
             self.lines[name] = self.init(name, "--data", folder / f"{name}.csv")
         self.recipe = self.write("recipe.toml", recipe)
+        self._consent_to(tomllib.loads(recipe).get("privacy"))
+
+    def _consent_to(self, privacy):
+        """What a site must write in its own file before it takes part under this table."""
+        for name in self.joiners if isinstance(privacy, dict) else ():
+            text = self.site(name).read_text()
+            if privacy.get("mechanism") == "dp":
+                text = text.replace('"masking"', f'"dp"\nepsilon = {privacy["epsilon"]}')
+            if privacy.get("threshold") == 2:
+                text = "min_clients = 2\n" + text.replace("min_clients = 3\n", "")
+            self.site(name).write_text(text)
 
     def init(self, name, *options, out=None):
         arguments = ["init", name, "--out", self.folder / (out or name), *options]
