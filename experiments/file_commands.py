@@ -211,7 +211,8 @@ def serve(
         Path | None, o.option("REPORT.html", "For [describe]. By default beside the site file.")
     ] = None,
     wait: Annotated[float, typer.Option(metavar="SECONDS", help="For all to join.")] = 3600,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each round.")] = 300,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For a silent site.")] = 300,
+    deadline: o.Deadline = 21_600,
 ) -> None:
     """Run a recipe across the sites on its roster, once they have joined."""
     _run("across_sites", locals())
@@ -228,6 +229,7 @@ def join(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="For a server that has gone silent.")
     ] = 300,
+    deadline: o.Deadline = 21_600,
     accept_change: Annotated[
         bool,
         typer.Option(

@@ -92,3 +92,6 @@ AgreedRecipe = Annotated[
     Path, typer.Argument(metavar="RECIPE.toml", help="Your own copy, with its [roster].")
 ]
 OwnSite = Annotated[Path, option("SITE.toml", "What `fedps init` wrote.")]
+Deadline = Annotated[
+    float, typer.Option(metavar="SECONDS", help="For the whole run, once it has begun.")
+]

@@ -121,7 +121,7 @@ def serve(given: SimpleNamespace) -> None:
     with listen(given.host, given.port) as listener, notes():
         host, port = listener.getsockname()[:2]
         _say(f"Listening on https://{f'[{host}]' if ':' in host else host}:{port}")
-        with serving(listener, terms, given.wait, given.timeout, _say) as transport:
+        with serving(listener, terms, given.wait, given.timeout, _say, given.deadline) as transport:
 
             def show(number: int, step: str) -> None:
                 _say(f"{terms.tasks[len(run.ledger.fits) - 1]}, round {number}: {step}")
@@ -185,7 +185,7 @@ def join(given: SimpleNamespace) -> None:
     with notes():
         member = Member(config, terms, _say, given.accept_change)
         try:
-            take_part(address, terms, member, given.wait, given.timeout, _say)
+            take_part(address, terms, member, given.wait, given.timeout, _say, given.deadline)
         finally:
             _print(member.conclude())
     if config.data is None:
@@ -193,7 +193,7 @@ def join(given: SimpleNamespace) -> None:
 
 
 def _prepare(given: SimpleNamespace) -> tuple[SiteConfig, Terms]:
-    for option in ("wait", "timeout"):
+    for option in ("wait", "timeout", "deadline"):
         if not 0 < getattr(given, option) < math.inf:
             raise ValueError(f"--{option} must be a positive number of seconds")
     if threading.current_thread() is threading.main_thread():

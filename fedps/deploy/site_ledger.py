@@ -15,6 +15,8 @@ from privacy import Mechanism
 
 def verdict_of(client: Client, mechanism: Mechanism, rows: str = "its rows") -> list[str]:
     """What holds of the client's rows after this run, counting the earlier ones in its records."""
+    if not mechanism.noisy and not client.has_released_exact_totals:
+        return [f"The site has sent no exact total over {rows}."]
     if not mechanism.noisy:
         rules = str(client.policy.rules) or "no rules"
         return [f"The totals over {rows} were exact, under {rules}. No ε holds for them."]
@@ -29,7 +31,9 @@ def write_ledger(
     path: Path, config: SiteConfig, verdict: Sequence[str], sessions: Collection[str]
 ) -> None:
     """Errors stay in the log alone, since they may quote cells."""
-    entries = (entry for entry in read_log(config.log_path) if isinstance(entry, Entry))
+    # A site that could not write its log has answered nothing.
+    logged = read_log(config.log_path) if config.log_path.is_file() else ()
+    entries = (entry for entry in logged if isinstance(entry, Entry))
     details = dict.fromkeys(
         f"  - {entry.event}: {text}"
         for entry in entries
