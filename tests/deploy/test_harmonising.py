@@ -233,6 +233,8 @@ def sites(tmp_path):
 
 @pytest.mark.parametrize("privacy", ["", DP])
 def test_a_deployed_site_keeps_its_notes(sites, privacy):
+    for name in sites.names:
+        sites.add(name, f'data = "rows.csv"\n{privacy}[rules]\nmin_count = 5\n')
     description = sites.describe(f'[describe]\nby = "sex"\n{privacy}')
     assert description.table.loc["sex", "count"] == pytest.approx(N, abs=2)
     assert list(description.groups) == ["F", "M"]
@@ -256,7 +258,7 @@ def test_a_site_applies_its_own_columns_and_takes_none_from_the_server(sites):
 
 def test_under_dp_a_faulty_date_is_only_missing(tmp_path, caplog):
     tables = {"a": "day,sex\n1970-01-03,F\n1970-13-45,M\n", "b": "day,sex\n1970-01-05,F\n"}
-    sites = Sites(tmp_path, tables, "columns.day = {}")
+    sites = Sites(tmp_path, tables, f"columns.day = {{}}\n{DP}")
     recipe = '[[steps]]\nuse = "SimpleImputer"\ncolumns = ["day"]\n' + DP.replace("20000", "6")
     assert sites.fit(recipe).fitted[0]["chosen"].statistics_ == pytest.approx(3, abs=0.3)
     assert "is not an ISO date" in caplog.text
@@ -264,7 +266,7 @@ def test_under_dp_a_faulty_date_is_only_missing(tmp_path, caplog):
 
 def test_a_huge_epsilon_does_not_get_identifiers_described(tmp_path):
     table = "name\n" + "".join(f"P-{k}\n" for k in range(20))
-    sites = Sites(tmp_path, {"a": table, "b": table})
-    with pytest.raises(Refused, match="could not answer"):
+    sites = Sites(tmp_path, {"a": table, "b": table}, "[rules]\nmin_count = 5\n")
+    with pytest.raises(Refused, match="budget of its own"):
         sites.describe(DP.replace('sex = ["F", "M"]', 'name = "private"'))
     assert sites.describe("").categories["name"].empty
