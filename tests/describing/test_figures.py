@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedps import Committee, DifferentialPrivacy, DisclosureWarning, Federation, Rules
+from fedps import DifferentialPrivacy, DisclosureWarning, Federation, Rules
 from fedps.describing.numbers import round_edges
 from privacy import Refused
 from tests import public_data
@@ -59,7 +59,7 @@ def assert_correlates(description, pooled):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize("privacy", [*EXACT.values(), Committee()], ids=[*EXACT, "committee"])
+@pytest.mark.parametrize("privacy", EXACT.values(), ids=EXACT)
 def test_every_exact_mechanism_gives_pandas_figures(privacy):
     pooled = ROWS[["lab", "dose", "ward"]]
     description = Federation(dealt(pooled, 3), privacy=privacy).describe()

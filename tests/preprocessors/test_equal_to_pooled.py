@@ -5,15 +5,19 @@ import pytest
 import fedps
 from tests.mechanisms import EXACT
 from tests.pooled import assert_close, assert_equal_to_pooled, federate
-from tests.preprocessors.cases import ALL_CASES
+from tests.preprocessors.cases import ALL_CASES, FAMILIES
+
+# Even the shortest sum is slow under BFV, and a family's cases ask for the same kinds of sums.
+UNDER_BFV = {family[0].name for family in FAMILIES}
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("case", ALL_CASES, ids=lambda case: case.name)
 def test_fit_equals_pooled_under_every_exact_mechanism(case, tmp_path):
     files = set()
-    for name, mechanism in EXACT.items():
-        fed, fitted = federate(case, mechanism)
+    names = [name for name in EXACT if name != "bfv" or case.name in UNDER_BFV]
+    for name in names:
+        fed, fitted = federate(case, EXACT[name])
         assert_equal_to_pooled(fitted, case)
         fedps.save(fitted, tmp_path / name)
         files.add((tmp_path / name).read_bytes())

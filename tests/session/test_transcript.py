@@ -28,7 +28,7 @@ def test_a_clients_sums_show_only_under_plain(name):
     assert (squares in own) == (name == "plain")
 
 
-@pytest.mark.parametrize("name", ["masking", "paillier"])
+@pytest.mark.parametrize("name", [name for name in EXACT if name != "plain"])
 def test_seeding_does_not_repeat_masks_or_keys(name):
     def answers():
         np.random.seed(0)
@@ -41,7 +41,7 @@ def test_seeding_does_not_repeat_masks_or_keys(name):
     assert not first & answers()
 
 
-@pytest.mark.parametrize("mechanism", [Masking(), Masking(threshold=2), EXACT["paillier"]])
+@pytest.mark.parametrize("mechanism", [*EXACT.values(), Masking(threshold=2)], ids=repr)
 def test_replies_look_alike_whatever_a_client_holds(mechanism):
     parts = [np.full((1, 2), 1e-3), np.full((5000, 2), 1e200), np.empty((0, 2), dtype=int)]
     messages = sent(parts, mechanism)

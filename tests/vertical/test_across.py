@@ -248,7 +248,8 @@ def everything(privacy, n_rows=8):
 
 
 def test_mechanisms_agree_bit_for_bit():
-    results = [everything(privacy) for privacy in (*EXACT.values(), Masking(threshold=2))]
+    can_multiply = [privacy for privacy in EXACT.values() if privacy.inner_products]
+    results = [everything(privacy) for privacy in (*can_multiply, Masking(threshold=2))]
     assert all(result == results[0] for result in results)
 
 

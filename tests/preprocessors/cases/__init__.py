@@ -3,8 +3,8 @@
 import importlib
 import pkgutil
 
-ALL_CASES = [
-    case
+FAMILIES = [
+    importlib.import_module(f"{__name__}.{module.name}").CASES
     for module in pkgutil.iter_modules(__path__)
-    for case in importlib.import_module(f"{__name__}.{module.name}").CASES
 ]
+ALL_CASES = [case for family in FAMILIES for case in family]
