@@ -49,12 +49,14 @@ def make_sites(folder: Path) -> dict[str, Path]:
     return site_files
 
 
-def demonstrate(folder: Path, training_rounds: int) -> None:
+def demonstrate(folder: Path, training_rounds: int, recipe: Path = RECIPE) -> None:
     site_files, out = make_sites(folder), folder / "fitted.json"
     with Loopback(folder) as flower:
         flower.start_nodes(site_files)
         print("A SuperLink and three SuperNodes are up. Each round takes some seconds.", flush=True)
-        run = flower.submit({"out": str(out), "training-rounds": training_rounds})
+        run = flower.submit(
+            {"recipe": str(recipe), "out": str(out), "training-rounds": training_rounds}
+        )
         with (folder / "run.log").open(encoding="utf-8", errors="replace") as log:
             while run.poll() is None:
                 print(log.read(), end="", flush=True)
@@ -62,10 +64,12 @@ def demonstrate(folder: Path, training_rounds: int) -> None:
             print(log.read(), flush=True)
     if not out.exists():
         sys.exit("The fit failed. Run again with --folder DIR to keep the sites' logs.")
+    if training_rounds and "Trained weights" not in flower.log("run"):
+        sys.exit("Training failed. Run again with --folder DIR to keep the sites' logs.")
 
     reference = folder / "in-process.json"
     files = [folder / name / f"{name}.csv" for name in site_files]
-    command = ["fit", *files, "--recipe", RECIPE, "--out", reference]
+    command = ["fit", *files, "--recipe", recipe, "--out", reference]
     subprocess.run(
         [sys.executable, "-m", "fedps_experiments", *command], check=True, stdout=subprocess.DEVNULL
     )

@@ -28,12 +28,12 @@ class Loopback:
         self.folder = folder
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._ports: set[int] = set()
-        self._port = self._free_port()
+        self.port = self._free_port()
 
     def __enter__(self) -> Self:
         try:
-            self._start("superlink", "flower-superlink", *_listening_on(self._port), NO_DOWNLOADS)
-            self._wait_for("superlink", self._port)
+            self._start("superlink", "flower-superlink", *_listening_on(self.port), NO_DOWNLOADS)
+            self._wait_for("superlink", self.port)
         except BaseException:
             self.__exit__()
             raise
@@ -46,7 +46,7 @@ class Loopback:
     def start_nodes(self, site_files: dict[str, Path]) -> None:
         ports = {name: self._free_port() for name in site_files}
         for name, path in site_files.items():
-            options = ["--superlink", f"{HOST}:{self._port}", "--node-config", f"site='{path}'"]
+            options = ["--superlink", f"{HOST}:{self.port}", "--node-config", f"site='{path}'"]
             self._start(name, "flower-supernode", *_listening_on(ports[name]), *options)
         for name, port in ports.items():
             self._wait_for(name, port)
@@ -80,7 +80,7 @@ class Loopback:
         home.mkdir(parents=True, exist_ok=True)
         (home / "config.toml").write_text(
             f'[superlink]\ndefault = "local"\n\n'
-            f'[superlink.local]\naddress = "{HOST}:{self._port}"\ninsecure = true\n'
+            f'[superlink.local]\naddress = "{HOST}:{self.port}"\ninsecure = true\n'
         )
         environment = os.environ | OFFLINE
         environment |= {
@@ -89,6 +89,8 @@ class Loopback:
             "NO_PROXY": HOST,
             "no_proxy": HOST,
             "PYTHONUNBUFFERED": "1",
+            # By default each message waits up to a second before its process starts.
+            "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
         }
         # Each message is a new process, which without a cache would compile every library again.
         if environment.pop("PYTHONDONTWRITEBYTECODE", None):

@@ -1,5 +1,10 @@
-"""A real SuperLink and SuperNodes on 127.0.0.1. These tests import nothing of Flower."""
+"""The demo on a real SuperLink and SuperNodes on 127.0.0.1. This file imports nothing of Flower.
 
+Each message costs seconds, so one deployment fits a short recipe. Whatever needs no network is
+tested over the stand-in for the Grid.
+"""
+
+import importlib
 import importlib.util
 import socket
 import subprocess
@@ -10,102 +15,69 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-import fedps
 from examples.flower.loopback import HOST, Loopback
-from tests.deploy.support import Sites
 
 DEMO = Path(__file__).parents[2] / "examples" / "flower" / "demo.py"
-PATIENCE = 1200
-TABLES = {"north": "age\n1\n3\n", "south": "age\n50\n70\n"}
-SCALE = '[[steps]]\nuse = "StandardScaler"\n[privacy]\n'
-PAILLIER = 'mechanism = "paillier"\nkey_bits = 2048\n'
-NOISE = 'mechanism = "dp"\nepsilon = 1.0\n'
+RECIPE = """
+target = "readmitted"
+read.drop = ["patient", "weight", "ward"]
+steps = [{ use = "StandardScaler" }]
+"""
 
 pytestmark = [
     pytest.mark.flower,
-    pytest.mark.xdist_group("flower"),
     pytest.mark.skipif(not importlib.util.find_spec("flwr"), reason="needs the extra 'flower'"),
 ]
 
 
-def test_the_demo_equals_the_in_process_fit_trains_and_stops(tmp_path):
-    folder = tmp_path / "demo"
-    command = [sys.executable, DEMO, "--folder", folder]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
-        try:
-            printed, _ = demo.communicate(timeout=PATIENCE)
-        finally:
-            demo.terminate()
-    assert demo.returncode == 0, printed
-    expected = (folder / "in-process.json").read_bytes()
-    assert [path.read_bytes() for path in folder.glob("**/fitted.json")] == [expected] * 4
-    rows = pd.concat(map(pd.read_csv, folder.glob("clinic-*/transformed.csv")))
-    assert len(rows) == 600 and rows["weight"].std(ddof=0) == pytest.approx(1)
-    assert "Received 3 results and 0 failures" in printed
-    port = int(printed.split(f"{HOST}:")[1].split(")")[0])
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection((HOST, port))
-
-
-class Deployment(Sites):
-    def __init__(self, folder, flower):
-        super().__init__(folder, TABLES, f"[[privacy]]\n{PAILLIER}[[privacy]]\n{NOISE}")
-        self.flower, self.out = flower, folder / "north" / "at-the-server.json"
-        self.add("key-holder", f"[privacy]\n{PAILLIER}")
-
-    def start(self, *names):
-        self.flower.start_nodes({name: self.path(name, "site.toml") for name in names})
-
-    def submit(self, privacy, timeout=PATIENCE):
-        for name in self.results():
-            for path in self.folder.glob(f"*/{name}"):
-                path.unlink()
-        recipe = self.folder / "recipe.toml"
-        recipe.write_text(SCALE + privacy)
-        paths = {"recipe": str(recipe), "out": str(self.out)}
-        return self.flower.submit({"sites": "north,south", "timeout": timeout, **paths})
-
-    def run(self, privacy):
-        self.submit(privacy).wait(PATIENCE)
-        return self.flower.log("run")
-
-
-@pytest.fixture(scope="module")
-def sites(tmp_path_factory):
-    with Loopback(tmp_path_factory.mktemp("flower")) as flower:
-        deployment = Deployment(tmp_path_factory.mktemp("sites"), flower)
-        deployment.start("north", "south")
-        yield deployment
-
-
-def test_a_spent_budget_survives_a_restart(sites):
-    printed = sites.run(NOISE + "bounds = [0, 100]")
-    assert sites.out.exists(), printed
-    sites.start("north", "south")
-    assert "BudgetExceeded" in sites.run(NOISE + "bounds = [0, 100]")
-    assert not sites.results()
-
-
-def test_a_run_with_less_privacy_is_refused(sites):
-    assert 'refuses {"mechanism": "Plain"' in sites.run('mechanism = "plain"')
-    assert not sites.results()
-
-
-def test_the_key_holders_node_works_and_a_killed_node_is_named(sites):
-    sites.start("key-holder")
-    start = time.monotonic()
-    printed = sites.run(PAILLIER)
-    assert sites.out.exists(), printed
-    assert fedps.load(sites.path("south", "fitted.json"))[0].mean_.tolist() == [31]
-
-    # That fit took four rounds, so this is ample for one, however busy the machine is.
-    timeout = int((time.monotonic() - start) / 2) + 5
-    received = sites.flower.log("south").count("Receiving")
-    run = sites.submit(PAILLIER, timeout)
-    while sites.flower.log("south").count("Receiving") < received + 2:
-        assert run.poll() is None, sites.flower.log("run")
+def lose_a_node(flower, recipe, seconds_for_a_round):
+    """Fit again, and kill a node once it has been sent its second message."""
+    results = [*flower.folder.glob("clinic-*/fitted*"), *flower.folder.glob("*/transformed*")]
+    for path in results:
+        path.unlink()
+    received = flower.log("clinic-b").count("Receiving")
+    run = flower.submit({"recipe": str(recipe), "timeout": seconds_for_a_round})
+    while flower.log("clinic-b").count("Receiving") < received + 2:
+        assert run.poll() is None, flower.log("run")
         time.sleep(0.05)
-    sites.flower.kill("south")
-    run.wait(timeout + 30)
-    assert 'ClientLost: no answer from "south"' in sites.flower.log("run")
-    assert not sites.results()
+    flower.kill("clinic-b")
+    run.wait(seconds_for_a_round + 60)
+    assert 'ClientLost: no answer from "clinic-b"' in flower.log("run")
+    assert not any(path.exists() for path in results)
+
+
+@pytest.mark.slow
+def test_the_demo_fits_and_trains_and_a_killed_node_is_named(tmp_path, monkeypatch, capsys):
+    class KeptRunning(Loopback):
+        def __exit__(self, *_):
+            left.append(self)
+
+    left, recipe = [], tmp_path / "recipe.toml"
+    recipe.write_text(RECIPE)
+    monkeypatch.syspath_prepend(DEMO.parent)
+    demo = importlib.import_module("demo")
+    monkeypatch.setattr(demo, "Loopback", KeptRunning)
+    try:
+        start = time.monotonic()
+        demo.demonstrate(tmp_path, 1, recipe)
+        seconds, printed = time.monotonic() - start, capsys.readouterr().out
+
+        expected = (tmp_path / "in-process.json").read_bytes()
+        assert [path.read_bytes() for path in tmp_path.glob("**/fitted.json")] == [expected] * 4
+        rows = pd.concat(map(pd.read_csv, tmp_path.glob("clinic-*/transformed.csv")))
+        assert len(rows) == 600 and rows["age"].std(ddof=0) == pytest.approx(1)
+        assert "received 3 results and 0 failures" in printed
+        assert "Secure aggregation completed" in printed
+
+        # The demo took seven rounds or more, so this is ample for one, however busy the machine is.
+        lose_a_node(left[0], recipe, int(seconds / 4) + 5)
+    finally:
+        for flower in left:
+            Loopback.__exit__(flower)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection((HOST, left[0].port))
+
+
+def test_the_demo_runs_as_a_script_and_keeps_an_existing_folder(tmp_path):
+    done = subprocess.run([sys.executable, DEMO, "--folder", tmp_path], capture_output=True)
+    assert done.returncode == 2 and b"exists already" in done.stderr

@@ -1,108 +1,42 @@
 """The Flower transport over a stand-in for the Grid, which sends nothing anywhere."""
 
-import os
-import threading
-import time
-
 import pytest
 
-from examples.flower.loopback import OFFLINE
-from privacy import ClientLost
+import fedps
+from privacy import BudgetExceeded, ClientLost
 from tests.deploy.support import Sites
+from tests.transports.flower_grid import Grid, act_as_a_server_app, flower
 
-# Flower reads these as it is imported.
-os.environ.update(OFFLINE)
-pytest.importorskip("flwr")
+pytestmark = pytest.mark.flower
 
-from flwr.app import Context, Error, Message, RecordDict
-from flwr.clientapp import ClientApp
-from flwr.supercore.task_identity import TaskIdentity
-
-from fedps.transports import flower
-
-TABLES = {"a": "x\n1\n3\n", "b": "x\n50\n70\n", "c": "x\n900\n1100\n"}
+TABLES = {"a": "x\n" + "1\n3\n" * 5, "b": "x\n" + "50\n70\n" * 5, "c": "x\n" + "900\n1100\n" * 5}
 PRIVACY = '[privacy]\nmechanism = "masking"\nthreshold = 2\n'
+# A threshold of two among three sites needs their leave.
+SITE = "min_clients = 2\n" + PRIVACY
+SCALE = '[[steps]]\nuse = "StandardScaler"\n'
 # Round 1 opens the fit, 2 to 4 are the first step's sum, and 5 is the second's.
-RECIPE = '[[steps]]\nuse = "StandardScaler"\n' * 2 + PRIVACY
-NODES = {11: "a", 12: "b", 13: "c"}
+RECIPE = SCALE * 2 + PRIVACY
 
 
-class Grid:
-    """Behaves as Flower 1.42's HttpGrid and SuperLink do. A fault is keyed by (site, round).
-
-    stalled: the reply is announced and the rest never comes, so the whole pull waits.
-    rejected: the SuperLink does not store the message, and its id is empty.
-    too large: the request gets HTTP status 413, and no ids come back.
-    unreachable: the push is retried without end.
-    """
-
-    def __init__(self, sites):
-        self.faults, self.released, self.gave_up = {}, threading.Event(), False
-        self.down, self.up = dict.fromkeys(TABLES, 0), dict.fromkeys(TABLES, 0)
-        self._rounds, self._stored = dict.fromkeys(TABLES, 0), {}
-        self._app, self._site_lock = ClientApp(), threading.Lock()
-        flower.serve(self._app)
-        self._contexts = {
-            name: Context(1, node, {"site": str(sites.path(name, "site.toml"))}, RecordDict(), {})
-            for node, name in NODES.items()
-        }
-
-    def get_node_ids(self):
-        return list(NODES)
-
-    def push_messages(self, messages):
-        ids = []
-        for message in messages:
-            name = NODES[message.metadata.dst_node_id]
-            self._rounds[name] += 1
-            fault = self.faults.get((name, self._rounds[name]))
-            message.metadata.__dict__["_message_id"] = message.object_id
-            if fault == "too large":
-                return []
-            if fault == "unreachable":
-                self._hang()
-            ids.append("" if fault == "rejected" else message.metadata.message_id)
-            self._stored[ids[-1]] = (message, name, fault, [])
-        return ids
-
-    def pull_messages(self, message_ids):
-        replies = []
-        for message_id in message_ids:
-            message, name, fault, polls = self._stored[message_id]
-            polls.append(None)
-            if time.time() > message.metadata.created_at + message.metadata.ttl:
-                replies.append(Message(Error(3, "expired"), reply_to=message))
-            elif fault == "stalled":
-                self._hang()
-                replies.append(Message(Error(3, "objects are unavailable"), reply_to=message))
-            # The healthy sites' replies come after one that stalls.
-            elif len(polls) > 1:
-                replies.append(self._answer(message, name))
-        return replies
-
-    def _answer(self, message, name):
-        with self._site_lock:
-            reply = self._app(message, self._contexts[name])
-        self.down[name] += len(message.content["fedps"]["payload"])
-        self.up[name] += len(reply.content["fedps"]["payload"])
-        return reply
-
-    def _hang(self):
-        self.gave_up |= not self.released.wait(60)
+@pytest.fixture(autouse=True)
+def server_app(monkeypatch):
+    act_as_a_server_app(monkeypatch)
 
 
 @pytest.fixture
 def sites(tmp_path):
     (tmp_path / "recipe.toml").write_text(RECIPE)
-    return Sites(tmp_path, TABLES, PRIVACY)
+    return Sites(tmp_path, TABLES, SITE)
+
+
+def started(sites, *helpers):
+    """New nodes, which know only what the sites keep on disk."""
+    return Grid({name: sites.path(name, "site.toml") for name in (*TABLES, *helpers)})
 
 
 @pytest.fixture
-def grid(sites, monkeypatch):
-    for name in ("_task_id", "_run_id", "_node_id"):
-        monkeypatch.setattr(TaskIdentity, name, 1)
-    monkeypatch.setattr(flower, "_POLL_SECONDS", 0.01)
-    grid = Grid(sites)
+def grid(sites):
+    grid = started(sites)
     yield grid
     grid.released.set()
 
@@ -120,7 +54,7 @@ def test_the_ledger_has_the_bytes_that_were_carried(grid, sites):
 @pytest.mark.parametrize("number", [1, 3])
 def test_a_reply_that_stalls_loses_only_its_site(grid, sites, number):
     grid.faults["a", number] = "stalled"
-    result = fit(grid, sites, timeout=5)
+    result = fit(grid, sites, timeout=2)
     assert not grid.gave_up
     assert result.ledger.cohort == ["b", "c"]
     assert result.fitted[0].mean_.tolist() == [530]
@@ -129,7 +63,7 @@ def test_a_reply_that_stalls_loses_only_its_site(grid, sites, number):
 def test_a_stall_after_the_first_total_names_only_its_site(grid, sites):
     grid.faults["b", 5] = "stalled"
     with pytest.raises(ClientLost) as raised:
-        fit(grid, sites, timeout=5)
+        fit(grid, sites, timeout=2)
     assert raised.value.clients == ("b",) and not grid.gave_up
 
 
@@ -171,3 +105,34 @@ def test_an_error_in_a_pull_reaches_the_caller(grid, sites):
     grid.pull_messages = lambda _: 1 / 0
     with pytest.raises(ZeroDivisionError):
         fit(grid, sites)
+
+
+@pytest.mark.filterwarnings("ignore:.*noise outweighs the signal")
+def test_a_spent_budget_survives_a_restart(tmp_path):
+    noise = '[privacy]\nmechanism = "dp"\nepsilon = 1.0\n'
+    (tmp_path / "recipe.toml").write_text(SCALE + noise + "bounds = [0, 2000]\n")
+    sites = Sites(tmp_path, TABLES, noise)
+    fit(started(sites), sites)
+    assert "fitted.json" in sites.results()
+    for name in sites.results():
+        for path in tmp_path.glob(f"*/{name}"):
+            path.unlink()
+    with pytest.raises(BudgetExceeded):
+        fit(started(sites), sites)
+    assert not sites.results()
+
+
+def test_a_run_with_less_privacy_is_refused(grid, sites):
+    (sites.folder / "recipe.toml").write_text(SCALE + '[privacy]\nmechanism = "plain"\n')
+    with pytest.raises(ValueError, match='refuses {"mechanism": "Plain"'):
+        fit(grid, sites)
+    assert not sites.results()
+
+
+def test_the_key_holders_node_keeps_its_key_between_messages(tmp_path):
+    paillier = '[privacy]\nmechanism = "paillier"\nkey_bits = 2048\n'
+    (tmp_path / "recipe.toml").write_text(SCALE + paillier)
+    sites = Sites(tmp_path, TABLES, paillier)
+    sites.add("key-holder", paillier)
+    fit(started(sites, "key-holder"), sites)
+    assert fedps.load(sites.path("b", "fitted.json"))[0].mean_.tolist() == [354]
