@@ -26,7 +26,7 @@ def server_app(monkeypatch):
 @pytest.fixture
 def sites(tmp_path):
     (tmp_path / "recipe.toml").write_text(RECIPE)
-    return Sites(tmp_path, TABLES, SITE)
+    return Sites(tmp_path, TABLES, SITE, strict=True)
 
 
 def started(sites, *helpers):
@@ -111,7 +111,7 @@ def test_an_error_in_a_pull_reaches_the_caller(grid, sites):
 def test_a_spent_budget_survives_a_restart(tmp_path):
     noise = '[privacy]\nmechanism = "dp"\nepsilon = 1.0\n'
     (tmp_path / "recipe.toml").write_text(SCALE + noise + "bounds = [0, 2000]\n")
-    sites = Sites(tmp_path, TABLES, noise)
+    sites = Sites(tmp_path, TABLES, noise, strict=True)
     fit(started(sites), sites)
     assert "fitted.json" in sites.results()
     for name in sites.results():
@@ -124,7 +124,7 @@ def test_a_spent_budget_survives_a_restart(tmp_path):
 
 def test_a_run_with_less_privacy_is_refused(grid, sites):
     (sites.folder / "recipe.toml").write_text(SCALE + '[privacy]\nmechanism = "plain"\n')
-    with pytest.raises(ValueError, match='refuses {"mechanism": "Plain"'):
+    with pytest.raises(ValueError, match=r'refuses \{"mechanism": "Plain"'):
         fit(grid, sites)
     assert not sites.results()
 
@@ -132,7 +132,7 @@ def test_a_run_with_less_privacy_is_refused(grid, sites):
 def test_the_key_holders_node_keeps_its_key_between_messages(tmp_path):
     paillier = '[privacy]\nmechanism = "paillier"\nkey_bits = 2048\n'
     (tmp_path / "recipe.toml").write_text(SCALE + paillier)
-    sites = Sites(tmp_path, TABLES, paillier)
+    sites = Sites(tmp_path, TABLES, paillier, strict=True)
     sites.add("key-holder", paillier)
     fit(started(sites, "key-holder"), sites)
     assert fedps.load(sites.path("b", "fitted.json"))[0].mean_.tolist() == [354]
