@@ -31,10 +31,10 @@ from fedps.statistics.leverage import (
     Dominance,
     Dropped,
     Factors,
-    GroupSizes,
     Headcount,
     IndicatorLeverage,
     IndicatorProducts,
+    IndicatorSizes,
     Survey,
     Unguarded,
 )
@@ -260,7 +260,7 @@ def _group_sizes(
     if not len(columns):
         return {}, {}
     count = np.zeros(len(columns)) if table.weighted else moments.count[columns]
-    query = GroupSizes(columns, count, moments.mean[columns], moments.deviation[columns])
+    query = IndicatorSizes(columns, count, moments.mean[columns], moments.deviation[columns])
     totals = (yield from table.ask(query)).reshape(-1, 4).tolist()
     counted = zip(columns.tolist(), totals, strict=True)
     sound = {j: counts for j, counts in counted if all(0 < n < 2**40 for n in counts)}

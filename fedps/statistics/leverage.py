@@ -194,7 +194,7 @@ class Dominance(FlagQuery, tag="fedps/dominance"):
         return flags(raised)
 
 
-class GroupSizes(Query, tag="fedps/group-sizes"):
+class IndicatorSizes(Query, tag="fedps/indicator-sizes"):
     """For each column, the rows below and above its mean, and then their people.
 
     A client whose values do not fit the moments of a column of two sends random slots, which hide

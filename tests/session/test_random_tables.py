@@ -257,7 +257,9 @@ def test_reducers_and_regressions_equal_the_pooled_ones(first, last, output, cut
     except pl.exceptions.DuplicateError:
         # scikit-learn 1.6 stacks a union's polars frames before it renames their columns.
         reject()
-    fitted = Federation(np.split(X, cuts), np.split(y, cuts), privacy=Plain()).fit(recipe)
+    fitted = Federation(
+        np.split(X, cuts), np.split(y, cuts), privacy=Plain(), allow_row_disclosure=True
+    ).fit(recipe)
     ours = getattr(fitted, method)(X)
     assert type(ours) is type(expected)
     assert list(getattr(ours, "columns", [])) == list(getattr(expected, "columns", []))
