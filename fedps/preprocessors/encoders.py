@@ -92,14 +92,16 @@ def _never_empty(column: CommonCategories) -> CommonCategories:
     """scikit-learn needs a category in each column, so this gives one that no row will hold."""
     if len(column.values):
         return column
-    # It must sort after real values, and fit any array that scikit-learn may write it into.
+    # scikit-learn writes it over unknown cells, so it must be of their kind.
     match column.values.dtype.kind:
         case "O":
             values = objects(["no common value"])
         case "U" | "T":
             values = np.array(["no common value"])
-        case "M" | "m":
-            values = np.array([np.iinfo(np.int64).max]).view(column.values.dtype)
+        case "M":
+            values = np.array(["2262-01-01"], dtype=column.values.dtype)
+        case "m":
+            values = np.array([99_999], dtype="timedelta64[D]").astype(column.values.dtype)
         case _:
             values = np.array([10**18 - 1])
     return replace(column, values=values, counts=np.zeros(1, dtype=np.int64))

@@ -131,11 +131,11 @@ class Groups(Frozen):
         return np.split(entries, np.cumsum([len(own) + 1 for own in self.listed])[:-1])
 
     def pooled(self, table: Table) -> Steps[list[np.ndarray]]:
-        totals = yield from table.ask(GroupSizes(self))
+        totals = yield from table.ask(TagSizes(self))
         return self.by_column(totals.astype(np.int64).reshape(-1, BY_FOLD + self.folds))
 
 
-class GroupSizes(Query, tag="fedps/group-sizes"):
+class TagSizes(Query, tag="fedps/tag-sizes"):
     reveals = "how many rows and people hold each tag that it chose, and all others together"
     bits = 40
 

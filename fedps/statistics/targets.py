@@ -102,6 +102,8 @@ class Folded(Derivation, tag="fedps/folded"):
 class Dealt(Derivation, tag="fedps/dealt"):
     """A table's own values, with the folds of its `Folded` rows."""
 
+    keeps_columns: ClassVar[bool] = True
+
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         (coded,) = others
         assert isinstance(coded, CodedRows)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
@@ -290,3 +291,34 @@ def test_labels_count_people_too():
     parts, people = [np.zeros((len(own), 1)) for own in y], [[0] * 5 + [1, 2], [0, 1, 2]]
     fitted = Federation(parts, y, rules=FIVE, people=people).fit(MultiLabelBinarizer())
     assert fitted.classes_.tolist() == ["a"]
+
+
+def nested_columns():
+    """Wards follow illnesses, but for one patient with gout who lies in the ward for colds."""
+    illness = ["flu"] * 60 + ["cold"] * 45 + ["acne"] * 30 + ["gout"] * 21 + ["yaws"] * 12
+    X = pd.DataFrame({"illness": illness, "ward": [f"{name} ward" for name in illness]})
+    X.loc[illness.index("gout"), "ward"] = "cold ward"
+    return with_age([X[k::3] for k in range(3)])
+
+
+@pytest.mark.parametrize("adversary", ["passive", "active"])
+def test_a_group_that_the_guard_flags_folds(adversary):
+    parts, recipe = nested_columns(), then(PCA(), columns=("illness", "ward"))
+
+    def greatest_leverage(fitted):
+        indicators = fitted[0].transform(pd.concat(parts))[:, :-1]
+        Z = np.column_stack([np.ones(len(indicators)), indicators])
+        return np.diag(Z @ np.linalg.pinv(Z)).max()
+
+    assert greatest_leverage(clone(recipe).fit(pd.concat(parts))) == pytest.approx(1)
+    fitted = Federation(parts, rules=FIVE, adversary=adversary).fit(recipe)
+    assert greatest_leverage(fitted) < 0.6
+    assert {"flu", "cold", "acne"} <= set(kept(fitted))
+
+
+def test_a_ready_made_indicator_is_refused_by_name_and_dropping_it_works():
+    parts = with_age(dealt(flu=30, cold=24))
+    marked = [p.assign(twins=(np.arange(len(p)) < 2) * (k == 0)) for k, p in enumerate(parts)]
+    with pytest.raises(Refused, match='"twins"'):
+        Federation(marked, rules=FIVE).fit(then(PCA()))
+    assert kept(Federation(parts, rules=FIVE).fit(then(PCA()))) == ["cold", "flu"]
