@@ -1,14 +1,17 @@
-"""From raw rows to a model, at ε = 1 and δ = 1e-6 for everything, with 30 clients and defaults."""
+"""From raw rows to a model, at ε = 1 and δ = 1e-6 for everything, with default settings."""
 
 import os
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -23,6 +26,9 @@ from .measure import Measurement, Skipped, require
 from .noisy_fits import BOUNDS, CLIENTS
 
 RUNS, DELTA = 5, 1e-6
+RATES = (0.005, 0.015, 0.1, 0.5)
+# Fewer clients are quicker, and add a little more noise.
+_CALIBRATION_ROWS, _CALIBRATION_CLIENTS, _CALIBRATION_RUNS = 20_000, 5, 2
 _ROWS_IN_ADULT_DATA = 32_561
 ADULT_BOUNDS = {
     "age": (0, 100),
@@ -76,9 +82,11 @@ def _declared(X: Any, bounds: dict[str, Any]) -> dict[str, Any]:
     return {"bounds": bounds, "categories": categories}
 
 
-def _runs(split: list[Any], recipe: Any, **declared: Any) -> Iterator[tuple[Any, FitLedger]]:
+def _runs(
+    split: list[Any], recipe: Any, n_clients: int = CLIENTS, **declared: Any
+) -> Iterator[tuple[Any, FitLedger]]:
     X, _, y, _ = split
-    shards = np.array_split(np.arange(len(y)), CLIENTS)
+    shards = np.array_split(np.arange(len(y)), n_clients)
     privacy = DifferentialPrivacy(1, DELTA, target_classes=sorted(set(y)), **declared)
     for _ in range(RUNS):
         fed = Federation([X.iloc[s] for s in shards], [y[s] for s in shards], privacy=privacy)
@@ -128,4 +136,53 @@ def cover_network() -> Iterator[Measurement]:
     )
 
 
-BENCHMARKS = [adult, bank, cover_network]
+def _thinned(X: Any, y: np.ndarray, rate: float, most: int) -> tuple[Any, np.ndarray]:
+    """As many rows as the table allows, up to `most`, of which `rate` are positive."""
+    rng = np.random.default_rng(0)
+    positives, negatives = (rng.permutation(np.flatnonzero(y == label)) for label in (1, 0))
+    n_rows = int(min(most, len(positives) / rate, len(negatives) / (1 - rate)))
+    n_positives = round(rate * n_rows)
+    rows = rng.permutation([*positives[:n_positives], *negatives[: n_rows - n_positives]])
+    return X.iloc[rows], y[rows]
+
+
+def _calibration(name: str, split: list[Any], bounds: dict[str, Any]) -> Iterator[Measurement]:
+    """The worst of the runs, on held-out rows with the same share of positives."""
+    X, X_test, y, y_test = split
+    y, y_test = (np.asarray(labels == max(y), dtype=int) for labels in (y, y_test))
+    models = {"logistic": LogisticRegression(), "16 units": MLPClassifier((16,))}
+    for rate, (kind, model) in product(RATES, models.items()):
+        rows, labels = _thinned(X, y, rate, _CALIBRATION_ROWS)
+        test_rows, test_labels = _thinned(X_test, y_test, rate, _CALIBRATION_ROWS)
+        recipe = _recipe(X, [*bounds], model)
+        declared = _declared(X, bounds)
+        fits = _runs([rows, None, labels, None], recipe, _CALIBRATION_CLIENTS, **declared)
+        runs = islice(fits, _CALIBRATION_RUNS)
+        predictions = [fitted.predict_proba(test_rows)[:, 1] for fitted, _ in runs]
+        truth = test_labels.mean()
+        mean = max((p.mean() for p in predictions), key=lambda mean: abs(np.log(mean / truth)))
+        loss = max(log_loss(test_labels, p) for p in predictions)
+        constant = log_loss(test_labels, np.full(len(test_labels), truth))
+        title = f"{name}, {kind}, {rate:.1%} of {len(labels):,}"
+        # With a hundred positives, the noise alone is a fifth of them.
+        most = 1.3 if rate >= 0.015 else 2
+        yield Measurement(title, mean, truth, "mean prediction", "true rate", most, 1 / most)
+        yield Measurement(title, loss, constant, "log loss", "constant guess", at_most=1)
+
+
+def calibration_made_up() -> Iterator[Measurement]:
+    X, y = make_classification(80_000, 10, n_informative=4, class_sep=0.7, random_state=0)
+    table = pd.DataFrame(X).add_prefix("x")
+    split = train_test_split(table, y, test_size=0.5, random_state=42)
+    yield from _calibration("Made up", split, dict.fromkeys(table, (-10, 10)))
+
+
+def calibration_adult() -> Iterator[Measurement]:
+    yield from _calibration("Adult", _split("adult"), ADULT_BOUNDS)
+
+
+def calibration_bank() -> Iterator[Measurement]:
+    yield from _calibration("Bank", _split("bank"), BANK_BOUNDS)
+
+
+BENCHMARKS = [adult, bank, cover_network, calibration_made_up, calibration_adult, calibration_bank]

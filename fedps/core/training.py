@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedps.protocol.requests import Frozen
-from fedps.protocol.steps import Steps
+from fedps.protocol.steps import Steps, done
 
 MAX_STEPS = 100_000
 _RANGES = {
@@ -126,8 +126,14 @@ class Network(Frozen):
 
 @dataclass(frozen=True)
 class Schedule:
-    """`gradient(weights)` is one step's estimate of the mean gradient over all `n_rows`."""
+    """`gradient(weights)` is one step's estimate of the mean gradient over all `n_rows`.
+
+    Under DP the last layer's biases start at `prior`, and `calibrated(weights)` mends them after
+    the last step.
+    """
 
     steps: int
     n_rows: float
     gradient: Callable[[np.ndarray], Steps[np.ndarray]]
+    prior: np.ndarray | None = None
+    calibrated: Callable[[np.ndarray], Steps[np.ndarray]] = done

@@ -6,6 +6,7 @@ any order. Each row then adds a whole vector of its own, whose norm is known wit
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fedps.core.training import Network
 from fedps.dp.views import GuardedTarget
 from fedps.protocol.requests import SampledQuery
 from fedps.protocol.rows import Rows
-from fedps.statistics.gradients import Scaled, backpropagate, blocks
+from fedps.statistics.gradients import Scaled, backpropagate, blocks, forward
 from fedps.statistics.lenient_names import places_in
 
 # Inputs and errors are rounded to this many steps of their row's largest.
@@ -52,19 +53,11 @@ class ClippedGradients(SampledQuery, tag="fedps/clipped-gradients"):
 
     def over(self, rows: Rows, sample: np.ndarray) -> np.ndarray:
         network, total = self.network, np.zeros(self.length, dtype=np.int64)
-        if rows.width != network.widths[0]:
-            raise ValueError(f"a network of {network.widths[0]} inputs got {rows.width} columns")
-        codes = rows.cached(
-            ("noisy class codes", network.classes),
-            lambda: places_in(GuardedTarget(1).apply(rows), 0, network.classes),
-        )
-        dtype = np.float32 if max(network.widths) <= _WIDEST_IN_FLOAT32 else np.float64
         with np.errstate(all="ignore"):
-            weights = network.layers(self.weights.astype(dtype))
-            layers = [(_rounded_matrix(w[:-1]), w[-1]) for w in weights]
-            for block, units in blocks(rows, sample[codes[sample] < len(network.classes)], dtype):
-                pairs = backpropagate(network, layers, units, codes[block], _rounded)
-                self._add(total, pairs, network.class_weights[codes[block]])
+            layers = _rounded_layers(network, self.weights)
+            for units, codes in _labelled_blocks(network, rows, sample):
+                pairs = backpropagate(network, layers, units, codes, _rounded)
+                self._add(total, pairs, network.class_weights[codes])
         step, limit = _NORM // self.unit, 2 ** (self.bits - 1) - 1
         # Unlike wrapping around, clamping brings no two sums further apart.
         return np.clip((total + step // 2) // step, -limit, limit)
@@ -89,6 +82,49 @@ class ClippedGradients(SampledQuery, tag="fedps/clipped-gradients"):
             np.trunc(E, out=E)
             A[:, dropped] = E[:, dropped] = 0
             sums += (A @ E.T).astype(np.int64)
+
+
+def logits_of(
+    network: Network, weights: np.ndarray, rows: Rows
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The logits, classes and class weights of the rows that have a class and finite logits."""
+    logits, codes = [np.empty((network.widths[-1], 0))], [np.empty(0, dtype=np.intp)]
+    with np.errstate(all="ignore"):
+        layers = _rounded_layers(network, weights)
+        for units, own in _labelled_blocks(network, rows, np.arange(len(rows))):
+            _, block = forward(network, layers, units, _rounded)
+            is_finite = np.isfinite(block).all(axis=0)
+            logits.append(block[:, is_finite])
+            codes.append(own[is_finite])
+    classes = np.concatenate(codes)
+    class_weights = np.clip(np.nan_to_num(network.class_weights.astype(np.float64)), 0, 1)
+    return np.hstack(logits), classes, class_weights[classes]
+
+
+def _float_type(network: Network) -> type:
+    return np.float32 if max(network.widths) <= _WIDEST_IN_FLOAT32 else np.float64
+
+
+def _rounded_layers(network: Network, weights: np.ndarray) -> list[tuple[Scaled, np.ndarray]]:
+    if weights.shape != (network.size,):
+        raise ValueError(f"a network of {network.size} weights got {weights.size}")
+    layers = network.layers(weights.astype(_float_type(network)))
+    return [(_rounded_matrix(layer[:-1]), layer[-1]) for layer in layers]
+
+
+def _labelled_blocks(
+    network: Network, rows: Rows, sample: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The cells and classes of the sample's rows whose label is one of the network's."""
+    if rows.width != network.widths[0]:
+        raise ValueError(f"a network of {network.widths[0]} inputs got {rows.width} columns")
+    codes = rows.cached(
+        ("noisy class codes", network.classes),
+        lambda: places_in(GuardedTarget(1).apply(rows), 0, network.classes),
+    )
+    known = sample[codes[sample] < len(network.classes)]
+    for block, units in blocks(rows, known, _float_type(network)):
+        yield units, codes[block]
 
 
 def _rounded(values: np.ndarray, least: float) -> Scaled:

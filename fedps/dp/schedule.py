@@ -8,15 +8,17 @@ import numpy as np
 
 from fedps.core.training import Network, Schedule, Training
 from fedps.dp.budget import TRAINING
+from fedps.dp.calibration import Calibration, class_counts
 from fedps.dp.gradients import ClippedGradients
 from fedps.dp.measurement import MeasuredTable
-from fedps.dp.queries import NoisyRowCount
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import OWN_TABLE, Steps
 from fedps.statistics.gradients import MOST_DEFAULT_STEPS, default_rate
 from privacy.sampling import sampled_cost
 
-_COUNT_SHARE = 0.005
+_COUNT_SHARE = 0.02
+# What a class of weight 0 counts as, in rows.
+_LEAST_WEIGHT = 1e-3
 _FEWEST_DEFAULT_STEPS = 50
 _WIDE = 50
 
@@ -24,15 +26,21 @@ _WIDE = 50
 def noisy_schedule(
     table: MeasuredTable, network: Network, training: Training, seed: int
 ) -> Steps[Schedule]:
-    """The defaults depend on the budget and a noisy count, and never on trials."""
+    """The defaults depend on the budget and noisy counts, and never on trials."""
     rho = table.allocation(TRAINING, 1)
     _warn_if_unscaled(table)
-    (count,), sigma = yield from table.measure(NoisyRowCount(), _COUNT_SHARE * rho)
-    n_rows, rho = max(count, sigma, 1), (1 - _COUNT_SHARE) * rho
+    counts = yield from class_counts(table, network, _COUNT_SHARE * rho)
+    n_rows, rho = float(counts.sum()), (1 - _COUNT_SHARE) * rho
+    weighted = np.maximum(counts * network.class_weights, _LEAST_WEIGHT)
+    calibration = Calibration(table, network, weighted, rho)
+    if network.has_bias:
+        rho -= calibration.rho
     # Rows over noise is n·√ρ. Steps grow as its root: 600 for half a million rows at ε = 1.
     usual = round(2.3 * math.sqrt(n_rows * math.sqrt(min(rho, 1))))
     steps = training.steps or min(max(usual, _FEWEST_DEFAULT_STEPS), MOST_DEFAULT_STEPS)
-    rate = training.sampling_rate or default_rate(steps, n_rows)
+    # Without credit for it, a sample costs as much as all rows and says less.
+    usual_rate = default_rate(steps, n_rows) if table.study.dp.credits_sampling else 1.0
+    rate = training.sampling_rate or usual_rate
     multiplier = _least_noise(partial(_cost, table, rate), rho / steps)
     cost = _cost(table, rate, multiplier)
 
@@ -41,7 +49,11 @@ def noisy_schedule(
         total, _ = yield from table.measure(query, cost, multiplier)
         return total * training.clip / (rate * n_rows)
 
-    return Schedule(0 if table.planning else steps, n_rows, gradient)
+    if table.planning:
+        return Schedule(0, n_rows, gradient)
+    if not network.has_bias:
+        return Schedule(steps, n_rows, gradient)
+    return Schedule(steps, n_rows, gradient, calibration.prior, calibration.apply)
 
 
 def _warn_if_unscaled(table: MeasuredTable) -> None:

@@ -77,9 +77,18 @@ def noisy_class_variation(table: MeasuredTable, spread: bool = True) -> Steps[Va
     n_rows = max(counts.sum(), floor, n_classes + 1)
     mean = np.clip(sums.sum(axis=0) / n_rows, floor / n_rows - 1, 1)
     between = ((sums - counts * mean) ** 2 / np.maximum(counts, max(floor, 1))).sum(axis=0)
+    # What the noise alone adds to `between`, for each degree of freedom. A test must allow for it.
+    sizes = np.maximum(counts, max(floor, 1))
+    noise = sigma**2 * (1 + mean**2) * ((1 - sizes / sizes.sum()) / sizes).sum() / (n_classes - 1)
     within = np.full(table.width, np.nan)
     if spread:
         within = np.maximum(_scatter(squares, mean, n_rows, floor) - between, floor)
+        within += noise * (n_rows - n_classes)
+    else:
+        # chi2 takes a count's variance to be its mean. Both are in the units of a position here.
+        half = (high - low) / 2
+        variance = np.maximum(low / half + mean + 1, 0) / half
+        between *= variance / (variance + noise)
     return _in_units(Variation(mean, between, within, n_classes - 1, n_rows - n_classes), low, high)
 
 
@@ -132,7 +141,9 @@ def noisy_linear_variation(table: MeasuredTable) -> Steps[Variation]:
     mean = np.clip(sums / n_rows, -1, 1)
     scatter = _scatter(squares, mean, n_rows, floor)
     along = (products[1:] - n_rows * mean[0] * mean[1:]) ** 2 / scatter[0]
-    across = np.maximum(scatter[1:] - along, floor)
+    # What the noise alone adds to `along`. A test must allow for it.
+    noise = sigma**2 * (1 + mean[0] ** 2) * (1 + mean[1:] ** 2) / scatter[0]
+    across = np.maximum(scatter[1:] - along, floor) + noise * (n_rows - 2)
     return _in_units(Variation(mean[1:], along, across, 1, n_rows - 2), low, high)
 
 

@@ -11,7 +11,7 @@ from fedps.core.registry import Parameters, fits, set_attributes
 from fedps.core.table import Table
 from fedps.core.training import Network, n_outputs
 from fedps.preprocessors.labels import classes_of
-from fedps.preprocessors.models.sgd import NOT_VERTICAL, Adam, train
+from fedps.preprocessors.models.sgd import NOT_VERTICAL, Adam, train, usual_rate
 from fedps.protocol.steps import Steps
 
 _UNUSED = ("batch_size", "max_iter", "n_iter_no_change", "shuffle", "tol")
@@ -41,6 +41,24 @@ def _check(model: MLPClassifier) -> None:
         )
 
 
+def _first_rate(model: MLPClassifier, table: Table, network: Network) -> float | None:
+    """scikit-learn's default suits thousands of small steps, and here there are hundreds."""
+    rate, default = model.learning_rate_init, _DEFAULTS["learning_rate_init"]
+    if rate != default:
+        return float(rate)
+    # Only the object tells a typed 0.001 from the default. A saved recipe loses that, so it may
+    # decide a warning, but not the rate.
+    training = table.context.job.training
+    if rate is not default and not (training and training.learning_rate):
+        warnings.warn(
+            f"{table.step} starts at a learning rate of {usual_rate(network):g}, since "
+            f"learning_rate_init={default:g} is scikit-learn's default. To start at {default:g}, "
+            f"set learning_rate in fedps.Training, or in a recipe's [training].",
+            stacklevel=2,
+        )
+    return None
+
+
 def _build(model: MLPClassifier, parameters: Parameters) -> None:
     set_attributes(model, parameters)
     _sklearn_models.complete_mlp(model)
@@ -52,15 +70,14 @@ def _build(model: MLPClassifier, parameters: Parameters) -> None:
     build=_build,
     needs_target=True,
     trains=True,
+    disclosure="needs consent",
     not_vertical=NOT_VERTICAL,
 )
 def fit_mlp(model: MLPClassifier, table: Table) -> Steps[Parameters]:
     classes = yield from classes_of(table)
     widths = (table.width, *_hidden(model), n_outputs(classes))
     network = Network(widths, tuple(map(name_of, classes)), np.ones(len(classes)), model.activation)
-    # scikit-learn's first rate suits thousands of small steps, and here there are hundreds.
-    rate = model.learning_rate_init
-    rate = None if rate == _DEFAULTS["learning_rate_init"] else rate
+    rate = _first_rate(model, table, network)
 
     def learned(layers: list[np.ndarray], steps: int) -> Parameters:
         return {

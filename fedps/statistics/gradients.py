@@ -49,6 +49,24 @@ class Scaled:
     scale: Any = 1.0
 
 
+def forward(
+    network: Network,
+    layers: Sequence[tuple[Scaled, np.ndarray]],
+    units: np.ndarray,
+    scaled: Callable[[np.ndarray, float], Scaled],
+) -> tuple[list[tuple[np.ndarray, Scaled]], np.ndarray]:
+    """Each layer's inputs, plain and scaled; and the logits."""
+    activate, _ = _ACTIVATIONS[network.activation]
+    inputs: list[tuple[np.ndarray, Scaled]] = []
+    for matrix, bias in layers:
+        units = activate(units) if inputs else units
+        operand = scaled(units, 1.0)
+        inputs.append((units, operand))
+        units = _product(matrix.digits.T, matrix.scale, operand)
+        units += bias[:, None]
+    return inputs, units
+
+
 def backpropagate(
     network: Network,
     layers: Sequence[tuple[Scaled, np.ndarray]],
@@ -60,14 +78,9 @@ def backpropagate(
 
     `layers` are matrices and biases. `scaled(values, least)` prepares values for a product.
     """
-    activate, slope = _ACTIVATIONS[network.activation]
-    inputs: list[tuple[np.ndarray, Scaled]] = []
-    for matrix, bias in layers:
-        units = activate(units) if inputs else units
-        inputs.append((units, operand := scaled(units, 1.0)))
-        units = _product(matrix.digits.T, matrix.scale, operand)
-        units += bias[:, None]
-    errors, pairs = _output_errors(units, codes), []
+    _, slope = _ACTIVATIONS[network.activation]
+    inputs, logits = forward(network, layers, units, scaled)
+    errors, pairs = output_errors(logits, codes), []
     for depth in reversed(range(len(layers))):
         (matrix, _), (units, operand) = layers[depth], inputs[depth]
         pairs.append((operand, error := scaled(errors, 1e-20)))
@@ -83,7 +96,8 @@ def _product(matrix: np.ndarray, scale: float, operand: Scaled) -> np.ndarray:
     return product
 
 
-def _output_errors(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def output_errors(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The probabilities, less 1 for each row's own class."""
     if len(logits) == 1:
         return expit(logits) - codes.astype(logits.dtype)
     # Whole numbers, so that their sum is the same in any order.
@@ -107,6 +121,7 @@ class GradientSum(Query, tag="fedps/gradient-sum"):
     """The sample follows from a public `seed`, so that every exact mechanism gives one model."""
 
     reveals = "at each step, the sum of the gradients of a sample of the rows"
+    disclosure = "needs consent"
     unit = _UNIT
 
     network: Network

@@ -20,6 +20,7 @@ from fedps.core.names import name_of
 from fedps.core.results import Excerpt
 from fedps.describing.queries import FilledCounts
 from fedps.dp import discovery, queries, targets, variation
+from fedps.dp.calibration import ClassResiduals, Reliability
 from fedps.dp.categories import KnownCounts
 from fedps.dp.clusters import ClippedClusterSums
 from fedps.dp.gradients import ClippedGradients
@@ -152,8 +153,9 @@ def test_every_query_with_a_sensitivity_has_a_case():
         and not kind.__name__.startswith("_")
         and kind.sensitivity is not Query.sensitivity
     }
-    # test_training.py has the cases of a training step.
-    assert bounded == {type(query) for query, _ in CASES} | {ClippedGradients}
+    # test_training.py and test_calibration.py have the cases of these.
+    of_training = {ClippedGradients, ClassResiduals, Reliability}
+    assert bounded == {type(query) for query, _ in CASES} | of_training
 
 
 NUMBERS = np.array([[1.0, 2.0], [2.0, 3.0], [5.0, 4.0], [3.0, 5.0]])

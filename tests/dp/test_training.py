@@ -116,7 +116,8 @@ def test_clients_refuse_the_step_after_the_last_that_was_planned(monkeypatch):
     fed = support.federation(X, Y, 1, **DECLARED)
     training = Training(steps=12, sampling_rate=0.2, callback=lambda step, _: taken.append(step))
     with pytest.raises(BudgetExceeded, match='client "client-0"'):
-        fed.fit(LogisticRegression(), training=training)
+        # With no intercept, nothing is set aside for calibration.
+        fed.fit(LogisticRegression(fit_intercept=False), training=training)
     assert taken[-1] == 12
 
 

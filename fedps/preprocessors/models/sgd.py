@@ -46,10 +46,11 @@ def train(
     rng = check_random_state(clone(model).random_state)
     weights, penalties = _initial(network, rng), np.zeros(network.size)
     schedule = yield from table.schedule(network, training, int(rng.randint(2**31)))
+    if schedule.prior is not None:
+        network.layers(weights)[-1][-1] = schedule.prior
     for layer in network.layers(penalties):
         layer[:-1] = adam.alpha / schedule.n_rows
-    usual = _DEEP_RATE if len(network.widths) > 2 else _LINEAR_RATE
-    first_rate = training.learning_rate or adam.learning_rate or usual
+    first_rate = training.learning_rate or adam.learning_rate or usual_rate(network)
     # Under DP a bias that is not wanted would still gather noise.
     is_free = np.ones(network.size)
     for layer in network.layers(is_free):
@@ -63,11 +64,17 @@ def train(
         rate = first_rate * (1 + math.cos(math.pi * (step - 1) / schedule.steps)) / 2
         deviation = np.sqrt(square / (1 - adam.beta_2**step)) + adam.epsilon
         weights = weights - rate * mean / (1 - adam.beta_1**step) / deviation
+        if step == schedule.steps:
+            weights = yield from schedule.calibrated(weights)
         if training.callback is not None:
             parameters = table.schema.attributes() | learned(network.layers(weights.copy()), step)
             declaration_of(model).build(so_far := clone(model), parameters)
             training.callback(step, so_far)
     return learned(network.layers(weights), schedule.steps)
+
+
+def usual_rate(network: Network) -> float:
+    return _DEEP_RATE if len(network.widths) > 2 else _LINEAR_RATE
 
 
 def _initial(network: Network, rng: np.random.RandomState) -> np.ndarray:
