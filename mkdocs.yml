@@ -73,3 +73,4 @@ nav:
       - Preprocessors: preprocessors.md
       - API: api.md
       - Glossary: glossary.md
+      - Changelog: CHANGELOG.md

@@ -15,8 +15,8 @@ _LINK = re.compile(r"\[([^\]]*)\]\((?!https?:|#)([^)#\s]+)(#[^)]*)?\)")
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     figures = ROOT / "paper_figures"
-    paths = [ROOT / "CONTRIBUTING.md", figures / "README.md", *figures.glob("*/*.png")]
-    for path in paths:
+    pages = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", figures / "README.md"]
+    for path in [*pages, *figures.glob("*/*.png")]:
         files.append(File.generated(config, _uri(path), abs_src_path=str(path)))
     return files
 

@@ -22,7 +22,10 @@ PAGES += ROOT.glob("paper_figures/*.md")
 # The Python examples in the manual of commit b256ae3, by page.
 RELEASED = json.loads((ROOT / "tests/fixtures/manual-b256ae3.json").read_text("utf-8"))
 # The changelog's upgrade steps, as they apply to those: by page, the old text and the new.
-UPGRADES = {}
+UPGRADES = {
+    # KMeans needs consent.
+    "models.md": [("np.split(y, 3))", "np.split(y, 3), allow_row_disclosure=True)")],
+}
 
 
 def blocks(page):
@@ -92,7 +95,9 @@ def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
     "module", ["fedps", "privacy", "privacy.testing", "fedps.csvfiles", "fedps.transcripts"]
 )
 def test_the_reference_lists_every_export(module):
-    listed = re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text("utf-8"))
+    lines = (ROOT / "docs/api.md").read_text("utf-8").splitlines()
+    (row,) = (line for line in lines if line.startswith(f"| `{module}` |"))
+    listed = re.findall(r"`(\w+)`", row)
     assert set(importlib.import_module(module).__all__) <= set(listed)
 
 
