@@ -102,7 +102,8 @@ def timed_fit(
     parts: Sequence[Any], estimator: Any, y: Sequence[Any] | None = None, **options: Any
 ) -> tuple[Any, Figures]:
     """The fitted estimator and its cost over all parties. `options` are the Federation's."""
-    federation = fedps.Federation(parts, y, **{"allow_row_disclosure": True} | options)
+    options.setdefault("allow_row_disclosure", True)
+    federation = fedps.Federation(parts, y, **options)
     start = time.thread_time()
     fitted = federation.fit(estimator)
     if isinstance(fitted, fedps.LocalFit):

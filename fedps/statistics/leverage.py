@@ -220,7 +220,8 @@ class IndicatorSizes(Query, tag="fedps/indicator-sizes"):
                 is_indicator = _fits_two_values(z, self.count[place])
             if is_indicator:
                 sides = (z <= 0, z > 0)
-                slots[place] = [*map(np.count_nonzero, sides), *map(own.count_people, sides)]
+                slots[place, :2] = np.count_nonzero(sides, axis=1)
+                slots[place, 2:] = [own.count_people(side) for side in sides]
             else:
                 slots[place] = np.frombuffer(secrets.token_bytes(32), np.int64)
         return slots

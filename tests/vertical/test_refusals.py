@@ -64,13 +64,13 @@ def test_a_client_that_holds_rows_refuses_the_layout(privacy):
         fed.fit(p.StandardScaler() if privacy.noisy else BayesianRidge())
 
 
-def test_ridge_needs_consent_only_for_predictions_and_weights():
+def test_ridge_needs_consent_and_has_no_transform():
     fed = federation(X, WIDTHS, Y, allow_row_disclosure=False)
     weights = {"client-0": Y}
     refused_before_any_message(fed, BayesianRidge(), "allow_row_disc", sample_weight=weights)
+    refused_before_any_message(fed, BayesianRidge(), "allow_row_disc")
+    fed = federation(X, WIDTHS, Y)
     fitted = fed.fit(BayesianRidge())
-    with pytest.raises(ValueError, match="allow_row_disclosure"):
-        fed.predict(fitted)
     with pytest.raises(ValueError, match=r"no transform; call Federation\.predict"):
         fed.transform(fitted)
 
