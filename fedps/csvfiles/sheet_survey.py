@@ -168,7 +168,7 @@ def _code(stored: str, pattern: str | None) -> str | None:
     digits = stored.removesuffix(".0")
     if not digits.isdigit():
         return None
-    groups = []
+    groups: list[str] = []
     digits = digits.zfill(pattern.count("0"))
     for group in reversed(pattern.split("-")[1:]):
         cut = len(digits) - len(group)

@@ -141,7 +141,8 @@ def _texts(
         return
     # calamine gives the empty rows above the first value, but not the columns to its left.
     margin = [""] * sheet.start[1]
-    for number, values in enumerate(sheet.iter_rows(preserve_errors=True), start=1):
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for number, values in enumerate(rows, start=1):
         cells = margin + [_text(value, options) for value in values]
         for column, text in overrides.get(number, {}).items():
             if column <= len(cells):
