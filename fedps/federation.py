@@ -1,7 +1,7 @@
 """The one object that users hold."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -195,7 +195,12 @@ class Federation:
         """With `record=True`, every message so far. Rounds count on from fit to fit."""
         return self._coordinator.transcript
 
-    def describe(self, by: Label | None = None, budget_share: float | None = None) -> Description:
+    def describe(
+        self,
+        by: Label | None = None,
+        budget_share: float | None = None,
+        keep: Collection[Label] = (),
+    ) -> Description:
         """Look at the pooled table, and at how each client differs from it.
 
         The clients need not agree on their columns yet. y counts as a last column, under its own
@@ -207,6 +212,8 @@ class Federation:
             A column to group by, such as the target.
         budget_share : float, optional
             Under DP, the share of the whole budget to spend. By default, all that is left.
+        keep : list, optional
+            Columns to describe although they look like identifiers or free text.
 
         Returns
         -------
@@ -228,11 +235,16 @@ class Federation:
         taken = {label for client in clients for label in Schema.of(client.X).labels}
         names = getattr(next(iter(clients)).y, "name", None), "y", "y (target)"
         target = next(name for name in names if isinstance(name, str) and name not in taken)
-        describer = Describer(by, target)
-        fitted = self._fit(describer, None, budget_share, False, min_count=self._least_described)
+        kept = (keep,) if isinstance(keep, str) else tuple(keep)
+        return self._describe(Describer(by, target, kept), budget_share, self._least_described)
+
+    def _describe(
+        self, describer: Describer, budget_share: float | None, least: int
+    ) -> Description:
+        fitted = self._fit(describer, None, budget_share, False, min_count=least)
         figures = Figures.of(fitted.figures_)
-        reached = (client for client in clients if client.fitted is not None)
-        notes = [note for c in reached for note in notes_of(c.name, c.X, c.y, figures)]
+        reached = (client for client in self._clients.values() if client.fitted is not None)
+        notes = [note for c in reached for note in notes_of(c.name, c.X, c.y, figures, c.people)]
         return Description(figures, notes, self.ledger.fits[-1].verdict())
 
     def fit(

@@ -48,6 +48,8 @@ def fit(*options, recipe=None):
     if recipe is not None:
         Path("recipe.toml").write_text(recipe)
         options = (*options, "--recipe", "recipe.toml")
+    # These files are so small that every value is rare.
+    options = ("--min-count", "1", *options)
     return run("fit", "a.csv", "b.csv", "--out", "f.json", "--target", "label", *options)
 
 
@@ -78,7 +80,7 @@ def test_version_1_of_the_recipe_and_of_the_fitted_file():
     shutil.copy(FIXTURES / "recipe-v1.toml", "in/recipe.toml")
     Path("in/north.csv").write_text("id,age,ward,label\np1,10,x,a\np2,?,y,b\n")
     Path("in/south.txt").write_text("Title\nid;age;ward;label\np3;20,5;x;a\np4;30;NA;b\n")
-    run("fit", "--recipe", "in/recipe.toml", "--out", "f.json")
+    run("fit", "--recipe", "in/recipe.toml", "--min-count", "1", "--out", "f.json")
     expected = [["ward", "age", "label"], ["1", "-1", "a"]]
     for _ in range(2):
         rows = transform("in/north.csv")[0]
@@ -94,7 +96,6 @@ def test_version_1_of_the_recipe_and_of_the_fitted_file():
         ("ward,label,age\n1,1,1\n", [], 'numeric in b.csv and text in a.csv.*--text "ward"'),
         ("ward,label\nx,1\n", [], 'a.csv: it has the column "age", which b.csv lacks'),
         ("ward,label,age,more\nx,1,1,1\n", [], '^b.csv: .*"more".*--drop "more"'),
-        ("ward,label,age\n" + "".join(f"p{i},1,1\n" for i in range(9)), [], 'b.csv.*--drop "ward"'),
         (B, ["--drop", "nothing"], 'no column "nothing" to drop'),
         (B, ["--drop", "age,ward"], "no column is left"),
         ("ward,Label,LABEL,age\nx,1,1,1\n", [], "b.csv: .*letter case"),
@@ -132,6 +133,7 @@ def test_a_faulty_recipe_is_named(recipe, message):
 
 def test_identifiers_may_be_dropped_kept_or_passed_through_unfitted():
     write(b="ward,label,age\n" + "".join(f"p{i},1,1\n" for i in range(9)))
+    assert "p8" not in fit() + Path("f.json").read_text()
     assert "p8" not in fit("--drop", "ward") + Path("f.json").read_text()
     assert transform()[0][0] == ["age", "label"]
     fit("--keep", "ward")

@@ -16,12 +16,16 @@ from fedps.core.predictions import model_in
 from fedps.csvfiles import ReadOptions
 from fedps.deploy import simulation, summary
 from fedps.deploy.applying import predict_file, refuse_overwriting, transform_file
+from fedps.deploy.column_rules import reading_for
 from fedps.deploy.config import read_config
-from fedps.deploy.fitted import ledger_path, load_fitted
+from fedps.deploy.earlier import set_aside
+from fedps.deploy.fitted import ledger_path, load_fitted, read_score
 from fedps.deploy.recipes import Describing, Recipe, merged, read_recipe
+from fedps.deploy.rehearsal import rehearse
 from fedps.deploy.simulation import Source
 from fedps.deploy.site_log import is_log, log_lines
 from fedps.deploy.steps import imported
+from fedps.protocol.exposure import RARE
 from fedps.protocol.ledger import printable
 from fedps.protocol.schema import quoted
 from privacy import Mechanism, from_config
@@ -39,25 +43,31 @@ def describe(given: SimpleNamespace) -> None:
         recipe = replace(recipe, describe=replace(recipe.describe or Describing(), by=given.by))
     with notes(), ledger_on_failure():
         description, ledger = simulation.describe_files(sources, recipe, mechanism)
+    if given.recipe is not None:
+        description.recipe = f"{given.recipe.name} ({description.recipe})"
     typer.echo(f"{description!r}\n")
     if description.groups:
         table = description.first_table().to_string()
         typer.echo("\n".join([*map(printable, table.split("\n")), ""]))
     typer.echo("\n".join(map(printable, [*ledger.verdict(), *[_UNRECORDED] * mechanism.noisy])))
     if given.out:
+        _keep_earlier(given.out)
         description.to_html(given.out)
         typer.echo(printable(f"Wrote {given.out}"))
 
 
 def fit(given: SimpleNamespace) -> None:
     out = given.out
+    if given.site is not None:
+        _rehearse(given)
+        return
     recipe, sources, mechanism = _plan(given, [] if given.dry_run else [out, ledger_path(out)])
-    recipe = replace(recipe, keep=(*recipe.keep, *_split(given.keep or ())))
     if given.dry_run:
         _dry_run(sources, recipe, mechanism)
         return
     with notes(), ledger_on_failure():
         result = simulation.fit_files(sources, recipe, mechanism)
+    _keep_earlier(out, ledger_path(out))
     result.save(out)
 
     n_numeric = sum(kind == "number" for kind in result.columns.types.values())
@@ -80,11 +90,50 @@ def _plan(
     target = recipe.target if given.target is None else given.target
     recipe = replace(recipe, read=merged(recipe.read, _read_options(given)), target=target)
     mechanism, path = _mechanism(recipe.privacy, given.privacy), given.recipe or Path()
+    recipe = replace(
+        recipe,
+        keep=(*recipe.keep, *_split(given.keep or ())),
+        rules=_rules(recipe.rules, given.min_count, mechanism),
+        privacy=recipe.privacy if mechanism.noisy else given.privacy or recipe.privacy,
+    )
     sources = simulation.sources_of(given.files or (), recipe, path.parent, mechanism.helpers)
     for out in outputs:
         refuse_overwriting(out, [path, *(source.path for source in sources.values())])
         require_place(out)
     return recipe, sources, mechanism
+
+
+def _rules(
+    in_recipe: dict[str, Any], min_count: int | None, mechanism: Mechanism
+) -> dict[str, Any]:
+    """The results are files that other people get, so rare values stay out unless asked for."""
+    if min_count is not None:
+        return in_recipe | {"min_count": min_count}
+    return in_recipe if mechanism.noisy else {"min_count": RARE} | in_recipe
+
+
+def _keep_earlier(*results: Path) -> None:
+    for line in set_aside(results):
+        typer.echo(printable(line))
+
+
+def _rehearse(given: SimpleNamespace) -> None:
+    others = given.files, given.target, given.privacy, given.min_count, given.keep
+    if any(others) or _read_options(given):
+        raise ValueError(
+            "with --site, the site file and the recipe decide everything, as in `fedps join`. "
+            "Pass only --dry-run, --site and --recipe."
+        )
+    config = read_config(given.site)
+    with notes():
+        recipe = (
+            Recipe() if given.recipe is None else read_recipe(given.recipe, config.check_imports)
+        )
+        mechanism = from_config(recipe.privacy)
+        recipe, sources, outcome = rehearse(config, recipe, mechanism)
+    if recipe.fit:
+        _dry_run(sources, recipe, mechanism)
+    typer.echo(printable(outcome))
 
 
 def _dry_run(sources: Mapping[str, Source], plan: Recipe, mechanism: Mechanism) -> None:
@@ -109,6 +158,8 @@ def show(given: SimpleNamespace) -> None:
         if names := [name for name, own in columns.types.items() if own == kind]:  # type: ignore[union-attr]
             typer.echo(printable(f"Read as {kind}: {quoted(names, most=20)}"))
     typer.echo("\n".join(summary.describe(fitted)))
+    if (score := read_score(file)) is not None:
+        typer.echo(printable(f"\n{score}"))
     if (beside := ledger_path(file)).is_file():
         lines = beside.read_text("utf-8-sig", errors="replace").splitlines()
         typer.echo("\n".join(["", "What it cost, and who learned what", *map(printable, lines)]))
@@ -126,14 +177,15 @@ def _apply(write: Callable[..., int], given: SimpleNamespace) -> None:
     for module in given.imports or ():
         imported(module)
     refuse_overwriting(given.out, [path for path in (given.recipe, given.site) if path])
-    options = ReadOptions.of(merged(_stored_options(given), _read_options(given)))
+    stored = reading_for(given.fitted, _stored_options(given))
+    options = ReadOptions.of(merged(stored, _read_options(given)))
     with notes():
         n_rows = write(given.fitted, given.file, given.out, options, _split(given.carry or ()))
     typer.echo(printable(f"Wrote {n_rows:,} rows to {given.out}"))
 
 
-def _stored_options(given: SimpleNamespace) -> dict[str, Any]:
-    """How the recipe, and its client or a deployed site, read their files."""
+def _stored_options(given: SimpleNamespace) -> dict[str, Any] | None:
+    """How the recipe, and its client or a deployed site, read their files. None without either."""
     recipe = _recipe(given.recipe)
     if given.client is not None and (given.recipe is None or given.site is not None):
         raise ValueError("--client goes with --recipe, and not with --site")
@@ -148,7 +200,7 @@ def _stored_options(given: SimpleNamespace) -> dict[str, Any]:
             f"--client: one of {quoted([*recipe.clients], most=12)}."
         )
     else:
-        return recipe.reading
+        return None if given.recipe is None else recipe.reading
     # Its marks are then known, even if they are only the usual ones.
     return merged(options, {"also_missing": [""]})
 

@@ -17,6 +17,7 @@ from fedps.core.registry import is_fitted
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import matched
+from fedps.csvfiles.options import ColumnRule
 from fedps.csvfiles.tables import Types
 from fedps.deploy.earlier import set_aside
 from fedps.protocol.ledger import Ledger, printable
@@ -28,6 +29,7 @@ class Columns(msgspec.Struct, frozen=True, kw_only=True):
     """`missing` holds the marks of the fit. If `missing_differs`, each client had its own.
 
     A fit without `as_written` took Parquet's decimals, short floats and times as Arrow casts them.
+    `rules` are the `[columns]` for every client. Some client had its own for `rules_differ`.
     """
 
     types: dict[str, ColumnType]
@@ -38,6 +40,8 @@ class Columns(msgspec.Struct, frozen=True, kw_only=True):
     also_missing: tuple[str, ...] = ()
     target_is_text: bool = False
     as_written: bool = False
+    rules: dict[str, ColumnRule] = {}
+    rules_differ: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -130,9 +134,13 @@ class _Extras(msgspec.Struct):
 
 
 def columns_of(fitted: Any, types: Types, target: str | None, options: ReadOptions) -> Columns:
-    """The estimator's columns in its own order. One without a type holds numbers."""
+    """The estimator's columns in its own order. One without a type holds numbers.
+
+    Those in `types` that the fit has left out count as dropped.
+    """
     ordered = {name: types.get(name) or "number" for name in fitted.feature_names_in_}
-    return Columns.of(ordered, target, options)
+    drop = (*options.drop, *sorted(name for name in types if name not in ordered))
+    return Columns.of(ordered, target, msgspec.structs.replace(options, drop=drop))
 
 
 def fitted_bytes(fitted: Any, columns: Columns) -> bytes:

@@ -10,6 +10,7 @@ from fedps.core.job import Job
 from fedps.core.table import Table
 from fedps.csvfiles.columns import ColumnType
 from fedps.deploy.envelopes import Task, pooled_types
+from fedps.deploy.identifiers import without_identifiers
 from fedps.deploy.recipes import Describing, Recipe, Scoring
 from fedps.deploy.spellings import spelled_alike
 from fedps.protocol.steps import Steps
@@ -84,6 +85,7 @@ def job_for(
     return replace(
         job,
         recipe=recipe.estimator(mechanism),
+        screen=None if mechanism.noisy else partial(without_identifiers, types),
         transform=True,
         budget_share=recipe.budget_share,
         beside=(agree_on_types,) if recipe.fixed_text(mechanism) is None else (),

@@ -21,7 +21,7 @@ from fedps.deploy.recipes import Recipe
 from fedps.deploy.roster import Terms
 from fedps.deploy.site_checks import Approval, check_held_out, check_records, check_steps
 from fedps.deploy.site_ledger import verdict_of, write_ledger
-from fedps.deploy.sitting import Sitting, check_identifiers, check_seat, policy_for, read_rows
+from fedps.deploy.sitting import Sitting, check_seat, policy_for, read_rows
 from fedps.deploy.turns import log_refusal, logged
 from fedps.protocol.messages import Hello, step_of
 from fedps.protocol.policy import settings_of
@@ -55,10 +55,11 @@ def prepare_run(
         earlier = site if own is config else None
         site = rows[task] = read_rows(own, recipe, mechanism, task, True, earlier)
         if task != "score":
-            check_identifiers(config, site, recipe, mechanism, task)
             check_steps(config, site, job_for(task, recipe, mechanism, {}), mechanism)
-        elif own is not config:
-            check_held_out(rows["fit"], site)
+        else:
+            site = rows[task] = replace(site, withheld=rows["fit"].withheld)
+            if own is not config:
+                check_held_out(rows["fit"], site)
         policy = policy_for(config, recipe, site)
         approval |= check_records(own, site, policy, session, mechanism.noisy, accept_change)
     return rows, approval

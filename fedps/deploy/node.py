@@ -15,7 +15,7 @@ from fedps.deploy.fitted import ledger_path
 from fedps.deploy.records import open_records, read_records
 from fedps.deploy.site_checks import Approval, check_records
 from fedps.deploy.site_ledger import verdict_of, write_ledger
-from fedps.deploy.sitting import Sitting, check_identifiers, check_seat, policy_for, read_rows
+from fedps.deploy.sitting import Sitting, check_seat, policy_for, read_rows
 from fedps.deploy.turns import Turn, logged
 from fedps.protocol.ledger import printable
 from fedps.protocol.messages import Hello
@@ -90,7 +90,6 @@ def _answer(config: SiteConfig, turn: Turn, state: bytes) -> tuple[bytes, bytes,
     site = None if config.data is None else read_rows(config, recipe, mechanism, task)
     approval = Approval() if before is None else before.approval
     if site is not None and isinstance(body, Hello):
-        check_identifiers(config, site, recipe, mechanism, task)
         approval = _approval_for(body, config, site, mechanism)
         turn.accepted = approval.gives_away
     policy = approval.granted(policy_for(config, recipe, site))

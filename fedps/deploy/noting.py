@@ -47,7 +47,9 @@ def figures_of(fitted: Any, noisy: bool = False) -> Figures:
 
 def warn_of_differences(client: str, X: pd.DataFrame, fitted: Any, noisy: bool) -> None:
     for column, note in notes_on(client, dict(X.items()), figures_of(fitted, noisy)):
-        place = f'client "{client}"' + f', column "{column}"' * (column is not None)
+        place = f'client "{client}"'
+        if column is not None:
+            place += f', column "{column}"'
         warnings.warn(f"{place}: {note}", stacklevel=2)
 
 
@@ -92,8 +94,7 @@ class Outliers:
             if count := self._far[name] if is_most else self._beyond[name]:
                 warnings.warn(
                     f'column "{name}" has {count:,} of {seen:,} values far outside what was '
-                    f"fitted. Check its units and its marks for a missing value. If the fit used "
-                    f"[columns], pass --recipe and --client.",
+                    f"fitted. Check its units and its marks for a missing value.",
                     stacklevel=2,
                 )
 

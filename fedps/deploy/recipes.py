@@ -18,7 +18,7 @@ from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import matched
 from fedps.csvfiles.options import USUAL_MARKS
 from fedps.csvfiles.tables import naming
-from fedps.deploy.steps import build_pipeline, declaration_for, default_pipeline
+from fedps.deploy.steps import accepting_unknown, build_pipeline, declaration_for, default_pipeline
 from fedps.describing.describer import Describer
 from fedps.protocol.rules import rules_from
 from fedps.protocol.schema import quoted
@@ -89,7 +89,30 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def describer(self) -> Describer:
         by = None if self.describe is None else self.describe.by
-        return Describer(by, self.target or "y")
+        rules = ReadOptions.of(self.reading).columns
+        dates = tuple(name for name, rule in rules.items() if rule.gives_dates)
+        return Describer(by, self.target or "y", keep=None, dates=dates)
+
+    def outline(self) -> str:
+        """Its settings for a report. Paths stay out, and so do maps, which may name rare values."""
+        privacy = {"mechanism": self.privacy} if isinstance(self.privacy, str) else self.privacy
+        tables = [self.reading, *self.clients.values()]
+        settings = {
+            "target": self.target,
+            "person": self.person,
+            "keep": self.keep,
+            "drop": self.read.get("drop"),
+            "[columns] for": sorted({name for own in tables for name in own.get("columns", ())}),
+            "mechanism": privacy.get("mechanism", "masking"),
+            "epsilon": privacy.get("epsilon"),
+            **self.rules,
+        }
+        parts = []
+        for key, value in settings.items():
+            text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
+            if text not in (None, ""):
+                parts.append(f"{key}: {text}")
+        return "; ".join(parts)
 
     def declarations(self) -> list[Declaration]:
         """The steps' declarations. This imports their modules, so a site checks those first."""
@@ -134,7 +157,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         text = self.fixed_text(mechanism)
         if not self.steps:
             return default_pipeline(text)
-        estimator = build_pipeline(self.steps, text, self.has_text_labels(mechanism))
+        steps = [accepting_unknown(step) for step in self.steps]
+        estimator = build_pipeline(steps, text, self.has_text_labels(mechanism))
         if (readers := self.needs_target) and self.target is None:
             raise ValueError(f"{readers[0]} needs a target column. Name it with --target.")
         return estimator

@@ -7,6 +7,7 @@ import msgspec
 
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
+from fedps.deploy.column_rules import with_rules
 from fedps.deploy.envelopes import SiteEnvelope, Task
 from fedps.deploy.fitted import Result, columns_of, explained
 from fedps.deploy.jobs import job_for
@@ -41,14 +42,14 @@ class Run:
     def describe(self) -> Description:
         """It has no notes: each site writes its own into its own report."""
         figures = Figures.of(self._session("describe").figures_)
-        return Description(figures, (), self.ledger.verdict())
+        return Description(figures, (), self.ledger.verdict(), self._recipe.outline())
 
     def fit(self) -> Result:
         recipe, fitted = self._recipe, self._session("fit")
         types = recipe.fixed_text(self._coordinator.mechanism) or self._types
         ids = {"drop": [] if recipe.person is None else [recipe.person]}
         columns = columns_of(fitted, types, recipe.target, ReadOptions.of(merged(recipe.read, ids)))
-        return Result(fitted, columns, self.ledger)
+        return Result(fitted, with_rules(columns, recipe), self.ledger)
 
     def score(self, fitted: Any) -> float:
         return float(self._session("score", fitted))

@@ -16,13 +16,16 @@ from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import argument, require, require_same
 from fedps.csvfiles.tables import naming
-from fedps.deploy.data import SiteData, check_listed, read_site, refuse_identifiers, warn_of_numbers
+from fedps.deploy.column_rules import with_rules
+from fedps.deploy.data import SiteData, check_listed, read_site
 from fedps.deploy.envelopes import TRAITS, file_type
 from fedps.deploy.fitted import Columns, Result, explained
+from fedps.deploy.identifiers import require_columns_left, warn_of_left_out
 from fedps.deploy.noting import warn_of_differences
 from fedps.deploy.recipes import Describing, Recipe
 from fedps.describing.description import Description
 from fedps.federation import Federation
+from fedps.protocol.exposure import RARE
 from fedps.protocol.ledger import Ledger
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rules import Rules, rules_from
@@ -104,13 +107,12 @@ def read_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechani
     sites = _read_sites(sources, recipe, mechanism)
     for name, site in sites.items():
         check_listed(name, site, recipe)
+    left_out = sorted({name for site in sites.values() for name in site.withheld})
+    require_columns_left([n for site in sites.values() for n in site.types], left_out, False)
+    warn_of_left_out(left_out, deployed=False)
+    sites = {name: site.without(left_out) for name, site in sites.items()}
     columns = _agreed_columns(list(sites.values()), recipe)
     parts = {name: site.features(columns.types) for name, site in sites.items()}
-    if not mechanism.noisy:
-        for name, site in sites.items():
-            refuse_identifiers(site, parts[name], recipe, recipe.keep)
-        min_count = max(site.rules.min_count or 0 for site in sites.values())
-        warn_of_numbers(list(parts.values()), recipe, min_count)
     y = {name: site.y for name, site in sites.items()} if recipe.needs_target else None
     rules = {name: site.rules for name, site in sites.items()}
     return Files(parts, y, rules, columns, _people(sites))
@@ -135,20 +137,22 @@ def describe_files(
         check_listed(name, site, recipe, describing=True)
     y = {name: pd.Series(site.y, name=recipe.target) for name, site in sites.items()}
     rules = {name: site.rules for name, site in sites.items()}
-    sets_rules = recipe.rules or any(own != Rules() for own in rules.values())
     federation = Federation(
         {name: site.features() for name, site in sites.items()},
         None if recipe.target is None else y,
         privacy=mechanism,
-        rules=rules if sets_rules else None,
+        rules=rules,
         people=_people(sites),
         allow_row_disclosure=recipe.allow_row_disclosure,
         search_width=recipe.search_width,
         adversary=recipe.adversary or "passive",
     )
     settings = recipe.describe or Describing()
+    least = recipe.rules.get("min_count", RARE)
     with explained(federation.ledger):
-        return federation.describe(settings.by, settings.budget_share), federation.ledger
+        description = federation._describe(recipe.describer(), settings.budget_share, least)
+    description.recipe = recipe.outline()
+    return description, federation.ledger
 
 
 def dry_run(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Ledger:
@@ -181,6 +185,7 @@ def _stand_ins(files: Files, mechanism: Mechanism) -> Files:
     for name in (f"other site {n}" for n in range(1, n_clients) if len(files.parts) == 1):
         parts[name] = parts[first].iloc[:0]
         y = y and y | {name: y[first][:0]}
+    # Shuffled cells belong to nobody, so rules count the rows.
     return Files(parts, y, files.rules, files.columns)
 
 
@@ -199,6 +204,7 @@ def _read_sites(
                 list(spellings),
                 rules=[source.rules],
                 describing=describing,
+                keep=recipe.keep,
             )
         except ValueError as error:
             if len(sources) == 1 or not _LAYOUT_OPTION.search(str(error)):
@@ -224,9 +230,8 @@ def _agreed_columns(sites: Sequence[SiteData], recipe: Recipe) -> Columns:
     if len(marks) > 1:
         shared = msgspec.structs.replace(shared, missing=None, also_missing=())
     types = {name: _agreed_type(name, sites) for name in first.types}
-    return msgspec.structs.replace(
-        Columns.of(types, recipe.target, shared), missing_differs=len(marks) > 1
-    )
+    columns = with_rules(Columns.of(types, recipe.target, shared), recipe)
+    return msgspec.structs.replace(columns, missing_differs=len(marks) > 1)
 
 
 def _agreed_type(name: str, sites: Sequence[SiteData]) -> ColumnType:

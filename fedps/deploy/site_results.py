@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,26 @@ from fedps.deploy.fitted import Columns, fitted_bytes
 from fedps.deploy.noting import warn_of_differences
 from fedps.deploy.output import appended, arrow_table, write_tables
 from fedps.deploy.products import transformed
+from fedps.deploy.recipes import Recipe
 from fedps.describing import report
 from fedps.describing.description import notes_of
 from fedps.describing.figures import Figures
+from fedps.describing.tables import note_lines
 from fedps.protocol.ledger import printable
 from fedps.session.client import Client
 
 log = logging.getLogger("fedps")
 
 
-def write_report(config: SiteConfig, site: SiteData, figures: Figures) -> None:
+def write_report(config: SiteConfig, site: SiteData, figures: Figures, recipe: Recipe) -> None:
     """The pooled figures with this site's own notes, which go nowhere else."""
     with _kept_at_home(config, site, "no report"):
-        notes = notes_of(config.name, site.features(), site.y, figures)
-        page = report.page(report.body(figures, notes, ()))
+        notes = notes_of(config.name, site.features(), site.y, figures, site.people)
+        page = report.page(report.body(figures, notes, (), recipe.outline(), date.today()))
+        if figures.noisy:
+            # They are exact, so the report leaves them out.
+            for line in note_lines(notes):
+                log.warning("%s", line)
         with replacing(config.report, like=site.path) as file:
             file.write_bytes(page.encode(errors="backslashreplace"))
 

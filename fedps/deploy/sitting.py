@@ -8,8 +8,9 @@ from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import matched
 from fedps.csvfiles.tables import to_frame
+from fedps.deploy.column_rules import with_rules
 from fedps.deploy.config import SiteConfig
-from fedps.deploy.data import SiteData, check_listed, read_site, refuse_identifiers
+from fedps.deploy.data import SiteData, check_listed, read_site
 from fedps.deploy.earlier import set_aside
 from fedps.deploy.envelopes import TYPES, Task
 from fedps.deploy.fitted import Columns, Score, columns_of, ledger_path, save_score
@@ -62,8 +63,10 @@ def read_rows(
     rules, describing = [config.policy().rules], task == "describe"
     rules.append(rules_from(recipe.clients.get(config.name, {}).get("rules", {})))
     path, cells = Path(str(config.data)), None if earlier is None else earlier.cells
+    # A score reads the columns of its fit, so its rows are not judged for identifiers anew.
+    keep = None if task == "score" else config.keep
     site = read_site(
-        path, options, recipe, mechanism, (), True, rules, describing, cells, config.person
+        path, options, recipe, mechanism, (), True, rules, describing, cells, config.person, keep
     )
     check_listed(config.name, site, recipe, describing)
     if config.person is None:
@@ -87,14 +90,6 @@ def client_of(
     X = site.features()
     X.attrs[TYPES] = site.types
     return client_for(config.name, X, site.y, policy=policy, records=records, people=site.people)
-
-
-def check_identifiers(
-    config: SiteConfig, site: SiteData, recipe: Recipe, mechanism: Mechanism, task: Task
-) -> None:
-    is_counted = task == "describe" and not mechanism.noisy
-    if not (is_counted or config.policy().trusts_noise_of(mechanism)):
-        refuse_identifiers(site, site.features(), recipe, config.keep)
 
 
 class Sitting:
@@ -163,11 +158,15 @@ class Sitting:
         if self.task == "describe":
             figures = Figures.of(client.fitted.figures_)
             names = [str(column.name) for column in figures.columns]
+            names += map(str, (*figures.partial, *figures.mixed))
             self._make_room(self._config.report)
-            write_report(self._config, site.spelled_as(names), figures)
+            write_report(self._config, site.spelled_as(names), figures, self._recipe)
             return
-        site = site.spelled_as(list(client.fitted.feature_names_in_))
+        site = site.spelled_as([*types, *client.fitted.feature_names_in_])
         types_here = site.types_given(types)
-        self.columns = columns_of(client.fitted, types_here, self._recipe.target, site.options)
+        columns = columns_of(client.fitted, types_here, self._recipe.target, site.options)
+        self.columns = with_rules(columns, self._recipe, [site.options])
+        for name in sorted(site.types.keys() - columns.types.keys()):
+            self._say(f'Column "{name}" is left out: at some site it looks like an identifier.')
         self._make_room(self._config.fitted, self._config.transformed)
         write_fit(self._config, site, self.columns, client)

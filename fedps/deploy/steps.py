@@ -26,6 +26,11 @@ _DENSE_OPTIONS: dict[str, dict[str, Any]] = {
     "OneHotEncoder": {"sparse_output": False},
     "KBinsDiscretizer": {"encode": "onehot-dense"},
 }
+# Under `min_count` rare values are unknown, and scikit-learn's default would fail on them.
+_FOR_UNKNOWN_VALUES: dict[str, dict[str, Any]] = {
+    "OneHotEncoder": {"handle_unknown": "ignore"},
+    "OrdinalEncoder": {"handle_unknown": "use_encoded_value", "unknown_value": -1},
+}
 
 
 def imported(module: str) -> Any:
@@ -73,7 +78,7 @@ def build_pipeline(
         except ValueError as error:
             raise ValueError(f"step {number}: {error}") from None
         if text is not None and (step["use"] == "drop" or step["use"].endswith("Encoder")):
-            text = [name for name in text if not _takes_text(step, name)]
+            text = [name for name in text if not _takes(step, name, is_text=True)]
     return Pipeline(built).set_output(transform="pandas")
 
 
@@ -93,22 +98,42 @@ def default_pipeline(text: Collection[str] | None = None) -> ColumnTransformer:
     ).set_output(transform="pandas")
 
 
-def may_fit_text(steps: Sequence[Mapping[str, Any]], name: str) -> bool:
-    """Whether some step may compute statistics of this text column. No steps mean the default."""
+def accepting_unknown(step: Mapping[str, Any]) -> dict[str, Any]:
+    """The step, with an encoder's `handle_unknown` set unless it names one."""
+    if "handle_unknown" in step:
+        return dict(step)
+    return {**_FOR_UNKNOWN_VALUES.get(str(step.get("use")), {}), **step}
+
+
+def is_read(steps: Sequence[Mapping[str, Any]], name: str, is_text: bool) -> bool:
+    """Whether some step may compute statistics of this column. No steps mean the default."""
     for step in steps:
-        columns = step.get("columns")
-        if isinstance(columns, list) and int in map(type, columns):
+        if chooses_by_position([step]):
             return True
-        if _takes_text(step, name):
+        if _takes(step, name, is_text):
             return step.get("use") != "drop"
     return not steps
+
+
+def steps_naming(steps: Sequence[Mapping[str, Any]], name: str) -> list[str]:
+    """The `use` of each step that lists this column."""
+    return [str(step.get("use")) for step in steps if name in _listed(step)]
+
+
+def chooses_by_position(steps: Sequence[Mapping[str, Any]]) -> bool:
+    return any(isinstance(column, int) for step in steps for column in _listed(step))
+
+
+def _listed(step: Mapping[str, Any]) -> list[Any]:
+    columns = step.get("columns")
+    return columns if isinstance(columns, list) else []
 
 
 def first_to_name(steps: Sequence[Mapping[str, Any]], name: str) -> str | None:
     """The step that would list this numeric column's values as categories, if one would."""
     for number, step in enumerate(steps, start=1):
-        use, columns = str(step.get("use")), step.get("columns", "all")
-        if not (name in columns if isinstance(columns, list) else columns != "text"):
+        use = str(step.get("use"))
+        if not _takes(step, name, is_text=False):
             continue
         if use.endswith("Encoder") and "categories" not in step:
             return f"{use} in step {number}"
@@ -117,9 +142,11 @@ def first_to_name(steps: Sequence[Mapping[str, Any]], name: str) -> str | None:
     return None
 
 
-def _takes_text(step: Mapping[str, Any], name: str) -> bool:
+def _takes(step: Mapping[str, Any], name: str, is_text: bool) -> bool:
     columns = step.get("columns", "all")
-    return name in columns if isinstance(columns, list) else columns != "numeric"
+    if isinstance(columns, list):
+        return name in columns
+    return columns != ("numeric" if is_text else "text")
 
 
 def _build_step(options: dict[str, Any], text: Collection[str] | None, text_labels: bool) -> Any:

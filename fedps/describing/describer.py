@@ -1,7 +1,8 @@
 """A description as a program for the server. It is a fit, so it runs wherever fits do."""
 
 import math
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
@@ -12,8 +13,17 @@ from fedps.core import names
 from fedps.core.registry import Parameters, fits
 from fedps.core.table import Table
 from fedps.describing.figures import Column, Figures
-from fedps.describing.numbers import counted, describe_numbers
-from fedps.describing.queries import ColumnKinds, FilledCounts, Members, Typed
+from fedps.describing.numbers import counted, counts_people, describe_numbers
+from fedps.describing.queries import (
+    ColumnKinds,
+    FilledCounts,
+    FilledPeople,
+    HeldValues,
+    Members,
+    Typed,
+    Ungrouped,
+)
+from fedps.describing.screening import is_among, screen
 from fedps.dp.measurement import MeasuredTable
 from fedps.protocol.exposure import CLIENTS, RARE
 from fedps.protocol.messages import SERVER
@@ -21,9 +31,9 @@ from fedps.protocol.rules import Rules
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.categories import note_named
+from fedps.statistics.folding import common_names
 from fedps.statistics.lenient_names import names_of
 from fedps.statistics.readings import EVERYONE, note_cells, note_rows, note_size, warn
-from fedps.statistics.tags import common_names
 
 MAX_GROUPS = 50
 # With fewer values, a quartile may be the least or the greatest.
@@ -34,12 +44,22 @@ _MISSING = (names.NAN, names.NONE, names.NA)
 
 
 class Describer(BaseEstimator):
-    """Internal. `target` is what to call y, and `figures_` are the Figures as plain data."""
+    """Internal. `target` is what to call y, and `figures_` are the Figures as plain data.
+
+    `keep` has the columns to describe although they look like identifiers. It is None if the
+    readers of the clients' files have seen to that. `dates` are declared to hold days since 1970.
+    """
 
     figures_: dict[str, Any]
 
-    def __init__(self, by: Label | None = None, target: Label = "y") -> None:
-        self.by, self.target = by, target
+    def __init__(
+        self,
+        by: Label | None = None,
+        target: Label = "y",
+        keep: tuple[Label, ...] | None = (),
+        dates: tuple[Label, ...] = (),
+    ) -> None:
+        self.by, self.target, self.keep, self.dates = by, target, keep, dates
 
 
 def least_rows(rules: Iterable[Rules] | None) -> int:
@@ -57,10 +77,12 @@ class _Kind(NamedTuple):
 
 @fits(Describer, takes_any_columns=True)
 def describe(describer: Describer, table: Table) -> Steps[Parameters]:
+    sites = list(table.context.holdings)
     table, partial = _shared_columns(replace(table, step="description"))
     features, target = table, _target_of(table)
     if not table.width and target is None:
-        return {"figures_": asdict(Figures((yield from table.row_count()), [], partial=partial))}
+        n_rows = yield from table.row_count()
+        return {"figures_": asdict(Figures(n_rows, [], partial=partial, sites=sites))}
     if target is not None:
         labels = (*table.labels, describer.target)
         table = table.stacked([table, target], [None, None], Schema(len(labels), labels))
@@ -69,38 +91,80 @@ def describe(describer: Describer, table: Table) -> Steps[Parameters]:
             f"by names {quoted([describer.by]):.100}, which is not a column of every client. "
             f"Those are {quoted(table.labels, most=12):.400}."
         )
-    by = None if describer.by is None else table.labels.index(describer.by)
-    kinds, figures = yield from together(_kinds(features, table, by), _counts(table))
-    if not table.noisy:
-        table = replace(table.derive(Typed()), schema=Schema(table.width, table.labels))
+    found, kinds, figures = yield from together(
+        screen(features, _kept(describer, features)),
+        _kinds(features, table, _position_of(describer.by, table)),
+        _counts(table),
+    )
     figures.target = None if target is None else describer.target
-    figures.by, figures.partial = describer.by, partial
+    figures.by, figures.partial, figures.sites = describer.by, partial, sites
+    figures.identifiers = list(found.identifiers)
+    if found.identifiers:
+        others = [j for j, label in enumerate(table.labels) if label not in found.identifiers]
+        table, kinds = table.select(others), [kinds[j] for j in others]
+        figures.columns = [figures.columns[j] for j in others]
     figures.mixed = [
         label for label, k in zip(table.labels, kinds, strict=True) if k.is_number and k.is_text
     ]
-    if describer.by in figures.mixed:
+    _check_by(figures)
+    if table.width:
+        yield from _fill_in(table, figures, kinds)
+    table.disclose(CLIENTS, "the description's figures")
+    return {"figures_": asdict(_reportable(figures, kinds, [*found.dates, *describer.dates]))}
+
+
+def _kept(describer: Describer, table: Table) -> Sequence[Label]:
+    """Under DP, whoever declares a column's own bounds or categories wants it described."""
+    if describer.keep is None:
+        return table.labels
+    declared = (getattr(table.context.mechanism, key, None) for key in ("bounds", "categories"))
+    return [
+        *describer.keep,
+        *(name for own in declared if isinstance(own, Mapping) for name in own),
+    ]
+
+
+def _position_of(label: Label | None, table: Table) -> int | None:
+    return None if label is None else table.labels.index(label)
+
+
+def _check_by(figures: Figures) -> None:
+    if figures.by is None:
+        return
+    if figures.by in figures.identifiers:
         raise ValueError(
-            f"by names {quoted([table.labels[by or 0]])}, which is numbers at some clients and "
+            f"by names {quoted([figures.by])}, which looks like an identifier or free text. Group "
+            f"by another column, or name this one in keep."
+        )
+    if figures.by in figures.mixed:
+        raise ValueError(
+            f"by names {quoted([figures.by])}, which is numbers at some clients and "
             f"text at others. Describe without it first, and mend what the notes say."
         )
-    if isinstance(table, MeasuredTable) and (numeric := _positions(kinds)):
+
+
+def _fill_in(table: Table, figures: Figures, kinds: Sequence[_Kind]) -> Steps[None]:
+    if not isinstance(table, MeasuredTable):
+        table = replace(table.derive(Typed()), schema=Schema(table.width, table.labels))
+    elif numeric := _positions(kinds):
         # Before any branch, so that private bounds are paid for once.
         yield from table.select(numeric).bounds()
     (figures.correlated, figures.correlation), _ = yield from together(
         _numbers(table, figures, kinds, is_group=False),
-        _lists_and_groups(table, figures, kinds, by),
+        _lists_and_groups(table, figures, kinds),
     )
-    if target is not None and kinds[-1].is_whole and figures.columns[-1].categories is None:
-        low, _, high = figures.columns[-1].quartiles
-        if high - low <= _CLASS_SPREAD and figures.columns[-1].std <= 10 * _CLASS_SPREAD:
-            yield from _lists(table.select([table.width - 1]), figures.columns[-1:])
-    table.disclose(CLIENTS, "the description's figures")
-    return {"figures_": asdict(_reportable(figures, kinds))}
+    target = figures.columns[-1]
+    if figures.target is not None and kinds[-1].is_whole and target.categories is None:
+        low, _, high = target.quartiles
+        if high - low <= _CLASS_SPREAD and target.std <= 10 * _CLASS_SPREAD:
+            yield from _lists(table.select([table.width - 1]), [target])
 
 
 def _shared_columns(table: Table) -> tuple[Table, dict[Label, list[str]]]:
     """The table of the columns that all clients have, and who has each of the others."""
-    held = {name: set(own.table.labels) for name, own in table.context.holdings.items()}
+    context = table.context
+    schemas, _ = context.job.align({name: own.table for name, own in context.holdings.items()})
+    held = {name: set(schema.labels) for name, schema in schemas.items()}
     holders = {label: [name for name in held if label in held[name]] for label in table.labels}
     partial = {label: own for label, own in holders.items() if len(own) < len(held)}
     return table.select([j for j, n in enumerate(table.labels) if n not in partial]), partial
@@ -154,22 +218,29 @@ def _positions(kinds: Sequence[_Kind]) -> list[int]:
 
 
 def _counts(table: Table) -> Steps[Figures]:
-    (n_rows, *counts), noise = yield from counted(
-        table, FilledCounts(table.width), (table.width + 1) / 4
+    by_person = counts_people(table)
+    ((n_rows, *counts), noise), people = yield from together(
+        counted(table, FilledCounts(table.width), (table.width + 1) / 4),
+        table.ask(FilledPeople(table.width)) if by_person else done(None),
     )
     note_size(table, n_rows)
     columns = [
         Column(label, False, int(min(count, n_rows)), noise=noise)
         for label, count in zip(table.labels, counts, strict=True)
     ]
-    return Figures(int(n_rows), columns, table.context.min_count, table.noisy)
+    figures = Figures(int(n_rows), columns, table.context.min_count, table.noisy, noise=noise)
+    if by_person:
+        figures.counts_people = True
+        for column, n_people in zip(columns, people[1:].tolist(), strict=True):
+            column.people = n_people
+    return figures
 
 
 def _numbers(table: Table, figures: Figures, kinds: Sequence[_Kind], is_group: bool) -> Steps[Any]:
     shows_extremes = all(held.extremes for held in table.context.holdings.values())
     enough = max(figures.least, 1 if shows_extremes else _INNER_QUARTILES)
     # Under DP the totals may not decide what is asked.
-    asked = [j for j in _positions(kinds) if table.noisy or figures.columns[j].count >= enough]
+    asked = [j for j in _positions(kinds) if table.noisy or figures.columns[j].support >= enough]
     if not asked:
         return done(([], None))
     whole = None if is_group else [kinds[j].is_whole for j in asked]
@@ -205,9 +276,16 @@ def _lists(table: Table, columns: Sequence[Column], known: Sequence[Any] = ()) -
         column.categories = {v: n for v, n in ranked if v is not None and v == v}
 
 
-def _lists_and_groups(
-    table: Table, figures: Figures, kinds: Sequence[_Kind], by: int | None
-) -> Steps[None]:
+def _find_absent(table: Table, columns: Sequence[Column], known: Sequence[Any]) -> Steps[None]:
+    """Tell a count of 0 from one that is withheld."""
+    query = HeldValues(tuple(tuple(map(names.name_of, values)) for values in known))
+    are_held = iter((yield from table.ask(query)).tolist())
+    for column, values in zip(columns, known, strict=True):
+        column.absent = [value for value in values if not next(are_held)]
+
+
+def _lists_and_groups(table: Table, figures: Figures, kinds: Sequence[_Kind]) -> Steps[None]:
+    by = _position_of(figures.by, table)
     listed = [j for j, k in enumerate(kinds) if k.is_listed and not (k.is_number and k.is_text)]
     if listed:
         yield from _lists(table.select(listed), [figures.columns[j] for j in listed])
@@ -219,9 +297,11 @@ def _lists_and_groups(
             f"by needs a column with 1 to {MAX_GROUPS} values that enough rows hold, and "
             f"{quoted([table.labels[by]])} has {len(sizes):,}. Cut it into bands first."
         )
-    if not table.noisy:
-        _check_ungrouped(table, int(figures.n_rows - sum(sizes.values())))
     values = _in_order(list(sizes))
+    if not table.noisy:
+        values = yield from _safe_groups(table, figures, by, values)
+    if not values:
+        return
     known = {j: list(figures.columns[j].categories or ()) for j in listed if j != by}
     # Noise decides which categories are found, but not which columns are paid for.
     known = {j: _in_order(own) for j, own in known.items() if own or table.noisy}
@@ -230,11 +310,13 @@ def _lists_and_groups(
         name = names_of([[value]])[0][0] if table.noisy else names.name_of(value)
         part = replace(table.derive(Members(by, name)), step=f"description of group {number}")
         own = yield from _counts(part)
-        columns = [own.columns[j] for j in known]
-        lists = (
-            _lists(part.select(list(known)), columns, [*known.values()]) if known else done(None)
-        )
-        yield from together(_numbers(part, own, kinds, is_group=True), lists)
+        parts = [_numbers(part, own, kinds, is_group=True)]
+        if known:
+            listing = part.select(list(known)), [own.columns[j] for j in known], [*known.values()]
+            parts.append(_lists(*listing))
+            if not table.noisy:
+                parts.append(_find_absent(*listing))
+        yield from together(*parts)
         return own
 
     groups = yield from together(*(group(k, value) for k, value in enumerate(values, start=1)))
@@ -250,30 +332,47 @@ def _in_order(values: list[Any]) -> list[Any]:
     return sorted(values, key=lambda value: (type(value).__name__, value)) or [math.nan]
 
 
-def _check_ungrouped(table: Table, n_rows: int) -> None:
-    """The whole less all the groups is the rows in none of them."""
-    context, problem = table.context, "the rows that are in no group"
-    if 0 < n_rows < max(held.min_count for held in context.holdings.values()):
-        way_out = "Group by another column, merge its rare values into a common one"
-        raise context.refusal(table.step, f"{problem} number fewer", way_out)
+def _safe_groups(table: Table, figures: Figures, by: int, values: list[Any]) -> Steps[list[Any]]:
+    """The whole less all the groups is the rows in none. If those are few, a group joins them."""
+    sizes, problem = figures.columns[by].categories or {}, "the rows that are in no group"
+    n_rows = n_outside = int(figures.n_rows - sum(sizes.values()))
+    if n_rows and figures.counts_people:
+        (n_outside,) = yield from table.ask(Ungrouped(by, tuple(map(names.name_of, values))))
+    if 0 < n_outside < figures.least:
+        smallest = min(values, key=sizes.__getitem__)
+        warnings.warn(
+            f"the group {quoted([smallest])} is left out, or subtracting the groups from the whole "
+            f"would show {problem}, which are too few. Give them a common value of "
+            f"{quoted([figures.by])}, or take them out.",
+            stacklevel=2,
+        )
+        return [value for value in values if value != smallest]
     if 0 < n_rows < RARE:
         table.disclose(SERVER, f"by subtraction, the sums of {problem}")
         note_rows(table, n_rows * (n_rows <= 2), False, EVERYONE)
         warn(table, f"subtracting the groups from the whole gives the sums of {problem}: {n_rows}.")
+    return values
 
 
-def _reportable(figures: Figures, kinds: Sequence[_Kind]) -> Figures:
+def _reportable(figures: Figures, kinds: Sequence[_Kind], dates: Sequence[Label]) -> Figures:
     """Without what too few rows stand behind, and without the columns of mixed type."""
     least, columns = figures.least, []
     for column, kind in zip(figures.columns, kinds, strict=True):
-        if column.count < least:
-            column = Column(column.name, False, column.count, noise=column.noise)
+        if kind.is_number and kind.is_text:
+            continue
+        if column.support < least:
+            column = Column(
+                column.name, False, column.count, noise=column.noise, absent=column.absent
+            )
         column.is_number = not kind.is_text
+        column.is_date = column.is_number and is_among(column.name, dates)
         column.bins = [n if n >= max(least, 1) else math.nan for n in column.bins]
         if column.categories is not None:
             column.categories = {v: n for v, n in column.categories.items() if n >= least}
-        columns += [column] * (not (kind.is_number and kind.is_text))
+        columns.append(replace(column, people=None))
     groups = {
-        v: _reportable(own, kinds) for v, own in figures.groups.items() if own.n_rows >= least
+        value: _reportable(own, kinds, dates)
+        for value, own in figures.groups.items()
+        if own.n_rows >= least
     }
     return replace(figures, columns=columns, groups=groups)

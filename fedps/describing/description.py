@@ -3,17 +3,17 @@
 import math
 import os
 from collections.abc import Iterable
+from datetime import date
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedps.core.files import write_atomically
-from fedps.describing import report
+from fedps.describing import report, tables
 from fedps.describing.figures import LEVELS, Column, Figures
 from fedps.describing.notes import notes_on
 from fedps.describing.numbers import MAX_CORRELATED
-from fedps.dp.error_bars import Z95
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Label, Schema
 
@@ -42,6 +42,8 @@ class Description:
         With `by`, the `table` and `categories` of the rows that have each of its values.
     errors : DataFrame
         Under DP, the ends `low` and `high` of a 95% bar for each `column` and `statistic`.
+    recipe : str
+        What the report says of how the description was made. Set it to add your own words.
 
     Examples
     --------
@@ -58,8 +60,10 @@ class Description:
         figures: Figures,
         notes: Iterable[tuple[str, Any, str]] = (),
         verdict: Iterable[str] = (),
+        recipe: str = "",
     ) -> None:
         self._figures, self._verdict, columns = figures, list(verdict), figures.columns
+        self.recipe, self._date = recipe, date.today()
         rows = [[c.count, figures.n_rows - c.count, c.mean, c.std, *c.quartiles] for c in columns]
         self.table = pd.DataFrame(rows, _index(c.name for c in columns), _STATISTICS)
         self.categories = {
@@ -75,7 +79,7 @@ class Description:
         self.correlation = matrix.reindex(index=numeric, columns=numeric) if is_narrow else matrix
         self.notes = pd.DataFrame(list(notes), columns=["client", "column", "note"], dtype=object)
         self.groups = {value: Description(group) for value, group in figures.groups.items()}
-        bars = [(c.name, *bar) for c in columns if figures.noisy for bar in _bars(c)]
+        bars = [(c.name, *bar) for c in columns if figures.noisy for bar in _bars(c, figures)]
         self.errors = pd.DataFrame(bars, columns=["column", "statistic", "low", "high"])
 
     def first_table(self) -> pd.DataFrame:
@@ -87,12 +91,12 @@ class Description:
             A row for each column's statistic or category, and a column for all rows and for each
             group.
         """
-        header, *rows = report.first_table(self._figures)
+        header, *rows = tables.first_table(self._figures)
         index = pd.MultiIndex.from_tuples([tuple(row[:2]) for row in rows], names=header[:2])
         return pd.DataFrame([row[2:] for row in rows], index, header[2:])
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the report, as one file that needs no network.
+        """Write the report, as one file that needs no network. Under DP it leaves the notes out.
 
         Parameters
         ----------
@@ -107,19 +111,22 @@ class Description:
         write_atomically(path, report.page(self._repr_html_()).encode(errors="backslashreplace"))
 
     def _repr_html_(self) -> str:
-        return report.body(self._figures, self.notes.to_numpy().tolist(), self._verdict)
+        notes = self.notes.to_numpy().tolist()
+        return report.body(self._figures, notes, self._verdict, self.recipe, self._date)
 
     def __repr__(self) -> str:
-        return "\n".join(report.lines(self._figures, self.notes.to_numpy().tolist()))
+        return "\n".join(tables.lines(self._figures, self.notes.to_numpy().tolist()))
 
 
-def notes_of(client: str, X: Any, y: Any, figures: Figures) -> list[tuple[str, Any, str]]:
+def notes_of(
+    client: str, X: Any, y: Any, figures: Figures, people: Any = None
+) -> list[tuple[str, Any, str]]:
     """The notes that a client makes on its own table."""
     rows = Rows(None, X, None, None, Schema.of(X).labels)  # type: ignore[arg-type]
     table: dict[Label, Any] = {label: rows.column(j) for j, label in enumerate(rows.labels)}
     if figures.target is not None:
         table[figures.target] = pd.DataFrame(y).iloc[:, 0] if len(rows) else []
-    return [(client, column, note) for column, note in notes_on(client, table, figures)]
+    return [(client, column, note) for column, note in notes_on(client, table, figures, people)]
 
 
 def _index(labels: Iterable[Any]) -> pd.Index:
@@ -131,6 +138,11 @@ def _histogram(column: Column) -> pd.Series:
     return pd.Series(column.bins, bins, name="count").dropna().astype(np.int64)
 
 
-def _bars(column: Column) -> list[tuple[Any, ...]]:
-    count = ("count", max(column.count - Z95 * column.noise, 0), column.count + Z95 * column.noise)
-    return [count, *((name, *column.bars[name]) for name in _STATISTICS if name in column.bars)]
+def _bars(column: Column, figures: Figures) -> list[tuple[Any, ...]]:
+    counts = {
+        "count": (column.count, figures.margin),
+        "missing": (figures.n_rows - column.count, figures.missing_margin),
+    }
+    bars = {name: [max(n - margin, 0), n + margin] for name, (n, margin) in counts.items()}
+    bars |= column.bars
+    return [(name, *bars[name]) for name in _STATISTICS if name in bars]

@@ -16,37 +16,42 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from fedps.describing.cells import as_numbers, exact_cells, holds_dates, spell_dates
 from fedps.describing.figures import Column, Figures
-from fedps.describing.queries import as_numbers
 from fedps.protocol.schema import Label, quoted
 
-# With fewer distinct values than this, a column of a small table is taken for categories.
-MIN_IDENTIFIERS = 8
 # A difference is noted if a random split of the rows would show it less often than this.
 _CHANCE = 1e-7
 _MARKS = (0, -1, -9, -99, -999, -9999, 99, 999, 9999, 99999)
 _MARK_WORDS = ("", "na", "nan", "none", "null", "unknown", "missing")
 # Powers of ten; pounds, inches and months; creatinine, glucose and cholesterol in SI units.
 _FACTORS = (10, 100, 1000, 1e6, 2.20462, 2.54, 12, 88.4, 18.016, 38.67)
-_DATE = r"\d{1,4}[-/. ](\d{1,2}|[^\W\d]{3,9})[-/. ]\d{1,4}($|[T ])"
 
 
 def notes_on(
-    client: str, table: Mapping[Label, Any], figures: Figures
+    client: str, table: Mapping[Label, Any], figures: Figures, people: Any = None
 ) -> Iterator[tuple[Any, str]]:
     """Each note with its column, or with None. `table` has the client's columns, y among them."""
     if table and not len(next(iter(table.values()))):
         yield None, "It has no rows."
     yield from _on_names(client, table, figures)
     for name in figures.mixed:
-        yield from ((name, note) for note in _on_mixed(name, pd.Series(table[name]), figures))
+        cells = _quotable(pd.Series(table[name]), people, figures.least)
+        yield from ((name, note) for note in _on_mixed(name, cells, figures))
     for column in (column for column in figures.columns if column.name in table):
-        if len(cells := pd.Series(table[column.name], copy=False)):
+        cells = pd.Series(table[column.name], copy=False)
+        cells = _quotable(cells, people, figures.least, column.categories or ())
+        if len(cells):
             yield from ((column.name, note) for note in _on_column(cells, column, figures))
 
 
-def is_mostly_unique(column: pd.Series) -> bool:
-    return bool((distinct := column.nunique()) >= MIN_IDENTIFIERS and distinct > column.count() / 2)
+def _quotable(cells: pd.Series, people: Any, least: int, common: Any = ()) -> pd.Series:
+    """Without the values that enough rows hold only because a few people have many rows."""
+    if people is None or cells.empty:
+        return cells
+    holders = pd.Series(pd.factorize(np.asarray(people))[0]).groupby(pd.factorize(cells)[0])
+    is_personal = (holders.transform("size") >= least) & (holders.transform("nunique") < least)
+    return cells[~is_personal.to_numpy() | cells.isna() | cells.isin(list(common))]
 
 
 def _line(name: Label, key: str, value: Any) -> str:
@@ -113,7 +118,7 @@ def _on_words(name: Label, cells: pd.Series, figures: Figures) -> Iterator[str]:
     counts = cells.astype(object).dropna().map(str).value_counts()
     texts = counts.index.to_series()
     is_word = pd.to_numeric(texts, errors="coerce").isna()
-    if counts[texts.str.match(_DATE)].sum() > counts.sum() / 2:
+    if counts[spell_dates(texts)].sum() > counts.sum() / 2:
         yield f"It holds dates as text. To make them numbers, {_date_line(name, texts[:200])}"
     elif counts[texts.str.fullmatch(r"-?[\d.]*,\d+")].sum() > counts.sum() / 2:
         yield 'It holds numbers with commas. If those mark decimals, set decimal = "," to read it.'
@@ -143,12 +148,13 @@ def _on_column(cells: pd.Series, column: Column, figures: Figures) -> Iterator[s
     if not len(present):
         return
     if numbers is not None and column.is_number:
-        yield from _on_numbers(present.to_numpy(), column, figures)
+        exact = pd.Series(exact_cells(cells, numbers)).dropna()
+        # Days since 1970 have no unit or mark to get wrong, and rounded integers would mislead.
+        if not column.is_date and not holds_dates(cells) and exact.dtype != object:
+            yield from _on_numbers(present.to_numpy(), column, figures)
+        present = exact
     elif words := list(_on_words(column.name, present, figures)):
         yield from words
-        return
-    elif is_mostly_unique(present) and len(present) >= 20:
-        yield "It looks like an identifier: most values differ. Drop it before you fit."
         return
     if column.categories is not None:
         yield from _on_categories(present.astype(object).value_counts(), column, figures)
@@ -183,9 +189,7 @@ def _on_numbers(values: np.ndarray, column: Column, figures: Figures) -> Iterato
                 f"far from the rest. If it is, {_line(name, 'missing', [_text(mark)])}"
             )
             return
-    if len(distinct) == n >= 20 and not (distinct % 1).any() and _is_serial(name, distinct):
-        yield "It looks like an identifier: whole numbers that all differ. Drop it before you fit."
-    elif len(distinct) >= 8 and (factor := _factor(values, column, others)):
+    if len(distinct) >= 8 and (factor := _factor(values, column, others)):
         size, side = (factor, "smaller") if factor > 1 else (1 / factor, "larger")
         yield (
             f"It is on another scale here: about {float(f'{size:.2g}'):,.12g} times {side} than "
@@ -225,11 +229,6 @@ def _stands_apart(mark: float, count: int, rest: np.ndarray) -> bool:
     # Many a count or amount is mostly 0.
     is_plausible = count < len(rest) or abs(mark) > 1
     return bool(is_plausible and 0 < high - low < min(gap, abs(mark - middle) / 3))
-
-
-def _is_serial(name: Label, distinct: np.ndarray) -> bool:
-    is_named = re.search(r"(^|[^a-z])(id|no|nr|number|mrn)$", str(name).casefold())
-    return bool(is_named or np.ptp(distinct) < 2 * len(distinct))
 
 
 def _factor(values: np.ndarray, column: Column, others: tuple[float, float]) -> float | None:

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from fedps.core.results import Excerpt, Moments
 from fedps.core.table import Table
 from fedps.describing.figures import LEVELS, Column
-from fedps.describing.queries import PairSums
+from fedps.describing.queries import EXTRA_PLACES, BinPeople, ExactPairSums, PairPeople, PairSums
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.queries import BinCounts
 from fedps.protocol.exposure import RARE
@@ -21,12 +22,18 @@ from fedps.protocol.schema import Label
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.fixed_point import nearest_floats, real_sums
 from fedps.statistics.gram import symmetric
+from fedps.statistics.guard import flagged_columns
 from fedps.statistics.indicators import minorities
 from fedps.statistics.readings import EVERYONE, note_cells, note_rows
 
 MAX_CORRELATED = 500
 
 Correlation = tuple[list[Label], Any]
+
+
+def counts_people(table: Table) -> bool:
+    """Whether rules count people. Under DP, only noisy counts of rows may be asked for."""
+    return not table.noisy and any(own.counts_people for own in table.context.holdings.values())
 
 
 def counted(table: Table, query: Query, weight: float) -> Steps[tuple[np.ndarray, float]]:
@@ -43,14 +50,16 @@ def describe_numbers(
     """Fill in the `columns`. Given which are `whole` numbers, also histograms and correlations."""
 
     def spreads() -> Steps[Correlation]:
-        moments, rarer = yield from together(table.moments(), _rarer_values(table, whole is None))
+        moments, (rarer, flagged) = yield from together(
+            table.moments(), _guarded(table, whole is None)
+        )
         for column, mean, deviation in zip(columns, moments.mean, moments.deviation, strict=True):
             n = math.inf if table.noisy else column.count
             column.mean = float(mean)
             column.std = float(deviation) / math.sqrt(1 - 1 / n) if n > 1 else math.nan
         if whole is None:
             return [], None
-        return (yield from _correlation(table, moments, rarer, n_rows))
+        return (yield from _correlation(table, moments, rarer, flagged, n_rows))
 
     quartiles, correlation = yield from together(table.quantiles(list(LEVELS.values())), spreads())
     for column, own in zip(columns, quartiles.T, strict=True):
@@ -61,10 +70,11 @@ def describe_numbers(
     return correlation
 
 
-def _rarer_values(table: Table, is_needless: bool) -> Steps[list[int]]:
+def _guarded(table: Table, is_needless: bool) -> Steps[Any]:
+    """Each indicator's rarer count, and the columns whose products would show a row."""
     if is_needless or table.noisy or not 1 < table.width <= MAX_CORRELATED:
-        return done([0] * table.width)
-    return minorities(table)
+        return done(([0] * table.width, []))
+    return together(minorities(table), flagged_columns(replace(table, step="correlations")))
 
 
 def _add_error_bars(table: Table, columns: Sequence[Column]) -> None:
@@ -100,12 +110,16 @@ def _histograms(table: Table, columns: Sequence[Column], whole: Sequence[bool]) 
         column.is_whole = is_whole
     edges = tuple(np.array(column.edges) for column in columns)
     sizes = [len(own) + 1 for own in edges]
-    counts, noise = yield from counted(
-        table, BinCounts(edges, np.ones(sum(sizes), bool)), len(sizes)
+    (counts, noise), people = yield from together(
+        counted(table, BinCounts(edges, np.ones(sum(sizes), bool)), len(sizes)),
+        table.ask(BinPeople(edges)) if counts_people(table) else done(None),
     )
+    shown = counts if people is None else np.where(people < table.context.min_count, 0, counts)
     read = np.zeros((2, table.width))
-    for j, bins in enumerate(np.split(counts, np.cumsum(sizes)[:-1])):
-        columns[j].bins, columns[j].bin_noise = bins.tolist(), noise
+    starts = np.cumsum(sizes)[:-1]
+    for column, bins in zip(columns, np.split(shown, starts), strict=True):
+        column.bins, column.bin_noise = bins.tolist(), noise
+    for j, bins in enumerate(np.split(counts, starts)):
         if whole[j]:
             # A bin with room for one whole number shows its cells.
             single = bins[1:-1][np.diff(edges[j]) == 1]
@@ -115,16 +129,14 @@ def _histograms(table: Table, columns: Sequence[Column], whole: Sequence[bool]) 
 
 
 def _correlation(
-    table: Table, moments: Moments, rarer: Sequence[int], n_rows: float
+    table: Table, moments: Moments, rarer: Sequence[int], flagged: Sequence[int], n_rows: float
 ) -> Steps[Correlation]:
     if table.width > MAX_CORRELATED:
         limit = f"over the limit of {MAX_CORRELATED:,} numeric columns"
         warnings.warn(f"the description has no correlations: the table is {limit}", stacklevel=2)
         return [], None
-    matrix, least = np.full((table.width, table.width), np.nan), table.context.min_count
-    # Products with an indicator of a few rows would show those rows.
-    is_rare = (np.array(rarer) > 0) & (np.array(rarer) < least)
-    kept = np.flatnonzero(table.noisy | (moments.deviation > 0) & ~is_rare)
+    matrix = np.full((table.width, table.width), np.nan)
+    kept = np.setdiff1d(np.flatnonzero(table.noisy | (moments.deviation > 0)), flagged).astype(int)
     part = replace(table.select(kept.tolist()), step="correlations")
     if len(kept) < 2:
         matrix[kept, kept] = 1
@@ -143,8 +155,8 @@ def _pairwise(table: Table, columns: np.ndarray, n_rows: float) -> Steps[np.ndar
     count, mean, deviation, rarer = columns
     gappy, width, least = np.flatnonzero(count < n_rows), table.width, table.context.min_count
     query = PairSums(mean, deviation, tuple(gappy.tolist()), least)
-    sums = nearest_floats((yield from real_sums(table, query)))
-    triangle, by_gappy = np.split(sums, [width * (width + 1) // 2])
+    sums, is_shown = yield from together(real_sums(table, query), _enough_people(table, gappy))
+    triangle, by_gappy = np.split(nearest_floats(sums), [width * (width + 1) // 2])
     products = symmetric(triangle, width)
     # Entry [i, j] is of column i, over the rows that have column j too.
     n, first, second = own = np.array([count, 0 * count, products.diagonal()])[..., None].repeat(
@@ -155,13 +167,41 @@ def _pairwise(table: Table, columns: np.ndarray, n_rows: float) -> Steps[np.ndar
     sizes = np.hstack([n[:, gappy], count[:, None] - n[:, gappy]])
     isolated = np.minimum((sizes * (sizes <= 2)).sum(axis=1), count)
     note_cells(table, isolated, isolated, bound=True)
+    is_shown &= n >= max(least, 2)
     with np.errstate(all="ignore"):
         scatter = second - first * first / n
-        scatter[(scatter <= 1e-12 * second) | (n < least)] = np.nan
+        # The pair's rows may span a tiny part of the column, which an indicator's cannot.
+        is_rounded = (scatter <= 1e-5 * np.maximum(second, 1e-7 * n)) & (rarer == 0)[:, None]
+        scatter[(scatter <= 1e-12 * second) | ~is_shown] = np.nan
         # Among a pair's rows an indicator may mark fewer, k. Its scatter then gives k(n − k).
         product = scatter * n * (rarer / count * (1 - rarer / count))[:, None]
         marked = np.rint((n - np.sqrt(np.maximum(n * n - 4 * product, 0))) / 2)
         lone = ((marked == 1) & (rarer != 1)[:, None]).sum(axis=0)
         note_cells(table, lone, lone, bound=True)
         scatter[(marked > 0) & (marked < least)] = np.nan
-        return (products - first * first.T / n) / np.sqrt(scatter * scatter.T)
+        matrix = (products - first * first.T / n) / np.sqrt(scatter * scatter.T)
+    is_usable = is_rounded | ~np.isnan(scatter)
+    is_doubtful = (is_rounded | is_rounded.T) & is_usable & is_usable.T & is_shown
+    if pairs := [(i, j) for i, j in np.argwhere(np.triu(is_doubtful, 1)).tolist()]:
+        exponents = np.frexp(deviation)[1] - EXTRA_PLACES
+        exact = yield from table.ask(ExactPairSums(tuple(pairs), tuple(exponents.tolist()), least))
+        for (i, j), own_sums in zip(pairs, exact.reshape(-1, 5).tolist(), strict=True):
+            matrix[i, j] = matrix[j, i] = _pearson(round(n[i, j]), *own_sums)
+    return matrix
+
+
+def _enough_people(table: Table, gappy: np.ndarray) -> Steps[np.ndarray]:
+    """For each pair. One with a full column has all the people of the other."""
+    enough = np.ones((table.width, table.width), bool)
+    if counts_people(table) and len(gappy) > 1:
+        people = yield from table.ask(PairPeople(tuple(gappy.tolist())))
+        enough[np.ix_(gappy, gappy)] = people.reshape(len(gappy), -1) >= table.context.min_count
+    return enough
+
+
+def _pearson(n: int, u: int, v: int, uu: int, vv: int, uv: int) -> float:
+    covariance, variances = n * uv - u * v, (n * uu - u * u) * (n * vv - v * v)
+    if not variances:
+        return math.nan
+    size = math.sqrt(Fraction(covariance**2, variances))
+    return size if covariance >= 0 else -size

@@ -1,12 +1,16 @@
 """What a description asks of clients that may not agree on their columns yet."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedps.core.column_types import objects
+from fedps.core.views import Subset
+from fedps.describing.cells import as_numbers, exact_cells
 from fedps.protocol.cells import factorised
 from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
@@ -18,31 +22,19 @@ from fedps.statistics.lenient_names import places_in
 # A column with more different values at one client is no list of categories.
 MAX_LISTED = 20_000
 
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
 # Sums of standardised values are cut at this many binary places, which the ordinary window holds.
 _PLACES = 80
-
-
-def as_numbers(column: Any) -> np.ndarray | None:
-    """A column as floats, with times in days since 1970 and infinities as NaN. None for text."""
-    cells = pd.Series(column, copy=False)
-    kind = pd.api.types.infer_dtype(cells, skipna=True)
-    if cells.dtype.kind in "biuf" or kind in _NUMBERS:
-        values = cells.to_numpy(np.float64, na_value=np.nan)
-        return (
-            np.where(is_infinite, np.nan, values)
-            if (is_infinite := np.isinf(values)).any()
-            else values
-        )
-    if kind in ("datetime64", "datetime", "date"):
-        cells = pd.to_datetime(cells, utc=True, errors="coerce") - pd.Timestamp(0, tz="UTC")
-    if cells.dtype.kind == "m":
-        return (cells / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
-    return np.full(len(cells), np.nan) if cells.isna().all() else None
+# Exact sums keep this many binary places below a column's deviation.
+EXTRA_PLACES = 400
 
 
 def _numbers(rows: Rows, position: int) -> np.ndarray | None:
     return rows.cached(("described", position), lambda: as_numbers(rows.column(position)))
+
+
+def _is_filled(rows: Rows, position: int) -> np.ndarray:
+    values = _numbers(rows, position)
+    return np.asarray(pd.notna(rows.column(position) if values is None else values))
 
 
 class ColumnKinds(FlagQuery, tag="fedps/column-kinds"):
@@ -85,8 +77,7 @@ class FilledCounts(Query, tag="fedps/filled-counts"):
                 distinct, places = factorised(rows.column(j))
                 is_filled = pd.notna(objects(distinct))[places]
             else:
-                values = _numbers(rows, j)
-                is_filled = pd.notna(rows.column(j) if values is None else values)
+                is_filled = _is_filled(rows, j)
             counts.append(np.count_nonzero(is_filled))
         return np.array(counts)
 
@@ -94,29 +85,119 @@ class FilledCounts(Query, tag="fedps/filled-counts"):
 class Typed(Derivation, tag="fedps/typed"):
     """The table with floats in each column that holds numbers at this client."""
 
+    keeps_columns = True
+
     def apply(self, rows: Rows, *others: Rows) -> Rows:
-        columns = {
-            j: pd.Series(rows.column(j), copy=False).to_numpy(object) if own is None else own
-            for j, own in enumerate(_numbers(rows, j) for j in range(rows.width))
-        }
-        series = {j: pd.Series(c, dtype=c.dtype, copy=False) for j, c in columns.items()}
-        return rows.holding(pd.DataFrame(series), rows.labels)
+        columns = {}
+        for j in range(rows.width):
+            numbers = _numbers(rows, j)
+            if numbers is None:
+                cells = pd.Series(rows.column(j), copy=False).to_numpy(object)
+            else:
+                cells = exact_cells(rows.column(j), numbers)
+            columns[j] = pd.Series(cells, dtype=cells.dtype, copy=False)
+        return rows.holding(pd.DataFrame(columns), rows.labels)
 
 
-class Members(Derivation, tag="fedps/members"):
+class Members(Subset, tag="fedps/members"):
     """The rows that have one value in a column."""
-
-    row_wise = True
 
     column: int
     name: bytes
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         if rows.site.mechanism.noisy:
-            places = places_in(rows, self.column, [self.name])
+            is_member = places_in(rows, self.column, [self.name]) == 0
         else:
-            places = name_counts.codes(name_counts.column_values(rows, self.column), [self.name])
-        return Rows(rows.site, rows.X[places == 0], None, None, rows.labels)
+            is_member = _places(rows, self.column, [self.name]) == 0
+        site = rows.site
+        if site.people is not None:
+            site = replace(site, people=site.people[is_member])
+        return Rows(site, rows.X[is_member], None, None, rows.labels)
+
+
+def _places(rows: Rows, column: int, names: Sequence[bytes]) -> np.ndarray:
+    return name_counts.codes(name_counts.column_values(rows, column), names)
+
+
+class HeldValues(FlagQuery, tag="fedps/held-values"):
+    reveals = "which of the common values any row of a group holds"
+
+    names: tuple[tuple[bytes, ...], ...]
+
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.names))
+
+    def local(self, rows: Rows) -> np.ndarray:
+        held = [
+            np.isin(np.arange(len(own)), _places(rows, j, own)) for j, own in enumerate(self.names)
+        ]
+        return flags(np.concatenate(held))
+
+
+def _n_people(rows: Rows, is_counted: np.ndarray) -> int:
+    """At a client that does not know its people, each row is one."""
+    if rows.site.people is None:
+        return int(np.count_nonzero(is_counted))
+    return len(pd.unique(rows.site.people[is_counted]))
+
+
+class FilledPeople(Query, tag="fedps/filled-people"):
+    reveals = "the number of people, and of those with a value in each column"
+
+    width: int
+
+    @property
+    def length(self) -> int:
+        return self.width + 1
+
+    def local(self, rows: Rows) -> np.ndarray:
+        filled = [_is_filled(rows, j) for j in range(self.width)]
+        return np.array([_n_people(rows, own) for own in (np.ones(len(rows), bool), *filled)])
+
+
+class BinPeople(Query, tag="fedps/bin-people"):
+    reveals = "the number of people with a value in each bin"
+
+    edges: tuple[np.ndarray, ...]
+
+    @property
+    def length(self) -> int:
+        return sum(len(own) + 1 for own in self.edges)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        counts = []
+        for values, edges in zip(rows.numbers().T, self.edges, strict=True):
+            bins = np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="right"))
+            counts += [_n_people(rows, bins == k) for k in range(len(edges) + 1)]
+        return np.array(counts)
+
+
+class PairPeople(Query, tag="fedps/pair-people"):
+    reveals = "for each pair of columns with missing values, the number of people with both"
+
+    gappy: tuple[int, ...]
+
+    @property
+    def length(self) -> int:
+        return len(self.gappy) ** 2
+
+    def local(self, rows: Rows) -> np.ndarray:
+        filled = ~np.isnan(rows.numbers()[:, list(self.gappy)].T)
+        return np.array([_n_people(rows, one & other) for one in filled for other in filled])
+
+
+class Ungrouped(Query, tag="fedps/ungrouped"):
+    reveals = "the number of people with a row that is in no group"
+    length = 1
+
+    column: int
+    names: tuple[bytes, ...]
+
+    def local(self, rows: Rows) -> np.ndarray:
+        is_outside = _places(rows, self.column, self.names) == len(self.names)
+        return np.array([_n_people(rows, is_outside)])
 
 
 class PairSums(RealQuery, tag="fedps/pair-sums"):
@@ -127,6 +208,7 @@ class PairSums(RealQuery, tag="fedps/pair-sums"):
     """
 
     reveals = "for each pair of columns, the count, sums and sums of products of the rows with both"
+    disclosure = "guarded sums"
 
     centre: np.ndarray
     scale: np.ndarray
@@ -149,3 +231,37 @@ class PairSums(RealQuery, tag="fedps/pair-sums"):
             by_gappy = [part.T @ both for part in (is_there.astype(np.float64), z, z * z)]
         sums = np.append((z.T @ z)[np.triu_indices(len(self.centre))], by_gappy)
         return np.ldexp(np.rint(np.ldexp(sums, _PLACES)), -_PLACES)
+
+
+class ExactPairSums(Query, tag="fedps/exact-pair-sums"):
+    """For pairs whose shared rows span too little of a column for floats to tell them apart.
+
+    Each value becomes a whole number of units of 2 ** exponent. Each pair then has five sums: of
+    each column, of their squares and of their product.
+    """
+
+    reveals = "for some pairs of columns, more digits of their sums over the rows with both"
+    disclosure = "guarded sums"
+    # A value has at most 53 + 32 bits above its column's deviation, and EXTRA_PLACES below.
+    bits = 2 * (53 + 32 + EXTRA_PLACES) + 70
+
+    pairs: tuple[tuple[int, int], ...]
+    exponents: tuple[int, ...]
+    vouched: int
+
+    @property
+    def length(self) -> int:
+        return 5 * len(self.pairs)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        require_checked(rows, self.vouched)
+        X, sums = rows.numbers(), []
+        for i, j in self.pairs:
+            shared = X[~np.isnan(X[:, i]) & ~np.isnan(X[:, j])]
+            u, v = (_units(shared[:, k], self.exponents[k]) for k in (i, j))
+            sums += [u.sum(), v.sum(), u @ u, v @ v, u @ v]
+        return np.array(sums, dtype=object)
+
+
+def _units(values: np.ndarray, exponent: int) -> np.ndarray:
+    return np.array([int(value) for value in np.ldexp(values, -exponent).tolist()], dtype=object)

@@ -1,25 +1,22 @@
-"""A description for people: one HTML page with no script or link, or a few lines of text."""
+"""A description as one HTML page with no script or link."""
 
-import html
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from datetime import date
 
+from fedps.describing import wording
 from fedps.describing.figures import LEVELS, Column, Figures
-from fedps.dp.error_bars import Z95
-from fedps.protocol.ledger import printable
-from fedps.protocol.schema import quoted
+from fedps.describing.plots import aside, heatmap, plot, safe
+from fedps.describing.tables import Notes, first_table
 
-MAX_PLOTS, MAX_HEATMAP, MAX_CATEGORIES = 300, 60, 12
+MAX_PLOTS = 300
 
-Notes = Sequence[Sequence[Any]]
-
-_EXACT_NOTES = "These come from each site's own rows, without noise. ε does not cover them."
 _STYLE = """
 .fedps { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 1120px;
   margin: auto; padding: 8px 24px 32px; overflow-wrap: anywhere }
 .fedps h2 { margin: 28px 0 8px; font-size: 19px; border-bottom: 1px solid #d5dae0 }
 .fedps h3 { margin: 0 0 4px; font-size: 14px }
+.fedps dl { display: grid; grid-template-columns: max-content 1fr; gap: 0 16px; color: #5a6572 }
+.fedps dd { margin: 0 }
 .fedps .wide { overflow-x: auto }
 .fedps table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 .fedps th, .fedps td { padding: 3px 10px; text-align: right; vertical-align: top;
@@ -52,119 +49,44 @@ def page(content: str) -> str:
     )
 
 
-def body(figures: Figures, notes: Notes, verdict: Sequence[str]) -> str:
-    plotted = [column for column in figures.columns if column.bins or column.categories]
-    plots = "".join(_plot(column) for column in plotted[:MAX_PLOTS])
-    key = "A pale bar has all the rows beyond its inner edge."
-    key += f" The first {MAX_PLOTS} columns are shown." * (len(plotted) > MAX_PLOTS)
+def body(figures: Figures, notes: Notes, verdict: Sequence[str], recipe: str, made: date) -> str:
     sections = {
-        "What this showed, and to whom": "".join(f"<li>{_safe(line)}</li>" for line in verdict),
-        "Notes": _aside(_EXACT_NOTES) * bool(figures.noisy and notes) + _notes(notes),
+        "What this showed, and to whom": _bullets(verdict),
+        "Notes": _notes(notes, figures.noisy),
         "Columns and missing values": _columns(figures),
-        "Histograms and categories": plots and f'<div class="plots">{plots}</div>{_aside(key)}',
-        "Correlations": _heatmap(figures),
-        f"By {_short(figures.by)}": figures.groups and _grid(first_table(figures)),
+        "Histograms and categories": _plots(figures),
+        "Correlations": heatmap(figures),
     }
-    content = "".join(
-        f"<h2>{_safe(title)}</h2>{f'<ul>{part}</ul>' if part.startswith('<li>') else part}"
-        for title, part in sections.items()
-        if isinstance(part, str) and part
-    )
+    if figures.groups:
+        sections[f"By {wording.short(figures.by)}"] = _grid(first_table(figures))
+    content = "".join(f"<h2>{safe(title)}</h2>{part}" for title, part in sections.items() if part)
     # The last two classes keep notebooks from reading users' dollar signs as mathematics.
     return (
         f'<div class="fedps tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>'
-        f"<h1>The pooled table</h1><p>{_safe(_opening(figures))}</p>{content}</div>"
+        f"<h1>The pooled table</h1>{_origin(figures, recipe, made)}"
+        f"<p>{safe(wording.opening(figures))}</p>{content}</div>"
     )
 
 
-def lines(figures: Figures, notes: Notes) -> Iterator[str]:
-    yield from (printable(_opening(figures)), "")
-    rows = [["column", "count", "missing", "mean", "std", *LEVELS]]
-    for c in figures.columns[:MAX_HEATMAP]:
-        numbers = c.count, figures.n_rows - c.count, c.mean, c.std, *c.quartiles
-        rows.append([printable(_short(c.name)), *map(_figure, numbers)])
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-    if (more := len(figures.columns) - MAX_HEATMAP) > 0:
-        yield f"and {more:,} more columns"
-    yield from ["", "Notes", *[_EXACT_NOTES] * figures.noisy] * bool(notes)
-    for client, column, note in notes:
-        yield printable(f"  {client}{'' if column is None else f', {quoted([column])}'}: {note}")
+def _origin(figures: Figures, recipe: str, made: date) -> str:
+    sites = ", ".join(figures.sites[:100])
+    if len(figures.sites) > 100:
+        sites += f" and {len(figures.sites) - 100:,} more"
+    facts = {"Date": made.isoformat(), "Sites": sites, "Recipe": recipe}
+    entries = (f"<dt>{term}</dt><dd>{safe(text)}</dd>" for term, text in facts.items() if text)
+    return f"<dl>{''.join(entries)}</dl>"
 
 
-def first_table(figures: Figures) -> list[list[str]]:
-    """A header, and then rows that start with a column and a statistic or category."""
-    groups = [figures, *figures.groups.values()]
-    rows = [["column", "statistic", "all", *map(_value, figures.groups)]]
-    rows.append(["rows", "n", *(_figure(group.n_rows) for group in groups)])
-    for j, column in enumerate(figures.columns):
-        own, name = [group.columns[j] for group in groups], str(column.name)
-        if column.name == figures.by:
-            continue
-        for value in list(column.categories or ())[:MAX_CATEGORIES]:
-            counts = ((c.categories or {}).get(value, math.nan) for c in own)
-            rows.append(
-                [name, f"{_value(value)}, n (%)", *map(_share, counts, (c.count for c in own))]
-            )
-        if column.is_number and not column.categories:
-            means = (_known(c.mean, f"{_figure(c.mean)} ({_figure(c.std)})") for c in own)
-            medians = (
-                _known(c.mean, "{1} [{0}, {2}]".format(*map(_figure, c.quartiles))) for c in own
-            )
-            rows += [[name, "mean (SD)", *means], [name, "median [IQR]", *medians]]
-        if column.count < figures.n_rows:
-            gaps = (_share(g.n_rows - c.count, g.n_rows) for g, c in zip(groups, own, strict=True))
-            rows.append([name, "missing, n (%)", *gaps])
-    return rows
-
-
-def _opening(figures: Figures) -> str:
-    text = "About " * figures.noisy
-    text += f"{figures.n_rows:,.0f} rows and {len(figures.columns):,} columns."
-    if left_out := [*figures.partial, *figures.mixed]:
-        text += f" Not described, since the sites disagree: {quoted(left_out, most=8):.400}."
-    if figures.least:
-        text += f" Whatever fewer than {figures.least} rows hold is left out."
-    return text + " Every pooled figure has noise." * figures.noisy
-
-
-def _safe(text: Any) -> str:
-    return html.escape(printable(str(text)))
-
-
-def _short(name: Any) -> str:
-    return str(name) if len(str(name)) <= 40 else f"{name!s:.39}…"
-
-
-def _value(value: Any) -> str:
-    return f"{value:.15g}" if isinstance(value, float) else str(value)
-
-
-def _figure(number: float) -> str:
-    if not math.isfinite(number):
-        return ""
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number + 0.0:.4g}"
-
-
-def _known(number: float, text: str) -> str:
-    return "" if math.isnan(number) else text
-
-
-def _share(count: float, total: float) -> str:
-    return _known(count, f"{count:,.0f} ({min(count / max(total, 1), 1):.1%})")
-
-
-def _aside(text: str) -> str:
-    return f'<p class="aside">{_safe(text)}</p>'
+def _bullets(lines: Sequence[str]) -> str:
+    items = "".join(f"<li>{safe(line)}</li>" for line in lines)
+    return f"<ul>{items}</ul>" if items else ""
 
 
 def _row(cells: Sequence[str], texts: int, tag: str = "td") -> str:
     """The `cells` are HTML. The first ones are text, and the rest figures."""
-    kinds = [' class="text"'] * texts + [""] * len(cells)
-    return (
-        f"<tr>{''.join(f'<{tag}{k}>{c}</{tag}>' for k, c in zip(kinds, cells, strict=False))}</tr>"
-    )
+    words = (f'<{tag} class="text">{cell}</{tag}>' for cell in cells[:texts])
+    numbers = (f"<{tag}>{cell}</{tag}>" for cell in cells[texts:])
+    return f"<tr>{''.join(words)}{''.join(numbers)}</tr>"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], texts: int) -> str:
@@ -173,111 +95,63 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], texts: int) -> 
 
 
 def _grid(rows: list[list[str]]) -> str:
-    header, *rest = ([_safe(f"{cell:.100}") for cell in row] for row in rows)
-    for row, above in reversed(list(zip(rest[1:], rest, strict=False))):
-        row[0] *= row[0] != above[0]
+    """A column's name stands only in the first of its rows."""
+    header, *rest = ([safe(cell[:100]) for cell in row] for row in rows)
+    names = [row[0] for row in rest]
+    for row, above in zip(rest[1:], names, strict=False):
+        if row[0] == above:
+            row[0] = ""
     return _table(header, rest, texts=2)
 
 
-def _notes(notes: Notes) -> str:
+def _notes(notes: Notes, noisy: bool) -> str:
+    if noisy:
+        return aside("Notes rest on a site's exact rows, so a private report has none.")
+    if not notes:
+        return aside("There are none. A deployed site keeps its own in its own report.")
     rows = []
     for client, column, note in notes:
         text, lead, line = note.partition("under [columns] write: ")
-        mended = _safe(text + lead) + f"<code>{_safe(line)}</code>" * bool(line)
-        rows.append([_safe(client), "" if column is None else _safe(_short(column)), mended])
-    if not rows:
-        return _aside("There are none. A deployed site keeps its own in its own report.")
+        content = safe(text + lead)
+        if line:
+            content += f"<code>{safe(line)}</code>"
+        rows.append([safe(client), "" if column is None else safe(wording.short(column)), content])
     return _table(["site", "column", "note"], rows, texts=3)
 
 
 def _columns(figures: Figures) -> str:
     rows = []
-    for c in figures.columns:
-        missing = figures.n_rows - c.count
-        bar = (
-            f'<div class="bar" style="width: {80 * missing / max(figures.n_rows, 1):.0f}px"></div>'
+    for column in figures.columns:
+        missing = figures.n_rows - column.count
+        width = 80 * missing / max(figures.n_rows, 1)
+        rows.append(
+            [
+                safe(wording.short(column.name)),
+                wording.count(column.count, figures.margin),
+                wording.share(missing, figures.n_rows, figures.missing_margin),
+                f'<div class="bar" style="width: {width:.0f}px"></div>' if missing else "",
+                *(_statistic(name, column) for name in column.statistics),
+            ]
         )
-        noise = f"<br><small>± {_figure(Z95 * c.noise)}</small>" * bool(c.noise)
-        row = [_safe(_short(c.name)), _figure(c.count) + noise, _share(missing, figures.n_rows)]
-        row.append(bar * bool(missing))
-        for name, number in zip(
-            ("mean", "std", *LEVELS), (c.mean, c.std, *c.quartiles), strict=True
-        ):
-            ends = " to ".join(map(_figure, c.bars.get(name, ())))
-            row.append(_figure(number) + f"<br><small>{ends}</small>" * bool(ends))
-        rows.append(row)
     table = _table(["column", "count", "missing", "", "mean", "std", *LEVELS], rows, texts=1)
-    return table + _aside("Small figures and whiskers are 95% error bars.") * figures.noisy
+    if figures.noisy:
+        table += aside("Small figures and whiskers are 95% error bars.")
+    return table
 
 
-def _plot(column: Column) -> str:
-    content = _bars(column) if column.categories else _histogram(column)
-    return f"<div><h3>{_safe(_short(column.name))}</h3>{content}</div>"
+def _statistic(name: str, column: Column) -> str:
+    text = wording.statistic(name, column.statistics[name], column)
+    if name not in column.bars:
+        return text
+    low, high = (wording.statistic(name, end, column) for end in column.bars[name])
+    return f"{text}<br><small>{low} to {high}</small>"
 
 
-def _bars(column: Column) -> str:
-    shown = list((column.categories or {}).items())[:MAX_CATEGORIES]
-    noise, most = f" ± {Z95 * column.noise:,.0f}" * bool(column.noise), max(shown[0][1], 1)
-    rows = "".join(
-        f'<tr><td style="text-align: left" title="{_safe(f"{_value(value):.200}")}">'
-        f'{_safe(_short(_value(value)))}</td><td style="width: 28%"><div class="bar" style="width: '
-        f'{100 * count / most:.0f}%"></div></td><td style="width: {22 + 12 * bool(noise)}%">'
-        f"{count:,.0f}{noise}</td></tr>"
-        for value, count in shown
-    )
-    rest = column.count - sum(count for _, count in shown)
-    more = f"<small>{rest:,.0f} rows have other values.</small>"
-    return f"<table>{rows}</table>{more * (rest > Z95 * column.noise * math.sqrt(len(shown) + 1))}"
-
-
-def _histogram(column: Column) -> str:
-    """Only the bins from the first that is shown to the last."""
-    if not (shown := [k for k, count in enumerate(column.bins) if not math.isnan(count)]):
-        return _aside("No bin has enough rows.")
-    if not column.edges:
-        return _aside(f"All values are about {_figure(column.quartiles[1])}.")
-    ends, whisker = ["", *(f"{edge:,.12g}" for edge in column.edges), ""], Z95 * column.bin_noise
-    first, n_bins = shown[0], shown[-1] - shown[0] + 1
-    width, most = min(220 / n_bins, 44), max(column.bins[k] for k in shown)
-    unit, marks = 84 / (most + whisker), []
-    for k in shown:
-        x, count, is_open = 15 + (k - first) * width, column.bins[k], not (ends[k] and ends[k + 1])
-        span = f"from {ends[k]} " * bool(ends[k]) + f"below {ends[k + 1]}" * bool(ends[k + 1])
-        marks.append(
-            f'<rect x="{x:.1f}" y="{100 - max(count * unit, 0.7):.1f}" width="{width - 1:.1f}" '
-            f'height="{max(count * unit, 0.7):.1f}" fill="{"#8fc1de" if is_open else "#0072b2"}">'
-            f"<title>{span.strip()}: {count:,.0f}</title></rect>"
-        )
-        if whisker:
-            low, high = 100 - max(count - whisker, 0) * unit, 100 - (count + whisker) * unit
-            marks.append(f'<path d="M{x + width / 2:.1f} {low:.1f}V{high:.1f}" stroke="#1c2430"/>')
-    stride = math.ceil((6 * max(map(len, ends)) + 8) / width)
-    # A bin with room for one whole number is labelled in its middle.
-    is_single = column.is_whole and column.edges[-1] - column.edges[0] == len(column.edges) - 1
-    for k in range(first + (not first), first + n_bins + (not is_single), stride):
-        x = 14.5 + (k - first + is_single / 2) * width
-        marks += [f'<path d="M{x:.1f} 100v4" stroke="#5a6572"/>'] * bool(ends[k])
-        marks.append(f'<text x="{x:.1f}" y="114" text-anchor="middle">{ends[k]}</text>')
-    marks.append(f'<text x="15" y="10">tallest bin: {most:,.0f} rows</text>')
-    return f'<svg viewBox="0 0 250 118" role="img" style="overflow: visible">{"".join(marks)}</svg>'
-
-
-def _heatmap(figures: Figures) -> str:
-    if len(names := [_safe(_short(name)) for name in figures.correlated[:MAX_HEATMAP]]) < 2:
+def _plots(figures: Figures) -> str:
+    plotted = [column for column in figures.columns if column.bins or column.categories]
+    if not plotted:
         return ""
-    is_dense = len(names) > 24
-    rows = [_row(["", *(f"<span>{name}</span>" for name in names)], 0, "th")]
-    for name, values in zip(names, figures.correlation.tolist(), strict=False):
-        cells = "".join(
-            '<td style="background: #ddd"></td>'
-            if math.isnan(r)
-            else f'<td title="{name}, {other}: {r:.2f}" style="background: rgba('
-            f'{"0, 114, 178" if r > 0 else "213, 94, 0"}, {0.75 * abs(r):.2f})">'
-            f"{f'{r:z.2f}' * (not is_dense)}</td>"
-            for other, r in zip(names, values, strict=False)
-        )
-        rows.append(f"<tr><th>{name}</th>{cells}</tr>")
-    key = "Pearson's. Blue is positive, orange is negative, and grey is unknown."
-    key += f" The first {MAX_HEATMAP} columns are shown." * (len(figures.correlated) > MAX_HEATMAP)
-    table = f'<table class="heat{" dense" * is_dense}">{"".join(rows)}</table>'
-    return f'<div class="wide">{table}</div>{_aside(key)}'
+    key = "A pale bar has all the rows beyond its inner edge."
+    if len(plotted) > MAX_PLOTS:
+        key += f" The first {MAX_PLOTS} columns are shown."
+    return f'<div class="plots">{"".join(map(plot, plotted[:MAX_PLOTS]))}</div>{aside(key)}'

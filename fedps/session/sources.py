@@ -21,13 +21,13 @@ from fedps.protocol.requests import ClientTask, Derivation, Query
 from fedps.protocol.rows import Rows
 from fedps.session.fingerprints import feature_key, target_keys
 from fedps.statistics.column_types import TraitFlags
-from fedps.statistics.presence import HasRows, RowCount, TimeUnits
+from fedps.statistics.presence import RowCount, TableFlags
 
 # For each column of a view, the keys of the own columns that it rests on.
 Sources = list[frozenset[str]]
 
 # They show how a table is stored and how long it is, and none of its values.
-_ABOUT_THE_TABLE = (HasRows, RowCount, TimeUnits, TraitFlags)
+_ABOUT_THE_TABLE = (RowCount, TableFlags, TraitFlags)
 
 
 def own_sources(own: Rows) -> Sources:

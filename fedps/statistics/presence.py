@@ -21,7 +21,11 @@ T = TypeVar("T")
 NO_ROWS = "no client has any rows, so there is nothing to fit"
 
 
-class HasRows(FlagQuery, tag="fedps/has-rows"):
+class TableFlags(FlagQuery):
+    """The base of flags that say what kind of table a client has, and show none of its values."""
+
+
+class HasRows(TableFlags, tag="fedps/has-rows"):
     reveals = "whether there are any rows"
 
     def local(self, rows: Rows) -> np.ndarray:
@@ -43,7 +47,7 @@ def pooled_row_count(table: Table) -> Steps[int]:
     return n_rows
 
 
-class TimeUnits(FlagQuery, tag="fedps/time-units"):
+class TimeUnits(TableFlags, tag="fedps/time-units"):
     """The units of the table's dates and durations, or of those that were `read` as numbers."""
 
     reveals = "in which units dates and durations are stored"

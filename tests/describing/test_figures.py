@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from fedps import DifferentialPrivacy, DisclosureWarning, Federation, Rules
 from fedps.describing.numbers import round_edges
-from privacy import Refused
 from tests import public_data
 from tests.mechanisms import EXACT
 from tests.public_data import dealt
@@ -75,6 +74,10 @@ def test_public_data_within_twelve_rounds(name):
     fed, pooled = Federation(parts), pd.concat(parts.values())
     description = fed.describe()
     assert_as_pandas(description.table, pooled)
+    if name == "heart":
+        # Only two rows lack it, and its sums would show them.
+        assert description.correlation["restecg"].isna().all()
+        pooled["restecg"] = np.nan
     assert_correlates(description, pooled)
     assert fed.ledger.rounds <= 12
 
@@ -86,7 +89,7 @@ CELL = st.sampled_from([np.nan, 0.0, 1.0, -2.5, 40.0, 1e4])
 @given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=14), st.integers(0, 14))
 def test_with_empty_rules_any_table_is_as_in_pandas(cells, cut):
     pooled = pd.DataFrame(cells, columns=["a", "b"])
-    description = Federation([pooled[:cut], pooled[cut:]], rules=Rules()).describe()
+    description = Federation([pooled[:cut], pooled[cut:]], rules=Rules(), allow_row_disclosure=True).describe()
     assert_as_pandas(description.table, pooled)
     assert_correlates(description, pooled)
     for name, bins in description.histograms.items():
@@ -116,10 +119,12 @@ def test_groups_are_those_of_pandas():
 
 def test_a_small_group_is_left_out_and_what_subtraction_shows_is_said():
     parts = {name: part.dropna(subset="ward") for name, part in PARTS.items()}
+    for rules in (None, Rules(min_count=5)):
+        with pytest.warns(UserWarning, match="subtracting the groups"):
+            assert len(Federation(parts, rules=rules).describe(by="ward").groups) == 2
+    parts = {name: part.replace("kuru", None) for name, part in parts.items()}
     with pytest.warns(DisclosureWarning, match="in no group: 4"):
-        assert list(Federation(parts).describe(by="ward").groups) == ["a", "b", "c"]
-    with pytest.raises(Refused, match="in no group number fewer"):
-        Federation(parts, rules=Rules(min_count=5)).describe(by="ward")
+        assert list(Federation(parts, rules=Rules()).describe(by="ward").groups) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +156,8 @@ def test_the_ledger_counts_the_cells_that_pairwise_sums_isolate():
     pooled = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"])
     counts = []
     for n_gaps in (1, 50):
-        fed = Federation(dealt(pooled.assign(b=pooled["b"].where(pooled.index >= n_gaps)), 2))
+        parts = dealt(pooled.assign(b=pooled["b"].where(pooled.index >= n_gaps)), 2)
+        fed = Federation(parts, rules=Rules(), allow_row_disclosure=True)
         fed.describe()
         counts.append(fed.ledger.exposure()["readable"][0])
     assert counts[0] == counts[1] + 1
@@ -178,7 +184,7 @@ def test_under_dp_it_has_error_bars_and_spends_its_share():
         (pooled["arm"] == "drug").sum(), 0.02
     )
     bars = description.errors.query("column == 'age'").set_index("statistic")
-    assert list(bars.index) == ["count", "mean", "std", "25%", "50%", "75%"]
+    assert list(bars.index) == ["count", "missing", "mean", "std", "25%", "50%", "75%"]
     estimates = description.table.loc["age", bars.index]
     assert ((bars["low"] <= estimates) & (estimates <= bars["high"])).all()
     assert "95% error bars" in description._repr_html_()
@@ -223,4 +229,4 @@ def test_under_dp_bounds_alone_make_columns_numeric_and_notes_are_marked():
     parts = [np.zeros((50, 2)), rng.normal(size=(50, 2)), np.zeros((0, 2))]
     description = Federation(parts, privacy=DifferentialPrivacy(1e4, bounds=(-9, 9))).describe()
     assert description.table["mean"].notna().all()
-    assert "ε does not cover them" in description._repr_html_()
+    assert "ε does not cover them" in repr(description)

@@ -78,13 +78,11 @@ def test_the_rest_is_described_when_columns_disagree():
 @pytest.mark.parametrize(
     ("cells", "said"),
     [
-        ([f"P-{k}" for k in range(N)], "identifier"),
-        (np.arange(N) * 1000 + 17, "identifier"),
         (pd.date_range("2020-01-01", periods=N).strftime("%d.%m.%Y"), '{ date = "%d.%m.%Y" }'),
         (pd.date_range("2020-01-01", periods=N).strftime("%Y-%m-%d"), '{ date = "ISO" }'),
     ],
 )
-def test_identifiers_and_dates_are_noted_and_never_quoted(cells, said):
+def test_dates_are_noted_and_never_quoted(cells, said):
     description = Federation(dealt(ROWS.assign(patient_id=cells), 3)).describe()
     assert [said in note for note in description.notes["note"]] == [True] * 3
     assert not any(str(cell) in repr(description) for cell in cells[:50] if isinstance(cell, str))
