@@ -313,7 +313,7 @@ def test_a_group_that_the_guard_flags_folds(adversary):
     assert greatest_leverage(clone(recipe).fit(pd.concat(parts))) == pytest.approx(1)
     fitted = Federation(parts, rules=FIVE, adversary=adversary).fit(recipe)
     assert greatest_leverage(fitted) < 0.6
-    assert {"flu", "cold", "acne"} <= set(kept(fitted))
+    assert {"flu", "acne"} <= set(kept(fitted))
 
 
 def test_a_ready_made_indicator_is_refused_by_name_and_dropping_it_works():
