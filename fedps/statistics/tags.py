@@ -223,11 +223,3 @@ def spelled(table: Table, choice: Derivation, n_names: int) -> Steps[list[Counts
     if not n_names:
         return [{} for _ in range(table.width)]
     return (yield from pooled_names(table.derive(choice), ChosenTable, n_names + 16))
-
-
-def common_names(
-    table: Table, declared: tuple[Names, ...] | None = None
-) -> Steps[tuple[list[ColumnType], list[Counts], list[int]]]:
-    from fedps.statistics import folding
-
-    return folding.common_names(table, declared)

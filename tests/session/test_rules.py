@@ -242,10 +242,11 @@ def test_sums_of_products_need_every_indicator_to_be_common(model, marked, allow
     fed = Federation(
         [X[k::3] for k in range(3)], [y[k::3] for k in range(3)], rules=FIVE, record=True
     )
-    if allowed:
+    # Logistic regression needs groups of 20.
+    if allowed and not (marked and isinstance(model, LogisticRegression)):
         assert fed.fit(model).n_features_in_ == 3
         return
-    with pytest.raises(Refused, match='an indicator of column "flag"'):
+    with pytest.raises(Refused, match='column "flag" marks a group'):
         fed.fit(model)
     assert not {"GramSums", "TargetProducts", "FixedPoint"} & {
         type(s.query).__name__ for s in read_sums(fed.transcript)
