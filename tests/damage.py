@@ -98,7 +98,7 @@ def edited_json(document, place, value):
 def fit_through(name, mechanism, alter=lambda number, message: message):
     """Fit with `alter` on the line to and from client "b". It gets even numbers on the way down."""
     estimator, X = FITS[name]
-    policy = Policy([mechanism], max_reply_bytes=2**22)
+    policy = Policy([mechanism], allow_row_disclosure=True, max_reply_bytes=2**22)
     rows = {"a": slice(6), "b": slice(6, None)}
     clients = [Client(client, X[part], Y[part], policy=policy) for client, part in rows.items()]
     parties = InProcess([*clients, *(Helper(helper, policy) for helper in mechanism.helpers)])
@@ -110,7 +110,8 @@ def fit_through(name, mechanism, alter=lambda number, message: message):
         replies = parties({**messages, "b": alter(next(numbers), messages["b"])})
         return replies | {"b": alter(next(numbers), replies["b"])}
 
-    return Coordinator(list(rows), mechanism).fit(Job(estimator), transport)
+    job = Job(estimator, allow_row_disclosure=True)
+    return Coordinator(list(rows), mechanism).fit(job, transport)
 
 
 def edited_message(message, place, value):
