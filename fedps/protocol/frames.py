@@ -75,9 +75,9 @@ def readable(X: Any) -> Any:
         return pa.table([_readable(column) for column in X.columns], names=X.column_names)
     if library_of(X) == "polars":
         for column in X.get_columns():
-            if column.dtype.is_nested() or column.dtype.is_temporal():
-                if bad := _unreadable(column.to_arrow()):
-                    X = X.with_columns(column[_leaving_out(bad, len(column)).to_pylist()])
+            is_unchecked = column.dtype.is_nested() or column.dtype.is_temporal()
+            if is_unchecked and (bad := _unreadable(column.to_arrow())):
+                X = X.with_columns(column[_leaving_out(bad, len(column)).to_pylist()])
     elif isinstance(X, pd.DataFrame):
         for j, dtype in enumerate(X.dtypes):
             is_arrow = getattr(dtype, "storage", None) == "pyarrow"

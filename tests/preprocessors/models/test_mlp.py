@@ -16,7 +16,7 @@ X, Y = labelled(60, 3)
 
 
 def trained(model, X=X, y=Y, weights=None, **training):
-    fed = Federation(split(X, [20]), split(y, [20]), privacy=Plain())
+    fed = Federation(split(X, [20]), split(y, [20]), privacy=Plain(), allow_row_disclosure=True)
     return fed.fit(model, sample_weight=split(weights, [20]), training=Training(**training))
 
 
@@ -66,7 +66,7 @@ def test_the_callback_sees_each_steps_model():
     ],
 )
 def test_options_are_refused_before_any_message(model, training, message):
-    fed = Federation([X], [Y], privacy=Plain())
+    fed = Federation([X], [Y], privacy=Plain(), allow_row_disclosure=True)
     with pytest.raises(ValueError, match=message):
         fed.fit(model, training=training)
     assert fed.ledger.rounds == 0
@@ -91,7 +91,7 @@ def test_columns_that_overflow_the_sum_are_named():
 
 
 def test_a_small_sample_warns_and_the_ledger_says_who_sees_what():
-    fed = Federation(split(X, [20]), split(Y, [20]))
+    fed = Federation(split(X, [20]), split(Y, [20]), allow_row_disclosure=True)
     with pytest.warns(DisclosureWarning, match="about 6 rows in each step"):
         fed.fit(MLPClassifier((2,)), training=Training(steps=2, sampling_rate=0.1))
     learned = {(entry.party, entry.learned[:24]) for entry in fed.ledger.fits[0].disclosures}
