@@ -111,7 +111,8 @@ def test_what_cannot_be_trained_is_named(recipe, labels, message):
 
 @pytest.mark.parametrize("recipe", [LOGISTIC, NETWORK + "[training]\nsteps = 3\n"], ids=len)
 def test_sites_train_the_model_that_fedps_fit_does(tmp_path, recipe):
-    sites = Sites(tmp_path, tables())
+    consent = "allow_row_disclosure = true\n" if "MLPClassifier" in recipe else ""
+    sites, recipe = Sites(tmp_path, tables(), consent), consent + recipe
     sites.fit(SCALE)
     sites.fit(recipe)
     fit(recipe)
