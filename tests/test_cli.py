@@ -307,12 +307,36 @@ def test_parquet_goes_with_csv_and_an_earlier_fit_still_knows_its_decimals():
     table = pd.DataFrame({"dose": [Decimal("0.35")], "tags": [[1]], "label": ["b"]})
     table.to_parquet("b.parquet")
     Path("r.toml").write_text('target = "label"\n[[steps]]\nuse = "OrdinalEncoder"')
-    run("fit", "a.csv", "b.parquet", "--recipe", "r.toml", "--drop", "tags", "--out", "f.json")
+    run(
+        "fit",
+        "a.csv",
+        "b.parquet",
+        "--recipe",
+        "r.toml",
+        "--drop",
+        "tags",
+        "--min-count",
+        "1",
+        "--out",
+        "f.json",
+    )
     assert fedps.load("f.json")[0].categories_[0].tolist() == [0.35]
     assert transform("b.parquet")[0][1] == ["0", "b"]
 
     write(a="dose,label\n0.35000000000000003,a\n", b="dose,label,tags\n")
-    run("fit", "a.csv", "b.csv", "--recipe", "r.toml", "--drop", "tags", "--out", "f.json")
+    run(
+        "fit",
+        "a.csv",
+        "b.csv",
+        "--recipe",
+        "r.toml",
+        "--drop",
+        "tags",
+        "--min-count",
+        "1",
+        "--out",
+        "f.json",
+    )
     content = json.loads(Path("f.json").read_text())
     del content["columns"]["as_written"]
     Path("f.json").write_text(json.dumps(content))

@@ -49,7 +49,9 @@ def test_a_correlation_is_not_lost_to_values_outside_its_rows(far):
 
 
 def test_a_column_that_is_constant_in_a_pairs_rows_has_no_correlation():
-    table = pd.DataFrame({"u": np.r_[np.full(100, 0.1), rng.random(N - 100)], "v": ROWS["x"].where(ROWS.index < 100)})
+    table = pd.DataFrame(
+        {"u": np.r_[np.full(100, 0.1), rng.random(N - 100)], "v": ROWS["x"].where(ROWS.index < 100)}
+    )
     assert np.isnan(Federation(dealt(table, 3)).describe().correlation.loc["u", "v"])
 
 
