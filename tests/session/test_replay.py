@@ -72,8 +72,10 @@ def server():
     process.kill()
 
 
-def fit_through(server, step, X, y, privacy):
-    fed = Federation(split(X), y if y is None else split(y), privacy=privacy, adversary="active")
+def fit_through(server, step, X, y, privacy, **options):
+    fed = Federation(
+        split(X), y if y is None else split(y), privacy=privacy, adversary="active", **options
+    )
     job = Job(step, training=Training(steps=8) if "MLP" in repr(step) else None)
     for client in fed._clients.values():
         client.prepare(step)
@@ -142,3 +144,9 @@ def test_a_fit_whose_state_stays_with_the_clients_is_refused_by_name():
     fed = Federation(thirds(TABLE[NUMBERS]), adversary="active", allow_row_disclosure=True)
     with pytest.raises(ValueError, match='KNNImputer cannot meet adversary="active"'):
         fed.fit(impute.KNNImputer())
+
+
+@pytest.mark.parametrize("privacy", [Masking(), Masking(threshold=2)], ids=["all", "threshold"])
+def test_clients_accept_a_server_on_another_code_path_under_min_count(server, privacy):
+    recipe, X = make_pipeline(mixed(), Ridge()), people(300, gaps=True)
+    fit_through(server, recipe, X, CLASS[1:301], privacy, rules=Rules(min_count=5))

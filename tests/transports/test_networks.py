@@ -239,20 +239,25 @@ def test_a_site_that_is_stopped_before_the_run_begins_may_join_again(sites):
 
 @pytest.mark.slow
 def test_a_fit_finishes_though_one_reply_takes_over_a_minute(sites):
-    pauses = []
+    tunnels = []
 
     def throttle(piece):
         """The site's reply in round 2 crawls: each piece of it, up to 1 kB, takes 33 seconds."""
-        if "round 2" not in north.output or len(pauses) == 2:
-            return 0
-        pauses.append(33)
-        return 33
+        if "round 2" in north.output and not tunnels:
+            tunnels.append(len(proxy.requests))
+            return 33
+        if len(tunnels) == 1:
+            time.sleep(33)
+            tunnels.append(len(proxy.requests))
+        return 0
 
     server = sites.serve()
     with Proxy(pace=throttle) as proxy:
         sites.joiners = SITES[1:]
         north = sites.join("north", proxy=proxy.url)
         sites.finish(server)
-        assert north.status() == 0 and sum(pauses) > 60 and len(proxy.requests) == 1
+        assert north.status() == 0
+    # So it was that upload which arrived, and not a second try.
+    assert tunnels[0] == tunnels[1]
     mean = pd.concat([rows(seed) for seed in range(3)])["age"].mean()
     assert fedps.load(sites.folder / "north/fitted.json")[0].mean_ == pytest.approx([mean])
