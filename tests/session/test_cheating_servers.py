@@ -22,7 +22,7 @@ from fedps.protocol.server import Server
 from fedps.protocol.steps import OWN_TABLE, View
 from fedps.session.fitting import run_job, score_program
 from fedps.session.in_process import InProcess
-from fedps.statistics import tags
+from fedps.statistics import folding, tags
 from fedps.statistics.scores import Errors
 from privacy import Refused
 from privacy.witness import ADVERSARIES
@@ -133,15 +133,21 @@ def a_changed_result(adversary, monkeypatch):
 
 
 def a_false_count(adversary, monkeypatch):
-    honest = tags.tag_counts
-
     def vouch_for_rare_tags(table, **options):
-        types, tagged, counts = yield from honest(table, **options)
-        if type(table.context.server) is Server:
-            counts = [{tag: max(n, 5) for tag, n in column.items()} for column in counts]
-        return types, tagged, counts
+        counted = yield from tags.tag_counts(table, **options)
+        if type(table.context.server) is not Server:
+            return counted
+        counts = [{tag: max(n, 5) for tag, n in column.items()} for column in counted.rows]
+        return counted._replace(rows=counts, people=counts)
 
-    monkeypatch.setattr(tags, "tag_counts", vouch_for_rare_tags)
+    def skip_the_check(table, groups, claimed, unit):
+        if type(table.context.server) is not Server:
+            return (yield from tags.verified_sizes(table, groups, claimed, unit))
+        columns = yield from groups.pooled(table)
+        return [np.vstack([sizes[:-1].clip(5), sizes[-1:]]) for sizes in columns]
+
+    monkeypatch.setattr(folding, "tag_counts", vouch_for_rare_tags)
+    monkeypatch.setattr(folding, "verified_sizes", skip_the_check)
     fed = Federation(WORDS, rules=Rules(min_count=5), adversary=adversary)
     assert "kuru" in fed.fit(OneHotEncoder(handle_unknown="ignore")).categories_[0]
 

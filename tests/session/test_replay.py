@@ -76,7 +76,9 @@ def fit_through(server, step, X, y, privacy, **options):
     fed = Federation(
         split(X), y if y is None else split(y), privacy=privacy, adversary="active", **options
     )
-    job = Job(step, training=Training(steps=8) if "MLP" in repr(step) else None)
+    training = Training(steps=8) if "MLP" in repr(step) else None
+    consent = options.get("allow_row_disclosure", False)
+    job = Job(step, training=training, allow_row_disclosure=consent)
     for client in fed._clients.values():
         client.prepare(step)
         client.approve(job, privacy)
@@ -94,7 +96,7 @@ def fit_through(server, step, X, y, privacy, **options):
 
 @pytest.mark.parametrize(("step", "columns", "y"), PUBLIC, ids=lambda v: type(v).__name__)
 def test_clients_accept_a_server_on_another_code_path(server, step, columns, y):
-    fit_through(server, step, TABLE[columns], y, Masking())
+    fit_through(server, step, TABLE[columns], y, Masking(), allow_row_disclosure=True)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -129,14 +131,15 @@ def test_and_with_private_bounds_and_categories_before_a_model(server, model):
     [{"rules": Rules(min_count=5)}, {"privacy": Masking(threshold=2)}, {"sketch": Sketch()}],
     ids=["rules", "threshold", "sketch"],
 )
-def test_the_active_mode_changes_no_result_and_adds_one_round_or_two_with_a_threshold(options):
+def test_the_active_mode_changes_no_result_and_adds_one_round_or_two(options):
     recipe, X, runs = make_pipeline(mixed(), LogisticRegression()), people(300, gaps=True), []
     for adversary in ("passive", "active"):
         fed = Federation(split(X), split(CLASS[1:301]), adversary=adversary, **options)
         fitted = fed.fit(recipe)
         runs.append((dumps(fitted), fed.ledger.rounds, fed.score(fitted), fed.describe().table))
     (fitted, rounds, score, table), active = runs
-    assert active[:3] == (fitted, rounds + (2 if "privacy" in options else 1), score)
+    # All confirm the result. A threshold adds the list of survivors, and min_count a check.
+    assert active[:3] == (fitted, rounds + (1 if "sketch" in options else 2), score)
     assert active[3].equals(table)
 
 
@@ -150,3 +153,8 @@ def test_a_fit_whose_state_stays_with_the_clients_is_refused_by_name():
 def test_clients_accept_a_server_on_another_code_path_under_min_count(server, privacy):
     recipe, X = make_pipeline(mixed(), Ridge()), people(300, gaps=True)
     fit_through(server, recipe, X, CLASS[1:301], privacy, rules=Rules(min_count=5))
+
+
+@pytest.mark.parametrize("model", [PCA(2), SelectKBest(k=2), LogisticRegression()], ids=repr)
+def test_clients_accept_the_guard_of_a_server_on_another_code_path(server, model):
+    fit_through(server, make_pipeline(mixed(), model), people(600), np.arange(600) % 2, Masking())

@@ -122,7 +122,7 @@ def test_lost_repeated_late_and_cut_requests_change_nothing(consortium, recipe):
 
 def test_a_site_killed_in_any_round_ends_the_run_by_name_and_forgets_no_budget(consortium):
     for fatal_round in itertools.count(1):
-        sites = consortium(SCALE + NOISE)
+        sites = consortium("budget_share = 0.4\n" + SCALE + NOISE)
         server = sites.serve()
         others = [sites.join(name) for name in SITES[1:]]
         if sites.join("north", fatal_round=fatal_round).status() == 0:

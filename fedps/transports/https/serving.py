@@ -1,6 +1,7 @@
 """The server's end: it listens in a thread, while the run goes on in the caller's."""
 
 import asyncio
+import math
 import socket
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
@@ -57,7 +58,8 @@ def serving(
         log_level="critical",
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=60,
+        # On a slow link, even the head of the next request can take long.
+        timeout_keep_alive=math.ceil(max(60, timeout)),
         timeout_graceful_shutdown=1,
     )
     config.load()
