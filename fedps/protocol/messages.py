@@ -95,7 +95,7 @@ class Work(Frozen, tag="fedps/work"):
 
 
 class Answer(Frozen, tag="fedps/answer"):
-    """If part of it is not forwarded, it comes with a `salt`, and goes on with a hash `withheld`."""
+    """If part of it is not forwarded, it comes with a `salt`, and goes on with `withheld`."""
 
     mechanism: bytes = b""
     client_tasks: tuple[bytes, ...] = ()

@@ -30,9 +30,9 @@ from fedps.protocol.messages import (
     encode,
     step_of,
 )
+from fedps.protocol.packages import installed
 from fedps.protocol.policy import settings_of
 from fedps.protocol.requests import ClientTask, Query, from_bytes, pack, to_bytes
-from fedps.protocol.packages import installed
 from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, ShareKey, Steps, View
 from fedps.protocol.sums import Transcript, check_size, request_for
 from fedps.protocol.withheld import Redaction

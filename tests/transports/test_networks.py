@@ -34,7 +34,7 @@ def no_proxy_of_the_machines(monkeypatch):
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """A tunnel to 127.0.0.1. `judge` gives its status, and `pace` a pause for each piece sent up."""
+    """A tunnel to 127.0.0.1. `judge` gives its status, and `pace` a pause for each upload."""
 
     daemon_threads = True
 
