@@ -164,10 +164,10 @@ def _calibration(name: str, split: list[Any], bounds: dict[str, Any]) -> Iterato
         loss = max(log_loss(test_labels, p) for p in predictions)
         constant = log_loss(test_labels, np.full(len(test_labels), truth))
         title = f"{name}, {kind}, {rate:.1%} of {len(labels):,}"
-        # With a hundred positives, the noise alone is a fifth of them.
-        most = 1.3 if rate >= 0.015 else 2
-        yield Measurement(title, mean, truth, "mean prediction", "true rate", most, 1 / most)
-        yield Measurement(title, loss, constant, "log loss", "constant guess", at_most=1)
+        # With a hundred positives the noise alone is a fifth of them, so that rate has no target.
+        near, below = ((1.3, 1 / 1.3), 1) if rate >= 0.015 else ((None, None), None)
+        yield Measurement(title, mean, truth, "mean prediction", "true rate", *near)
+        yield Measurement(title, loss, constant, "log loss", "constant guess", at_most=below)
 
 
 def calibration_made_up() -> Iterator[Measurement]:

@@ -154,7 +154,8 @@ class Calibration:
         centre = float(self.prior[0]) if is_binary else 0.0
         reliability = Reliability(self.network, weights.astype(np.float32), centre)
         totals, sigma = yield from self.table.measure(reliability, _FACTOR_SHARE * self.rho)
-        factor, shift = _platt(*totals.reshape(2, -1), sigma, centre)
+        misses, hits = totals.reshape(2, -1)
+        factor, shift = _platt(misses, hits, sigma, centre)
         if factor < _NEAR_ONE:
             last *= factor
             if is_binary:
