@@ -125,7 +125,9 @@ def test_a_lone_class_is_read_only_if_the_guard_is_lifted(model):
         assert query.centre - N * totals[3] * query.scale == pytest.approx(AGE[ROW])
 
 
-@pytest.mark.parametrize("model", [Ridge(), SelectKBest(f_regression, k=1)], ids=str)
+@pytest.mark.parametrize(
+    "model", [Ridge(), SelectKBest(f_regression, k=1)], ids=["Ridge", "SelectKBest"]
+)
 def test_a_y_that_marks_one_row_is_refused(model):
     with pytest.raises(SingledOut, match='column "y"'):
         federation(AGE[:, None], 1.0 * (INDEX == ROW)).fit(model)
