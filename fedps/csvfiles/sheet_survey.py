@@ -2,14 +2,16 @@
 
 import posixpath
 import re
+import shutil
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import IO, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+PACKED_WIDTH = 2**8
 # A spreadsheet keeps 15 digits, so a longer whole number is a code that a program wrote.
 _MOST_DIGITS = 15
 _CODE_FORMAT = re.compile(r"0[0-]*0")
@@ -47,6 +49,10 @@ class Survey:
     # Formulas that store 0, in a workbook that no spreadsheet has calculated.
     doubtful_zeros: list[Cell] = field(default_factory=list)
     calculated_columns: set[int] = field(default_factory=set)
+
+    @property
+    def n_spanned(self) -> int:
+        return self.lowest.row * self.rightmost.column
 
 
 class Package:
@@ -103,6 +109,28 @@ class Package:
                 elif code := _code(stored, self._code_formats.get(style)):
                     survey.codes.setdefault(row, {})[column] = code
         return survey
+
+    def pack(self, sheet: str, file: IO[bytes]) -> list[Cell]:
+        """Copy the workbook with no gaps between the sheet's cells, in rows of `PACKED_WIDTH`.
+
+        Gives the place that each cell had.
+        """
+        places: list[Cell] = []
+        part = self._members[self.sheets[sheet]]
+        with zipfile.ZipFile(file, "w") as copy:
+            for name in set(self._archive.namelist()) - {part}:
+                with self._archive.open(name) as source, copy.open(name, "w") as target:
+                    shutil.copyfileobj(source, target)
+            with copy.open(part, "w", force_zip64=True) as xml:
+                xml.write(b"<worksheet><sheetData><row>")
+                for row, column, cell, _ in self._filled_cells(sheet):
+                    cell.attrib.pop("r", None)
+                    xml.write(ElementTree.tostring(cell).replace(b"\r", b"&#13;"))
+                    places.append(Cell(row, column))
+                    if len(places) % PACKED_WIDTH == 0:
+                        xml.write(b"</row><row>")
+                xml.write(b"</row></sheetData></worksheet>")
+        return places
 
     def _filled_cells(self, sheet: str) -> Iterator[tuple[int, int, Element, str]]:
         """A row or cell that does not give its place follows the one before it."""

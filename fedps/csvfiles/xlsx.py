@@ -1,6 +1,7 @@
 """A workbook's sheet as the cells that a CSV file of it would hold."""
 
 import datetime
+import tempfile
 import warnings
 import zipfile
 import zlib
@@ -14,7 +15,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from fedps.csvfiles.chunks import Reading
 from fedps.csvfiles.formats import check_not_misnamed
 from fedps.csvfiles.options import ReadOptions
-from fedps.csvfiles.sheet_survey import Cell, Package, Survey
+from fedps.csvfiles.sheet_survey import PACKED_WIDTH, Cell, Package, Survey
 from fedps.protocol.schema import quoted
 
 MAX_UNPACKED_BYTES = 2**31
@@ -45,10 +46,13 @@ def sheet_rows(path: Path, options: ReadOptions, reading: Reading) -> Iterator[R
     overrides = survey.codes
     for cell in _unreadable(survey, options, reading):
         overrides.setdefault(cell.row, {})[cell.column] = ""
-    with _reporting_damage(), CalamineWorkbook.from_path(path) as book:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
-    rows = _texts(sheet, overrides, options)
-    for number, cells in _with_merged_cells(rows, sheet, options, reading):
+    if survey.n_spanned > MAX_CELLS:
+        rows = _without_gaps(_scattered_texts(path, name, overrides, options), options)
+    else:
+        with _reporting_damage(), CalamineWorkbook.from_path(path) as book:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        rows = _with_merged_cells(_texts(sheet, overrides, options), sheet, options, reading)
+    for number, cells in rows:
         while cells and not cells[-1]:
             cells.pop()
         if number > options.skip_rows:
@@ -97,11 +101,11 @@ def _surveyed(path: Path, name: str | None) -> tuple[str, Survey]:
 
 
 def _check_size(survey: Survey, reading: Reading) -> None:
-    n_cells = survey.lowest.row * survey.rightmost.column
-    limit = MAX_CELLS
-    if reading != "lenient":
-        limit = min(limit, max(_MAX_SPARSE_CELLS, 100 * survey.n_filled))
-    if n_cells > limit:
+    if survey.n_filled > MAX_CELLS:
+        raise ValueError(f"it has over {MAX_CELLS:,} values. Save the sheet as CSV.")
+    limit = min(MAX_CELLS, max(_MAX_SPARSE_CELLS, 100 * survey.n_filled))
+    # A deployed site's refusal would tell the server that some row has a far cell.
+    if survey.n_spanned > limit and reading != "lenient":
         raise ValueError(
             f"its values reach down to {survey.lowest} and across to {survey.rightmost}, which "
             f"spans more than {limit:,} cells. Delete any stray cell, or save the sheet as CSV."
@@ -149,6 +153,43 @@ def _texts(
                 cells[column - 1] = text
         if any(cells):
             yield number, cells
+
+
+def _scattered_texts(
+    path: Path, name: str, overrides: dict[int, dict[int, str]], options: ReadOptions
+) -> dict[int, dict[int, str]]:
+    """The texts by row and column, of a sheet that spans too many cells to be loaded as it is."""
+    with _reporting_damage(), zipfile.ZipFile(path) as archive, tempfile.TemporaryFile() as packed:
+        places = Package(archive).pack(name, packed)
+        packed.seek(0)
+        with CalamineWorkbook.from_filelike(packed) as book:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    texts: dict[int, dict[int, str]] = {}
+    for number, cells in _texts(sheet, {}, options):
+        start = (number - 1) * PACKED_WIDTH
+        for (row, column), stored in zip(places[start : start + len(cells)], cells, strict=False):
+            text = overrides.get(row, {}).get(column, stored)
+            if text and row > options.skip_rows:
+                texts.setdefault(row, {})[column] = text
+    return texts
+
+
+def _without_gaps(texts: dict[int, dict[int, str]], options: ReadOptions) -> Iterator[Row]:
+    """One cell just beyond the table's columns stands for all that a row has there."""
+    if not texts:
+        return
+    first = min(texts)
+    width = len(options.names) or max(texts[first])
+    if width * len(texts) > MAX_CELLS:
+        raise ValueError(
+            f"its columns reach across to {Cell(first, width)}, so its rows span more than "
+            f"{MAX_CELLS:,} cells. Delete any stray cell, or save the sheet as CSV."
+        )
+    for number in sorted(texts):
+        cells = [""] * (width + 1)
+        for column, text in texts[number].items():
+            cells[min(column - 1, width)] = text
+        yield number, cells
 
 
 def _with_merged_cells(

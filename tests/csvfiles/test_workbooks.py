@@ -148,7 +148,7 @@ def test_cells_merged_down_a_column_are_filled_except_under_dp(book):
 @pytest.mark.parametrize(
     ("stray", "n_rows"), [("A2000000000", 1), ("XFD1", 30_000), ("XFD1048576", 1)]
 )
-@pytest.mark.parametrize("reading", ["exact", "lenient"])
+@pytest.mark.parametrize("reading", ["exact", "private"])
 def test_a_far_cell_is_refused_before_the_sheet_is_loaded(
     book, monkeypatch, stray, n_rows, reading
 ):
@@ -157,6 +157,30 @@ def test_a_far_cell_is_refused_before_the_sheet_is_loaded(
     rows = [["a", far], *[[1]] * n_rows] if stray == "XFD1" else [["a"], [1], [far]]
     with pytest.raises(ValueError, match=f"{stray}.*Delete any stray cell"):
         texts(book(rows), reading)
+
+
+@pytest.mark.filterwarnings("ignore:.*(beyond the|never calculated)")
+@pytest.mark.parametrize("form", [USUAL, STRICT])
+@pytest.mark.parametrize(
+    ("near", "far"), [("A303", "A2000000000"), ("F303", "XFD1048576"), ("F303", "ZZZZZZZ303")]
+)
+def test_at_a_site_under_dp_a_far_cell_is_read_like_a_near_one(book, form, near, far):
+    def read(place):
+        kinds = [styled(45292), '<c t="s"><v>0</v></c>', formula(0), "é &amp;&#13;b"]
+        rows = [list("abcd"), kinds, *([n, None, 10**17 + n] for n in range(300))]
+        rows.append([f'<c r="{place}"><v>7</v></c>'])
+        return texts(book(rows, style=14, shared="ward", form=form), "lenient")
+
+    table = read(far)
+    assert table == read(near)
+    assert [cells[0] for cells in table.values()][:3] == ["2024-01-01", "ward", ""]
+    assert table["c"][300] == str(10**17 + 299)
+
+
+def test_at_a_site_under_dp_a_far_cell_in_the_header_is_refused(book):
+    rows = [["a", '<c r="XFD1"><v>1</v></c>'], *[[1]] * 5_000]
+    with pytest.raises(ValueError, match=r"XFD1.*Delete any stray cell"):
+        texts(book(rows), "lenient")
 
 
 def test_a_far_cell_with_only_a_style_does_not_count(book):
