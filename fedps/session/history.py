@@ -39,10 +39,14 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Change:
-    """At least `size` rows or people differ. It shows in these `columns`."""
+    """At least `size` rows or people differ. It shows in these `columns`.
+
+    A swap shows only in the columns together, since each holds the values that it held.
+    """
 
     size: int
     columns: frozenset[str]
+    is_swap: bool = False
 
 
 class History:
@@ -75,18 +79,20 @@ class History:
 
         A version that has been released already is no news, however near it is to another.
         """
-        known: set[str] = set()
+        summaries = (from_bytes(records[key], Summary) for key in filter(_is_summary, records))
+        changes = [self._change_since(before, least) for before in summaries]
+        known = [change.columns for change in changes if not change.size]
         changed: set[str] = set()
-        for key in filter(_is_summary, records):
-            before = from_bytes(records[key], Summary)
-            change = self._change_since(before)
-            if not change.size:
-                known |= change.columns
-            elif change.size < least:
+        for change in changes:
+            if not 0 < change.size < least:
+                continue
+            if not change.is_swap:
+                changed |= change.columns.difference(*known)
+            elif not any(change.columns <= columns for columns in known):
                 changed |= change.columns
-        return changed - known
+        return changed
 
-    def _change_since(self, before: Summary) -> Change:
+    def _change_since(self, before: Summary, least: int) -> Change:
         """With a size of 0, its columns are those that are as they were."""
         now = self.summary(before.columns)
         if now.columns.keys() == {WEIGHTS}:
@@ -97,8 +103,8 @@ class History:
 
         moved = _moved_by_column(before.columns, now.columns)
         # A column that was read in another way, such as in other units, hides nothing in the rest.
-        quarter = now.rows.sum() // 4
-        comparable = [name for name in moved if moved[name] <= quarter] or list(moved)
+        most = max(now.rows.sum() // 4, least - 1)
+        comparable = [name for name in moved if moved[name] <= most] or list(moved)
         differing = frozenset(name for name in comparable if moved[name])
         n_rows = max(moved[name] for name in comparable)
         if len(comparable) == len(before.columns):
@@ -107,7 +113,7 @@ class History:
         elif not n_rows:
             return Change(0, frozenset(comparable))
         size = _people_behind(n_rows, before, now, comparable)
-        return Change(size, differing or frozenset(comparable))
+        return Change(size, differing or frozenset(comparable), is_swap=not differing)
 
 
 def _people_behind(n_rows: int, before: Summary, now: Summary, columns: Iterable[str]) -> int:
