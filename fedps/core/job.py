@@ -11,7 +11,7 @@ from fedps.core.training import Training
 from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import Holdings
 from fedps.protocol.rules import Breach
-from fedps.protocol.schema import Schema
+from fedps.protocol.schema import Label, Schema
 from fedps.protocol.server import Server
 from fedps.protocol.steps import OWN_TABLE, Steps, View
 from privacy import Mechanism, Refused
@@ -51,6 +51,8 @@ class Job:
     search_width: int | None = None
     # It holds beside the clients' own rules.
     min_count: int = 0
+    # Under DP no row may decide a type, so these private categories are text whatever they spell.
+    text_columns: tuple[Label, ...] = ()
     # From the clients' own columns, by client, to those that they are to go by and that table.
     align: Callable[[dict[str, Schema]], tuple[dict[str, Schema], View]] = _as_they_are
 

@@ -177,6 +177,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         """The text columns if they are fixed beforehand, or None if the files' cells decide."""
         return self.declared_text(mechanism) if mechanism.noisy else None
 
+    def text_columns(self, mechanism: Mechanism) -> tuple[str, ...]:
+        """Those that are fixed to be text, as a job lists them."""
+        names = list(self.fixed_text(mechanism) or ())
+        if mechanism.noisy and self.has_text_labels(mechanism):
+            names += ["y", self.target or "y"]
+        return tuple(names)
+
     def declared_text(self, mechanism: Mechanism) -> dict[str, ColumnType]:
         """The text columns under DP, where no type may depend on the data. The rest are numbers."""
         text: dict[str, ColumnType] = {}

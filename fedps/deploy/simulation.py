@@ -59,6 +59,7 @@ class Files:
             rules=self.rules,
             people=self.people,
             allow_row_disclosure=recipe.allow_row_disclosure,
+            text_columns=recipe.text_columns(mechanism),
             search_width=recipe.search_width,
             adversary=recipe.adversary or "passive",
         )
@@ -144,6 +145,7 @@ def describe_files(
         rules=rules,
         people=_people(sites),
         allow_row_disclosure=recipe.allow_row_disclosure,
+        text_columns=recipe.text_columns(mechanism),
         search_width=recipe.search_width,
         adversary=recipe.adversary or "passive",
     )

@@ -9,7 +9,7 @@ import numpy as np
 from fedps.core.column_types import Kind, objects
 from fedps.core.names import NAN, value_of
 from fedps.core.results import Categories
-from fedps.dp.discovery import discover
+from fedps.dp.discovery import declared_text, discover
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.queries import COUNT_BITS, norm
 from fedps.protocol.cells import spelled_number
@@ -68,7 +68,7 @@ def noisy_categories(table: MeasuredTable, count: bool = True) -> Steps[list[Cat
 def _discovered(table: MeasuredTable) -> Steps[list[Categories]]:
     rho = table.allocation("names", _DISCOVERY_WEIGHT * table.width)
     columns, count_error, n_rows, n_rows_error = yield from discover(table, rho)
-    results = []
+    results, text_columns = [], declared_text(table)
     for j, counts in enumerate(columns):
         # A test of exact counts would break ε, so the rule applies to the noisy ones.
         counts = {name: n for name, n in counts.items() if n >= (table.context.min_count or n)}
@@ -83,7 +83,7 @@ def _discovered(table: MeasuredTable) -> Steps[list[Categories]]:
             error = math.hypot(count_error * math.sqrt(len(counts)), n_rows_error / 2)
             if n_rows / 2 - sum(counts.values()) > error / 2:
                 table.warn(j, "most of its rows seem to fall outside the categories found")
-        found = _of_one_type([value_of(name) for name in counts])
+        found = _of_one_type([value_of(name) for name in counts], j in text_columns)
         counts = dict(zip(names_of([found])[0], counts.values(), strict=True))
         values = in_order(found)
         table.learn(j, categories=tuple(values.tolist()))
@@ -92,9 +92,9 @@ def _discovered(table: MeasuredTable) -> Steps[list[Categories]]:
     return results
 
 
-def _of_one_type(values: list[Any]) -> list[Any]:
-    """Clients give "7" the name of 7. Beside other text, it stands for the text."""
-    if not any(isinstance(value, str) for value in values):
+def _of_one_type(values: list[Any], is_text: bool) -> list[Any]:
+    """Clients give "7" the name of 7. In a column of text, it stands for the text."""
+    if not is_text and not any(isinstance(value, str) for value in values):
         return values
     return [str(value) if _has_spelling(value) else value for value in values]
 

@@ -85,6 +85,9 @@ class _OverNames(_Sized):
 class CoarseNameCounts(_OverNames, tag="fedps/coarse-name-counts"):
     reveals = "counts of each column's values by their length and a hash"
 
+    # The columns whose categories are text, whatever they spell.
+    declared_text: tuple[int, ...] = ()
+
     @property
     def length(self) -> int:
         return self.width * MAX_NAME_BYTES * _COARSE
@@ -94,8 +97,15 @@ class CoarseNameCounts(_OverNames, tag="fedps/coarse-name-counts"):
         for (column, length, coarse, _), _, count in self.names(rows):
             counts[column, length - 1, coarse] += count
         for column in range(self.width):
-            _warn_of_numbers_as_text(rows, column)
+            if column not in self.declared_text:
+                _warn_of_numbers_as_text(rows, column)
         return counts.ravel()
+
+
+def declared_text(table: MeasuredTable) -> tuple[int, ...]:
+    """The positions of the table's columns that the job declares to be text."""
+    names = table.context.job.text_columns
+    return tuple(j for j, label in enumerate(table.labels) if label in names)
 
 
 def _warn_of_numbers_as_text(rows: Rows, column: int) -> None:
@@ -108,7 +118,7 @@ def _warn_of_numbers_as_text(rows: Rows, column: int) -> None:
     if is_number[codes].sum() > 0.9 * is_text[codes].sum():
         problem = (
             'it holds numbers as text, and private categories list "7" as 7, which transform will '
-            "not match. Convert it with pandas.to_numeric, or declare its categories."
+            "not match. List it in text_columns, or convert it with pandas.to_numeric."
         )
         warnings.warn(str(rows.error(column, problem)), stacklevel=2)
 
@@ -225,7 +235,7 @@ class Discovery(NamedTuple):
 def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
     width, salt = table.width, _fresh_salt(table.context)
     (counts, coarse_sigma), ((n_rows,), n_rows_error) = yield from together(
-        table.measure(CoarseNameCounts(width, salt), _COARSE_SHARE * rho),
+        table.measure(CoarseNameCounts(width, salt, declared_text(table)), _COARSE_SHARE * rho),
         table.measure(NoisyRowCount(), _ROWS_SHARE * rho),
     )
     coarse = counts.reshape(width, MAX_NAME_BYTES, _COARSE)
