@@ -27,11 +27,16 @@ from fedps.preprocessors.encoders import (
     has_min_count,
 )
 from fedps.preprocessors.labels import single_target
+from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps, together
 from fedps.statistics.categories import require_classes
 from fedps.statistics.folding import Needs
+from fedps.statistics.guard import guard_categories
 from fedps.statistics.labels import OnlyClasses
-from fedps.statistics.targets import Coded, CrossFitted, Dealt, Folded, Folds
+from fedps.statistics.targets import CategoryMarks, Coded, CrossFitted, Dealt, Folded, Folds
+
+# The most categories, in all columns together, whose relations are looked into.
+_MAX_COMPARED = 512
 
 
 def _check(encoder: TargetEncoder) -> None:
@@ -81,6 +86,8 @@ def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
     named = tuple(_coded_names(table, column) for column in columns)
     labels = _class_names(classes)
     coded = table.derive(Coded(named, labels), others=[target])
+    if has_min_count(table):
+        yield from _guard_nested(encoder, table, kind, coded, columns)
     # Before scikit-learn 1.10, undeclared values count towards the first category.
     apart = SKLEARN >= (1, 10) and not isinstance(encoder.categories, str)
     apart = apart or (has_min_count(table) and any(column.others for column in columns))
@@ -122,14 +129,34 @@ def _common_categories(
 ) -> Steps[Sequence[Categories]]:
     """Under `min_count`: the categories whose sums of y show no row, in any fold either."""
     n_folds = 0
-    # Only an encoder that is fitted alone, and whose output nobody wants, has no folds.
-    if table.path or table.context.job.transform:
+    if _has_folds(table):
         folds = _folds(encoder, kind)
         # Folds depend on y alone, so these are the ones that cross-fitting will use.
         uncoded = Coded(((),) * table.width, _class_names(classes))
         folded = table.derive(uncoded, others=[table.target()]).derive(Folded(folds, table.path))
         table, n_folds = table.derive(Dealt(), others=[folded]), folds.count
     return folded_categories(encoder, table, Needs(encodes=True, sums=True, folds=n_folds))
+
+
+def _has_folds(table: Table) -> bool:
+    """Only an encoder that is fitted alone, and whose output nobody wants, has none."""
+    return bool(table.path or table.context.job.transform)
+
+
+def _guard_nested(
+    encoder: TargetEncoder, table: Table, kind: str, coded: Table, columns: Sequence[Categories]
+) -> Steps[None]:
+    """If two columns' categories differ by one row of a fold, so do their sums of y."""
+    sizes, n_folds = tuple(len(column.values) for column in columns), 1
+    if table.width < 2 or sum(sizes) > _MAX_COMPARED:
+        return
+    if _has_folds(table):
+        folds = _folds(encoder, kind)
+        coded, n_folds = coded.derive(Folded(folds, table.path)), folds.count
+    schema = Schema(sum(sizes))
+    labels = tuple(table.labels[j] for j, size in enumerate(sizes) for _ in range(size))
+    marks = [coded.derive(CategoryMarks(sizes, k), schema, labels) for k in range(n_folds)]
+    yield from guard_categories(table, marks, [column.counts for column in columns])
 
 
 def _coded_names(table: Table, column: Categories) -> tuple[bytes, ...]:

@@ -4,8 +4,10 @@ Each stage is a round, and runs only if the earlier ones leave a doubt:
 
 1. The moments, and what each client can settle alone.
 2. Rows that dominate one column, and the sizes of the indicators' groups.
-3. The products of the indicators that are still in doubt.
-4. Each row's leverage among those.
+3. The linear relations among the indicators that are still in doubt, and under `min_count` the
+   groups with one row outside some client.
+4. The products of those that are in a relation which only rows that stand out break.
+5. Each row's leverage among those.
 """
 
 from collections.abc import Sequence
@@ -21,7 +23,7 @@ from fedps.core.lineage import Lineage, State
 from fedps.core.registry import children, declaration_of, is_passive
 from fedps.core.results import Moments
 from fedps.core.table import Table
-from fedps.protocol.exposure import CLIENTS, DisclosureClass
+from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.requests import Query
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.steps import Steps, together
@@ -32,13 +34,13 @@ from fedps.statistics.leverage import (
     Dropped,
     Factors,
     Headcount,
-    IndicatorLeverage,
-    IndicatorProducts,
     IndicatorSizes,
+    LoneOutsider,
     Survey,
     Unguarded,
 )
 from fedps.statistics.moments import PowerSums, moments_from
+from fedps.statistics.spans import related_indicators
 
 # The sums of products of two rows give both.
 FEWEST_ROWS = 3
@@ -51,6 +53,7 @@ class Cause(Enum):
     SMALL_GROUP = auto()
     OUTLIER = auto()
     RELATION = auto()
+    LONE_OUTSIDER = auto()
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,25 @@ def guard_gaps(marked: Table, parts: dict[int, tuple[Table, Table]]) -> Steps[No
     found = yield from together(*(_screen(half, [2] * width, False) for _, half in halves))
     if gappy := [j for (j, _), finding in zip(halves, found, strict=True) if finding]:
         raise _gap_refusal(marked, gappy)
+
+
+def guard_categories(table: Table, marks: list[Table], counts: list[np.ndarray]) -> Steps[None]:
+    """Raise SingledOut if sums within the categories of several columns would differ by one row.
+
+    Each of `marks` has an indicator for each category, over rows that are summed together.
+    """
+    sizes = np.concatenate(counts)
+    owners = np.repeat(np.arange(table.width), [len(own) for own in counts]).tolist()
+    places, half = np.arange(len(sizes)), np.full(len(sizes), 0.5)
+    found = yield from together(*(related_indicators(own, places, half, sizes) for own in marks))
+    for own in marks:
+        own.check(Dropped())
+    if related := sorted({k for own in found for k in own}):
+        origins = table.lineage.origins.tolist()
+        groups = {(origins[owners[k]], int(sizes[k])) for k in related}
+        named = quoted(_names(table, sorted({owners[k] for k in related})))
+        problem = f"a combination of column {named} singles out one row or person"
+        raise _singled_out(table, problem, ["drop one of them"], True, tuple(sorted(groups)))
 
 
 def flagged_columns(table: Table) -> Steps[list[int]]:
@@ -226,10 +248,11 @@ def _run_stages(
         return None
 
     deviation = np.where(varies, moments.deviation, np.inf)
-    dominated, (sizes, headcounts) = yield from together(
+    dominated, (sizes, people) = yield from together(
         table.ask(Dominance(moments.count, np.nan_to_num(moments.mean), deviation)),
         _group_sizes(table, moments, candidates),
     )
+    headcounts = {j: min(sides) for j, sides in people.items()}
     if small := [j for j, count in headcounts.items() if count < leasts[j]]:
         needed = max(leasts[j] for j in small)
         return Finding(Cause.SMALL_GROUP, small, sizes, needed, min(headcounts.values()))
@@ -239,24 +262,40 @@ def _run_stages(
         return None
 
     # A column that is free at one client is in no combination that singles out a row anywhere.
-    doubtful = np.array([j for j in sizes if not is_free[j]], dtype=np.int64)
-    if 1 < len(doubtful) <= MAX_RELATED:
-        mean = moments.mean[doubtful]
-        products = yield from table.ask(IndicatorProducts(doubtful, mean))
-        table.disclose(CLIENTS, IndicatorProducts.reveals)
-        involved = yield from table.ask(
-            IndicatorLeverage(doubtful, mean, products.astype(np.int64))
-        )
-        if involved.any():
-            return Finding(Cause.RELATION, doubtful[involved != 0].tolist(), sizes, people=1)
+    doubtful = {j: size for j, size in sizes.items() if not is_free[j]}
+    outside, related = yield from together(
+        _with_lone_outsider(table, moments, people), _related(table, moments, doubtful)
+    )
+    if related:
+        return Finding(Cause.RELATION, related, sizes, people=1)
+    if outside:
+        return Finding(Cause.LONE_OUTSIDER, outside, sizes, people=1)
     numeric = [j for j in np.flatnonzero(is_broken & ~is_free).tolist() if j not in sizes]
     return Finding(Cause.RELATION, numeric) if numeric and not only_groups else None
 
 
+def _related(table: Table, moments: Moments, sizes: dict[int, int]) -> Steps[list[int]]:
+    if not 1 < len(sizes) <= MAX_RELATED:
+        return []
+    columns, rarer = np.array(list(sizes)), np.array(list(sizes.values()))
+    return (yield from related_indicators(table, columns, moments.mean[columns], rarer))
+
+
+def _with_lone_outsider(
+    table: Table, moments: Moments, people: dict[int, list[int]]
+) -> Steps[list[int]]:
+    """Under `min_count`, the indicators of a group that one client holds but for one row."""
+    if not (people and table.context.min_count):
+        return []
+    columns, pooled = np.array(list(people)), np.array(list(people.values()))
+    raised = yield from table.ask(LoneOutsider(columns, moments.mean[columns], pooled))
+    return list(columns[raised != 0].tolist())
+
+
 def _group_sizes(
     table: Table, moments: Moments, columns: np.ndarray
-) -> Steps[tuple[dict[int, int], dict[int, int]]]:
-    """For those of these columns that have two values, the rarer one's rows and people."""
+) -> Steps[tuple[dict[int, int], dict[int, list[int]]]]:
+    """For those of these columns with two values: the rarer one's rows, and each one's people."""
     if not len(columns):
         return {}, {}
     count = np.zeros(len(columns)) if table.weighted else moments.count[columns]
@@ -264,7 +303,7 @@ def _group_sizes(
     totals = (yield from table.ask(query)).reshape(-1, 4).tolist()
     counted = zip(columns.tolist(), totals, strict=True)
     sound = {j: counts for j, counts in counted if all(0 < n < 2**40 for n in counts)}
-    return {j: min(n[:2]) for j, n in sound.items()}, {j: min(n[2:]) for j, n in sound.items()}
+    return {j: min(n[:2]) for j, n in sound.items()}, {j: n[2:] for j, n in sound.items()}
 
 
 def _refusal(table: Table, finding: Finding, n_features: int) -> SingledOut:
@@ -282,6 +321,8 @@ def _refusal(table: Table, finding: Finding, n_features: int) -> SingledOut:
         problem = f"a combination of column {named} singles out one row or person"
     else:
         problem = f"column {named} marks a group of fewer than {finding.needed} rows or people"
+        if finding.cause is Cause.LONE_OUTSIDER:
+            problem = f"column {named} marks a group with just one row or person outside one client"
         if features:
             ways_out.append("merge its rare values into a common one beforehand")
         if len(features) < len(finding.columns):

@@ -227,6 +227,31 @@ class IndicatorSizes(Query, tag="fedps/indicator-sizes"):
         return slots
 
 
+class LoneOutsider(FlagQuery, tag="fedps/lone-outsider"):
+    """A client that holds all of a group but one row could subtract its share to read that row.
+
+    `people` has each indicator's pooled people, below and above its mean.
+    """
+
+    reveals = "which indicators mark just one row outside some client, but not which client"
+
+    columns: np.ndarray
+    mean: np.ndarray
+    people: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return len(self.columns)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        own, raised = _Counted(rows), np.zeros(self.length, dtype=bool)
+        for place, j in enumerate(self.columns.tolist()):
+            cells, mean = dense_column(own.X, j), self.mean[place]
+            held = np.array([own.count_people(cells <= mean), own.count_people(cells > mean)])
+            raised[place] = (self.people[place] - held == 1).any()
+        return flags(raised)
+
+
 class IndicatorProducts(Query, tag="fedps/indicator-products"):
     reveals = "the two-way counts of the indicators that might single out a row together"
 
@@ -263,6 +288,17 @@ class IndicatorLeverage(FlagQuery, tag="fedps/indicator-leverage"):
         combinations = np.abs(_high_leverage(Z, basis, own.people)[1] @ basis.T)[:, 1:]
         largest = combinations.max(axis=1, keepdims=True)
         return flags((combinations > 0.1 * largest).any(axis=0))
+
+
+def own_products(rows: Rows, columns: np.ndarray, mean: np.ndarray) -> list[np.ndarray]:
+    """The indicators' products over all of a client's rows, and over those of lower leverage."""
+    own = _Counted(rows)
+    Z = own.indicators(columns, mean)
+    products = Z.T @ Z
+    if not len(own):
+        return [products, products]
+    standing_out = Z[_high_leverage(Z, _rarest_basis(products), own.people)[0]]
+    return [products, products - standing_out.T @ standing_out]
 
 
 def _two_values(cells: np.ndarray) -> np.ndarray | None:

@@ -8,6 +8,7 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from gmpy2 import mpq
 
 from fedps.core.results import TargetMoments
@@ -108,6 +109,21 @@ class Dealt(Derivation, tag="fedps/dealt"):
         (coded,) = others
         assert isinstance(coded, CodedRows)
         return DealtRows(rows.site, rows.as_given, rows.y, None, rows.labels, coded.folds)
+
+
+class CategoryMarks(Derivation, tag="fedps/category-marks"):
+    """An indicator for each category of coded rows. Only the rows of one fold have any weight."""
+
+    sizes: tuple[int, ...]
+    fold: int
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        assert isinstance(rows, CodedRows)
+        # The last row of each is for unknown values.
+        marks = [sp.eye_array(size + 1, size, format="csr") for size in self.sizes]
+        X = sp.hstack([own[rows.X[:, j]] for j, own in enumerate(marks)], format="csc")
+        weights = (rows.folds == self.fold).astype(float)
+        return Rows(rows.site, X, None, weights, tuple(range(X.shape[1])))
 
 
 def _dealt(folds: Folds, strata: np.ndarray, turn: int, rng: np.random.Generator) -> np.ndarray:

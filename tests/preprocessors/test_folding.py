@@ -25,7 +25,7 @@ from sklearn.preprocessing import (
 
 from fedps import Federation, Rules
 from fedps.core.documents import dumps, loads
-from fedps.statistics import folding
+from fedps.statistics import folding, leverage
 from fedps.transcripts import read_sums
 from privacy import Refused
 
@@ -165,7 +165,10 @@ def test_a_category_with_one_row_outside_a_site_folds_before_pca():
     fitted = Federation(parts, rules=FIVE).fit(then(PCA()))
     assert kept(fitted) == ["cold", "flu"]
     assert not np.isclose(age_read_by_the_first_site(fitted), secret).any()
-    with patch.object(folding.OneOutside, "local", lambda self, _: np.zeros(self.length, int)):
+    with (
+        patch.object(folding.OneOutside, "local", lambda self, _: np.zeros(self.length, int)),
+        patch.object(leverage.LoneOutsider, "local", lambda self, _: np.zeros(self.length, int)),
+    ):
         unfolded = Federation(parts, rules=FIVE).fit(then(PCA()))
     assert np.isclose(age_read_by_the_first_site(unfolded), secret).any()
     # Counts alone show no row, so there is no need to fold for a scaler.
