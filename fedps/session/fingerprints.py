@@ -18,6 +18,8 @@ WEIGHTS = "weights"
 _FEATURE, _TARGET = "x/", "y/"
 # How often other people's rows may be taken for a client's own.
 _FALSE_ALARM = 1e-9
+# If a new row repeats a held one at most this often, a table of repeats is a copy, however short.
+_RARE_REPEATS = 0.05
 
 
 class Overlap(Enum):
@@ -35,7 +37,7 @@ def feature_key(label: Label) -> str:
 def target_keys(rows: Rows) -> list[str]:
     if rows.y is None:
         return []
-    shape = getattr(rows.y, "shape", ())
+    shape: tuple[int, ...] = getattr(rows.y, "shape", ())
     return [f"{_TARGET}{j}" for j in range(shape[1] if len(shape) == 2 else 1)]
 
 
@@ -86,6 +88,8 @@ def overlap_of(held: np.ndarray, given: np.ndarray) -> Overlap:
     n_pairs = int((ours == 2).sum())
     # Twice the estimate, with one more pair, allows for the estimate's own error.
     rate = min(4 * (n_pairs + 1) / n_held, 1)
+    if n_repeats == n_given and rate <= _RARE_REPEATS:
+        return Overlap.ALL
     if not n_repeats or bdtrc(n_repeats - 1, n_given, rate) > _FALSE_ALARM:
         return Overlap.NONE
     return Overlap.ALL if is_contained else Overlap.SOME

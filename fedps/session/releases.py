@@ -114,7 +114,7 @@ def _history(own: Rows, people: np.ndarray | None) -> History:
 
 def _headcount(own: Rows, people: np.ndarray | None) -> int:
     if people is None:
-        return len(own) if own.weights is None else np.count_nonzero(own.weights)
+        return len(own) if own.weights is None else int(np.count_nonzero(own.weights))
     return len(np.unique(people if own.weights is None else people[own.weights > 0]))
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 from fedps import BudgetExceeded, DifferentialPrivacy, Federation, Rules
 from fedps.session.client import Client
@@ -140,6 +140,20 @@ def test_a_client_knows_whether_it_has_released_exact_totals():
     assert not noisy._clients["client-0"].has_released_exact_totals
 
 
+def test_a_cohort_that_no_budget_has_paid_for_means_exact_totals():
+    """Without min_change, the first release kept no other trace of them."""
+    exact = Federation(PARTS)
+    exact.fit(StandardScaler())
+    noisy = Federation(PARTS, privacy=DifferentialPrivacy(1, bounds=(-4, 4)))
+    key = "fedps/cohort/1"
+    noisy._clients["client-0"].records[key] = exact._clients["client-0"].records[key]
+    noisy.fit(Normalizer())
+    for _ in range(2):
+        noisy.fit(StandardScaler(), budget_share=0.5)
+    assert noisy._clients["client-0"].has_released_exact_totals
+    assert not noisy._clients["client-1"].has_released_exact_totals
+
+
 @pytest.mark.parametrize("first", ["own rows", "a copy"])
 def test_a_score_of_a_copy_less_one_row_is_refused(first):
     fed = Federation(PARTS, Y, rules=Rules(min_change=5))
@@ -156,7 +170,7 @@ def spent():
     return fed, fed.fit(Ridge())
 
 
-@pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1), slice(20, 50)])
+@pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1), slice(20, 50), slice(1)])
 def test_copies_of_held_rows_pay_from_the_first_budget(spent, rows):
     fed, model = spent
     copies, labels = [p[rows][["c", "a", "b"]].copy() for p in PARTS], [y[rows] for y in Y]
