@@ -77,6 +77,9 @@ class Federation:
     people : list or dict, optional
         Who each row is about, shaped like `y`, if one person can have several rows. Rules then
         count people and not rows.
+    text_columns : list, optional
+        Under DP, the columns whose private categories are text although they spell numbers, as
+        postcodes do. "y" stands for the labels.
     search_width : int, optional
         Into how many parts a quantile search splits a range in each round. Fewer parts show fewer
         cells and take more rounds. By default 64, or 16 where there are very many ranges.
@@ -120,6 +123,7 @@ class Federation:
         restart_on_dropout: bool = False,
         rules: Rules | Mapping[str, Rules] | None = None,
         people: PerClient | None = None,
+        text_columns: Sequence[Label] = (),
         search_width: int | None = None,
         adversary: str = "passive",
         progress: bool | Progress = True,
@@ -176,6 +180,9 @@ class Federation:
             )
             for name, own in self._rules.items()
         }
+        if isinstance(text_columns, str):
+            raise ValueError(f"text_columns must be a list of names, such as [{text_columns!r}]")
+        self._text_columns = tuple(text_columns)
         self._search_width = search_width
         self._least_described = least_rows(None if rules is None else self._rules.values())
         self._test_records: dict[str, dict[str, bytes]] = {name: {} for name in tables}
@@ -555,7 +562,9 @@ class Federation:
             client.prepare(recipe, weights.get(name))
         allowed = self._allow_row_disclosure
         job = Job(recipe, transform, weighted, allowed, self._sketch, budget_share)
-        job = replace(job, search_width=self._search_width, **settings)
+        job = replace(
+            job, search_width=self._search_width, text_columns=self._text_columns, **settings
+        )
         check_recipe(recipe, weighted)
         check_rules(recipe, self._rules, self._coordinator.mechanism.noisy)
         if self._is_vertical:
