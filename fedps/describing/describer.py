@@ -18,6 +18,8 @@ from fedps.describing.queries import (
     ColumnKinds,
     FilledCounts,
     FilledPeople,
+    GroupOutsiders,
+    GroupPeople,
     HeldValues,
     Members,
     Typed,
@@ -300,6 +302,7 @@ def _lists_and_groups(table: Table, figures: Figures, kinds: Sequence[_Kind]) ->
     values = _in_order(list(sizes))
     if not table.noisy:
         values = yield from _safe_groups(table, figures, by, values)
+        values = yield from _without_lone_outsiders(table, figures, by, values)
     if not values:
         return
     known = {j: list(figures.columns[j].categories or ()) for j in listed if j != by}
@@ -351,6 +354,32 @@ def _safe_groups(table: Table, figures: Figures, by: int, values: list[Any]) -> 
         table.disclose(SERVER, f"by subtraction, the sums of {problem}")
         note_rows(table, n_rows * (n_rows <= 2), False, EVERYONE)
         warn(table, f"subtracting the groups from the whole gives the sums of {problem}: {n_rows}.")
+    return values
+
+
+def _without_lone_outsiders(
+    table: Table, figures: Figures, by: int, values: list[Any]
+) -> Steps[list[Any]]:
+    """A client that holds all of a group but one row could read that row from the group's means.
+
+    That goes for the rows in no group too, which the smallest group then joins.
+    """
+    sizes = figures.columns[by].categories or {}
+    while values and figures.least > 1:
+        named = tuple(map(names.name_of, values))
+        pooled = yield from table.ask(GroupPeople(by, named))
+        raised = yield from table.ask(GroupOutsiders(by, named, pooled.astype(np.int64)))
+        if not raised.any():
+            break
+        flagged = [values[k] for k in np.flatnonzero(raised[:-1])]
+        left_out = flagged or [min(values, key=sizes.__getitem__)]
+        warnings.warn(
+            f"the group {quoted(left_out)} is left out, or a client could subtract its own share "
+            f"from the figures and read another's row. Merge the small values of "
+            f"{quoted([figures.by])} with common ones.",
+            stacklevel=2,
+        )
+        values = [value for value in values if value not in left_out]
     return values
 
 

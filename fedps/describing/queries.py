@@ -200,6 +200,43 @@ class Ungrouped(Query, tag="fedps/ungrouped"):
         return np.array([_n_people(rows, is_outside)])
 
 
+def _people_by_group(rows: Rows, column: int, names: Sequence[bytes]) -> np.ndarray:
+    """The last count is of the people with a row in no group."""
+    places = _places(rows, column, names)
+    return np.array([_n_people(rows, places == k) for k in range(len(names) + 1)])
+
+
+class GroupPeople(Query, tag="fedps/group-people"):
+    reveals = "the number of people in each group, and with a row that is in none"
+
+    column: int
+    names: tuple[bytes, ...]
+
+    @property
+    def length(self) -> int:
+        return len(self.names) + 1
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return _people_by_group(rows, self.column, self.names)
+
+
+class GroupOutsiders(FlagQuery, tag="fedps/group-outsiders"):
+    """`pooled` is the total of `GroupPeople`."""
+
+    reveals = "which groups have just one row outside some client, but not which client"
+
+    column: int
+    names: tuple[bytes, ...]
+    pooled: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return len(self.pooled)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return flags(self.pooled - _people_by_group(rows, self.column, self.names) == 1)
+
+
 class PairSums(RealQuery, tag="fedps/pair-sums"):
     """Of standardised columns, with 0 where one is missing.
 
