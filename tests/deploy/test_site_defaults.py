@@ -386,3 +386,17 @@ def test_held_out_rows_must_be_other_people(sites):
         table(seed).to_csv(sites.path(name, "test.csv"), index=False)
     sites.run(recipe)
     assert read_score(sites.path("north", "fitted.json")).held_out
+
+
+def test_sites_that_disagree_about_an_identifier_all_leave_it_out(tmp_path):
+    made = {name: rows.assign(code=["a", "b"] * 15) for name, rows in tables().items()}
+    made["east"]["code"] = [f"secret-{k}" for k in range(30)]
+    sites = Deployment(tmp_path, made)
+    sites.run("[describe]\n")
+    for name in ("server", *NAMES):
+        assert "code" not in fedps.load(sites.path(name, "fitted.json")).feature_names_in_
+    assert "secret" not in sites.path("server", "report.html").read_text("utf-8")
+    assert any('"code" is left out' in line for line in sites.verdicts["north"])
+    sites.prepend('keep = ["code"]', ["east"])
+    sites.run("")
+    assert "code" in fedps.load(sites.path("north", "fitted.json")).feature_names_in_
