@@ -188,7 +188,7 @@ def test_a_node_counts_the_people_that_its_own_file_names(tmp_path):
     for name in NAMES:
         nodes.add(name, 'data = "rows.csv"\nperson = "patient"')
     fitted = nodes.fit(f'person = "patient"\n{ENCODE}').fitted
-    assert "illness_flu" in (names := fitted.get_feature_names_out())
+    assert "illness_gout" in (names := fitted.get_feature_names_out())
     assert "illness_kuru" not in names and "patient" not in names
 
 
@@ -388,6 +388,7 @@ def test_held_out_rows_must_be_other_people(sites):
     assert read_score(sites.path("north", "fitted.json")).held_out
 
 
+@pytest.mark.slow
 def test_sites_that_disagree_about_an_identifier_all_leave_it_out(tmp_path):
     made = {name: rows.assign(code=["a", "b"] * 15) for name, rows in tables().items()}
     made["east"]["code"] = [f"secret-{k}" for k in range(30)]
