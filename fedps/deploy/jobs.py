@@ -62,6 +62,7 @@ def job_for(
         None,
         allow_row_disclosure=recipe.allow_row_disclosure,
         search_width=recipe.search_width,
+        text_columns=recipe.text_columns(mechanism),
         align=spelled_alike,
     )
     if task == "describe":

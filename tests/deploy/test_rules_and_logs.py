@@ -40,7 +40,8 @@ def test_one_sites_rules_hold_for_the_whole_fit(tmp_path):
     sites = Sites(tmp_path, TABLES, '[rules]\ncolumns = ["AGE", "illness"]\n')
     sites.add("east", 'data = "rows.csv"\n[rules]\nmin_count = 5\ncolumns = ["age", "illness"]\n')
     result = sites.fit("")
-    assert list(result.fitted.get_feature_names_out()) == ["age", "illness_cold", "illness_flu"]
+    # One row is too small a group of unknown values, so "cold" joins it.
+    assert list(result.fitted.get_feature_names_out()) == ["age", "illness_flu"]
     assert "kuru" not in sites.path("north", "fitted.json").read_text()
     with pytest.raises(Refused, match=r'refuses StandardScaler: .*do not list "id"'):
         sites.fit(SCALE.replace("age", "id"))
@@ -103,15 +104,11 @@ def test_the_ledger_is_printed_when_a_fit_fails(files):
     assert not list(Path().glob("fitted*"))
 
 
-def test_a_numeric_identifier_warns_and_only_rules_refuse_it(files):
-    step = '[[steps]]\nuse = "OneHotEncoder"\ncolumns = ["id"]\nhandle_unknown = "ignore"\n'
-    Path("r.toml").write_text(step)
-    result = fedps("fit", *files, "--recipe", "r.toml", "--out", "fitted.json")
-    assert not result.exit_code
-    assert result.output.startswith('note: column "id" has 37 different numbers in 37 cells')
-    Path("r.toml").write_text(f"{step}[rules]\nmin_count = 5")
-    result = fedps("fit", *files, "--recipe", "r.toml", "--out", "other.json")
-    assert 'no value of column "id"' in str(result.exception)
+def test_an_encoder_on_a_numeric_identifier_is_refused_until_it_is_kept(files):
+    Path("r.toml").write_text('[[steps]]\nuse = "OneHotEncoder"\ncolumns = ["id"]\n')
+    command = "fit", *files, "--recipe", "r.toml", "--out", "fitted.json"
+    assert '--keep "id"' in str(fedps(*command).exception)
+    assert not fedps(*command, "--keep", "id").exit_code
 
 
 @pytest.mark.parametrize("n_files", [1, 3])

@@ -76,13 +76,13 @@ def test_target_encoding_is_cross_fitted_at_the_sites(tmp_path):
     ("table", "logged"),
     [
         ("age,ward,y\n1,x,0\nsecret,x,0\n", "secret"),
-        ("age,ward,y\n" + "".join(f"1,secret{i},0\n" for i in range(9)), "--drop"),
+        ("age,ward,y\n" + "".join(f"1,secret{i},0\n" for i in range(9)), "--keep"),
     ],
 )
 def test_an_error_about_data_stays_in_the_sites_log(tmp_path, caplog, table, logged):
     sites = Sites(tmp_path, TABLES | {"b": table})
     with pytest.raises(Refused, match=r'"b".*see its own log') as caught:
-        sites.fit(TARGET + 'keep = ["ward"]')
+        sites.fit(TARGET + 'keep = ["ward"]\n[[steps]]\nuse = "OneHotEncoder"\ncolumns = ["ward"]')
     assert logged in caplog.text
     assert b"secret" not in b"".join(sites.replies) + str(caught.value).encode()
     assert not sites.results()
@@ -316,6 +316,7 @@ def test_the_budget_is_spent_across_runs(tmp_path):
 
 def test_under_dp_faulty_cells_change_nothing_that_the_server_sees(tmp_path, caplog):
     recipe = NOISY_SCALE + '[[steps]]\nuse = "OneHotEncoder"\ncolumns = "text"\n'
+    recipe += 'handle_unknown = "error"\n'
     faulty = "age,ward,y\n1,x,0\nsecret,unheard of,1\ninf,7,1\nTotal,,\n"
     lengths = []
     for label, table in (("clean", TABLES["a"]), ("faulty", faulty)):
