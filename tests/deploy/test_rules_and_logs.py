@@ -88,7 +88,7 @@ def test_version_1_of_the_log_opens_even_with_a_line_cut_short(tmp_path):
 
 
 def test_the_ledger_is_saved_beside_a_fit_and_shown_with_it(files):
-    fitting = fedps("fit", *files, "--out", "fitted.json")
+    fitting = fedps("fit", *files, "--min-count", 1, "--out", "fitted.json")
     ledger = Path("fitted.ledger.txt").read_text("utf-8")
     assert ledger.startswith("Under Masking") and ledger in fitting.output
     shown = fedps("show", "fitted.json").output
