@@ -11,9 +11,9 @@ from sklearn.base import clone
 from sklearn.preprocessing import OrdinalEncoder
 
 import fedps
-from fedps.core.registry import declaration_of, steps_in
-from fedps.deploy.steps import build_pipeline
 from fedps.dp.outputs import why_not_row_wise
+from fedps.recipes.steps import build_pipeline
+from fedps.registry import declaration_of, steps_in
 from privacy import from_config
 from privacy.simulation import SERVER
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from fedps.core.files import write_atomically
+from fedps.storage.files import write_atomically
 
 VERSION = 1
 

@@ -9,7 +9,7 @@ from sklearn.neural_network import MLPClassifier
 import fedps
 from fedps.dp.budget import TRAINING_SHARE
 from privacy import Mechanism, NoisyMechanism
-from privacy.noisy import DECLARATIONS
+from privacy.noise.noisy import DECLARATIONS
 from privacy.simulation import SERVER
 
 from . import dropouts

@@ -9,7 +9,7 @@ import fedps
 from fedps.protocol.party import Participant
 from fedps.session.coordinator import Transport
 from privacy import Mechanism, NoisyMechanism
-from privacy.budget import RECORD, epsilon_for, read_record
+from privacy.noise.budget import RECORD, epsilon_for, read_record
 
 from . import dropouts
 from .network import Meter, Network

@@ -13,7 +13,7 @@ import msgspec
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from fedps.core.files import write_atomically
+from fedps.storage.files import write_atomically
 
 VERSION = 1
 MANIFEST, RESULTS, CLIENTS = "experiment.json", "results.csv", "clients.csv"

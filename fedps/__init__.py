@@ -3,9 +3,7 @@
 The names exported here are the public interface. Submodules are internal unless the docs say so.
 """
 
-from fedps.core.documents import load, save
 from fedps.core.job import LocalFit
-from fedps.core.registry import fits
 from fedps.core.sketch import Sketch
 from fedps.core.table import Table
 from fedps.core.training import Training
@@ -16,6 +14,8 @@ from fedps.protocol.ledger import DisclosureWarning
 from fedps.protocol.requests import Query
 from fedps.protocol.rules import Rules
 from fedps.protocol.steps import together
+from fedps.registry import fits
+from fedps.storage.documents import load, save
 from privacy import (
     BFV,
     BudgetExceeded,

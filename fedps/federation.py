@@ -10,9 +10,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.base import clone
 
-import fedps.preprocessors.catalogue  # noqa: F401
+import fedps.catalogue  # noqa: F401
 from fedps.core.job import Job, LocalFit, program_of, require_disclosure
-from fedps.core.registry import check_recipe, declaration_of, is_fitted
 from fedps.core.sketch import Sketch
 from fedps.core.training import Training
 from fedps.describing.describer import Describer, least_rows
@@ -26,6 +25,7 @@ from fedps.protocol.rows import as_table, as_target
 from fedps.protocol.rules import Rules
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import Transcript
+from fedps.registry import check_recipe, declaration_of, is_fitted
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator, Transport
 from fedps.session.fingerprints import Overlap, overlap_of, table_hashes
@@ -34,16 +34,16 @@ from fedps.session.in_process import InProcess
 from fedps.session.progress import Progress, reporting
 from fedps.session.rules import check_rules, permitted
 from fedps.session.transforming import in_library, transform_parts
-from fedps.session.wary import client_for
+from fedps.session.verifying_client import client_for
 from fedps.statistics.presence import NO_ROWS
 from fedps.vertical.checks import check_vertical
 from fedps.vertical.local_steps import kept_estimator
 from fedps.vertical.sessions import fit_session
 from privacy import ClientLost, Masking, Mechanism
 from privacy.identity import fresh_credentials
-from privacy.masking import warn_of_all_pairs
+from privacy.masking.aggregation import warn_of_all_pairs
 from privacy.simulation import Message
-from privacy.witness import is_active
+from privacy.verifier import is_active
 
 PerClient = Sequence[Any] | Mapping[str, Any]
 

@@ -1,11 +1,11 @@
 """Add integer vectors under a privacy mechanism."""
 
-from privacy.bfv import BFV
-from privacy.committee import Committee
 from privacy.config import from_config
-from privacy.differential import DifferentialPrivacy
+from privacy.encryption.bfv import BFV
+from privacy.encryption.paillier import Paillier
 from privacy.errors import BudgetExceeded, ClientLost, ProtocolError, Refused
-from privacy.masking import Masking
+from privacy.masking.aggregation import Masking
+from privacy.masking.committee import Committee
 from privacy.mechanism import (
     Aggregator,
     Contributor,
@@ -18,8 +18,8 @@ from privacy.mechanism import (
     Session,
     Total,
 )
-from privacy.noisy import NoisyMechanism
-from privacy.paillier import Paillier
+from privacy.noise.differential import DifferentialPrivacy
+from privacy.noise.noisy import NoisyMechanism
 from privacy.plain import Plain
 from privacy.simulation import Simulation
 from privacy.summation import secure_sum

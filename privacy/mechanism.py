@@ -12,7 +12,7 @@ import numpy as np
 
 from privacy.errors import ClientLost, ProtocolError
 from privacy.vector import Block, Vector
-from privacy.witness import Witness
+from privacy.verifier import TranscriptVerifier
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class Seat:
         State that lasts for good, such as a budget or a key.
     policy : Mechanism, optional
         The noisy mechanism whose budget is the party's own, if the session's may be smaller.
-    witness : optional
+    verifier : optional
         Against an active adversary, what the client has verified: everyone's signed
         `introductions`, who is `present`, and the `survivors` once a quorum agrees on them.
     """
@@ -126,7 +126,7 @@ class Seat:
     memory: MutableMapping[str, bytes] = field(default_factory=dict)
     records: MutableMapping[str, bytes] = field(default_factory=dict)
     policy: "Mechanism | None" = None
-    witness: Witness | None = None
+    verifier: TranscriptVerifier | None = None
 
 
 class Party:
@@ -343,7 +343,7 @@ class Mechanism(ABC):
     def check_active(self, n_clients: int, colluders: int = 0) -> None:
         """Raise unless it keeps its promises against a server that cheats. By default it does not.
 
-        One that does must check keys and dropouts against `seat.witness`, and bind its masks to
+        One that does must check keys and dropouts against `seat.verifier`, and bind its masks to
         `request.transcript`. Its aggregator must be deterministic, since clients run it too.
 
         Parameters

@@ -18,7 +18,7 @@ from privacy.mechanism import (
     Total,
 )
 from privacy.vector import Vector
-from privacy.witness import Signed, Witness, extended, first_transcript, is_active
+from privacy.verifier import Signed, TranscriptVerifier, extended, first_transcript, is_active
 
 SERVER = "server"
 
@@ -157,9 +157,9 @@ class Simulation:
             if party.seat.name not in vectors:
                 raise ValueError(f'client "{party.seat.name}" is asked for a vector and has none')
             own = request
-            if (witness := party.seat.witness) is not None:
-                witness.learn(self._told.get(party.seat.name, context))
-                own = replace(request, transcript=witness.transcript)
+            if (verifier := party.seat.verifier) is not None:
+                verifier.learn(self._told.get(party.seat.name, context))
+                own = replace(request, transcript=verifier.transcript)
             return party.contribute(own, vectors[party.seat.name], message)
 
         exchange = aggregator.sum(request)
@@ -213,18 +213,20 @@ class Simulation:
         session = self.session
         for name, own in self._credentials.items():
             seat, terms = self.seats[name], (session.id, session.clients, session.quorum, b"")
-            self.seats[name] = replace(seat, witness=Witness(name, own, *terms, seat.records))
+            self.seats[name] = replace(
+                seat, verifier=TranscriptVerifier(name, own, *terms, seat.records)
+            )
         introductions = self._exchange(dict.fromkeys(self.seats, b""), lambda p, _: p.introduce())
         for seat in self.seats.values():
-            if seat.witness is not None:
-                seat.witness.introductions = introductions
+            if seat.verifier is not None:
+                seat.verifier.introductions = introductions
         self._aggregator = self.mechanism.aggregator(session, introductions)
         return self._aggregator
 
     def _agree_on_survivors(self, survivors: Mapping[str, bytes]) -> None:
         def confirm(party: Party, _: bytes) -> bytes:
-            assert party.seat.witness is not None
-            party.seat.witness.confirm()
+            assert party.seat.verifier is not None
+            party.seat.verifier.confirm()
             return b""
 
         if self._n_sums == 1 and self.session.quorum < len(self.session.clients):
@@ -244,12 +246,12 @@ class Simulation:
             self.bytes_down[name] += len(message)
             message = self.deliver(Message(self.rounds, SERVER, name, message))
             if self.rounds < self._dropouts.get(name, self.rounds + 1):
-                if (witness := self.seats[name].witness) is not None and self._evidence:
+                if (verifier := self.seats[name].verifier) is not None and self._evidence:
                     with suppress(*[Refused] * (name in self._unchecked)):
-                        witness.hear(self._evidence)
+                        verifier.hear(self._evidence)
                 reply = answer(self.party(name), message)
                 signature = (
-                    b"" if witness is None else self._forged.get(name) or witness.sign(reply)
+                    b"" if verifier is None else self._forged.get(name) or verifier.sign(reply)
                 )
                 self.bytes_up[name] += len(reply)
                 replies[name] = self.deliver(Message(self.rounds, name, SERVER, reply))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from privacy.masking import Masking
+from privacy.masking.aggregation import Masking
 from privacy.mechanism import Mechanism
 from privacy.quorum import check_count
 from privacy.simulation import Simulation

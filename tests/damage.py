@@ -15,11 +15,11 @@ from sklearn.linear_model import BayesianRidge
 from sklearn.pipeline import make_pipeline
 
 from fedps.core.job import Job
-from fedps.deploy.steps import default_pipeline
 from fedps.protocol.messages import decode, encode
 from fedps.protocol.party import Helper
 from fedps.protocol.policy import Policy
 from fedps.protocol.requests import to_bytes
+from fedps.recipes.steps import default_pipeline
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess

@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline
 from sklearn.base import BaseEstimator, clone
 
 from fedps import Federation
-from fedps.core.registry import declaration_of
+from fedps.registry import declaration_of
 
 
 @dataclass

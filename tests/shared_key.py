@@ -6,7 +6,7 @@ Only the making of the encryption key is replaced. The keys for masks are new in
 from functools import cache
 
 import privacy
-from privacy.homomorphic import PrivateKey
+from privacy.encryption.paillier_keys import PrivateKey
 
 
 @cache

@@ -13,7 +13,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import RobustScaler
 
 from fedps import DifferentialPrivacy, Federation, Masking, Plain, Sketch
-from fedps.core.versions import NEWEST_TESTED
+from fedps.sklearn_compat.versions import NEWEST_TESTED
 
 ROOT = Path(__file__).parent.parent
 PARTS = np.split(np.arange(300.0)[:, None] % 100, 3)

@@ -14,8 +14,8 @@ from fedps import DifferentialPrivacy, Training
 from fedps.core.names import name_of
 from fedps.core.training import Network, n_outputs
 from fedps.dp.gradients import ClippedGradients
-from fedps.preprocessors.logistic import alpha_of
-from fedps.preprocessors.models import sgd
+from fedps.models import sgd
+from fedps.models.logistic import alpha_of
 from fedps.protocol.policy import Policy
 from fedps.protocol.rows import Rows, Site
 from privacy import Seat, Session

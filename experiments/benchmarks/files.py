@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 import fedps
+from fedps.apply.applying import transform_file
 from fedps.csvfiles import ReadOptions
-from fedps.deploy.applying import transform_file
-from fedps.deploy.steps import build_pipeline
+from fedps.recipes.steps import build_pipeline
 
 from .data import cover_features
 from .measure import Measurement, cpu_seconds, require

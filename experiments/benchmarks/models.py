@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import BayesianRidge
 
 from fedps import DifferentialPrivacy, Federation
-from fedps.preprocessors.iterative import IterativeImputer
+from fedps.preprocessors.imputers.iterative import IterativeImputer
 
 from .data import cover_features
 from .measure import Measurement, cpu_seconds
@@ -58,7 +58,9 @@ def against_pooled() -> Iterator[Measurement]:
 
 def _timed(estimator: BaseEstimator, X: np.ndarray, y: np.ndarray | None = None) -> Measurement:
     labels = None if y is None else np.array_split(y, CLIENTS)
-    fed = Federation(np.array_split(X, CLIENTS), labels, allow_row_disclosure=isinstance(estimator, KMeans))
+    fed = Federation(
+        np.array_split(X, CLIENTS), labels, allow_row_disclosure=isinstance(estimator, KMeans)
+    )
     with warnings.catch_warnings(action="ignore"):
         ours = cpu_seconds(lambda: fed.fit(estimator), repeats=1)
         pooled = cpu_seconds(lambda: estimator.fit(X, y), repeats=1)

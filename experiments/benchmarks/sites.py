@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fedps
 from fedps import DifferentialPrivacy, Federation, Masking
-from fedps.deploy.roster import create_key, read_key, roster_line
+from fedps.sites.roster import create_key, read_key, roster_line
 
 from .data import cover_features
 from .measure import Measurement, Skipped, cpu_seconds, require

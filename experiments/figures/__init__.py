@@ -11,7 +11,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from fedps.core.files import replacing, write_atomically
+from fedps.storage.files import replacing, write_atomically
 
 from ..config import Config, choose
 from ..results import ResultFolder

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from msgspec import Meta, Struct
 
-from fedps.core.files import as_struct
 from fedps.csvfiles.tables import naming
+from fedps.storage.files import as_struct
 
 from ..config import choose
 from . import style

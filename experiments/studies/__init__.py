@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fedps.core.files import as_struct, check_version
+from fedps.storage.files import as_struct, check_version
 
 from .. import config, datasets, partitions, runs
 from ..experiment import Batch, Experiment, data_place, data_probes, fingerprint

@@ -9,8 +9,8 @@ import pandas as pd
 from msgspec import Meta, Struct
 
 import fedps
-from fedps.core.files import TOML_VERSION
-from fedps.deploy.steps import build_pipeline, declaration_for
+from fedps.recipes.steps import build_pipeline, declaration_for
+from fedps.storage.files import TOML_VERSION
 
 from .. import config, datasets
 from ..config import Config, Count

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.impute import KNNImputer
 
-from fedps.core.files import as_struct
-from fedps.core.registry import declaration_of
+from fedps.registry import declaration_of
+from fedps.storage.files import as_struct
 from privacy import Mechanism, from_config
 
 from ..approaches import as_parquet

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 import fedps
 from fedps.protocol.rules import rules_from
-from fedps.statistics.search_readings import decimals_of
+from fedps.statistics.order.search_readings import decimals_of
 from fedps.transcripts import read_cells, read_sums, subtract
 from privacy import Refused, from_config
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from fedps.audit.subject import Subject
-from fedps.core.documents import code_in
 from fedps.core.job import Context
-from fedps.protocol.messages import Answer, Holdings, decode
+from fedps.protocol.messages import Answer, ClientMetadata, decode
 from fedps.protocol.party import Helper
 from fedps.protocol.policy import Policy
 from fedps.protocol.requests import SampledQuery
@@ -24,6 +23,7 @@ from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator
 from fedps.session.fitting import run_job
 from fedps.session.in_process import InProcess
+from fedps.storage.documents import code_in
 from privacy import Block, Plain, Request, Seat, Session
 
 # It holds every row. The others hold none, and only add their noise.
@@ -66,8 +66,10 @@ class Observer:
             sighting.statistics[SIZE] += len(replies[-1]) - len(answers.get(_BYSTANDER, b""))
             return answers
 
-        def program(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[None, None]]:
-            steps = run_job(replace(context, job=subject.job), holdings)
+        def program(
+            context: Context, metadata: Mapping[str, ClientMetadata]
+        ) -> Steps[tuple[None, None]]:
+            steps = run_job(replace(context, job=subject.job), metadata)
             yield from self._score(steps, context.server.session, replies, sighting)
             return None, None
 

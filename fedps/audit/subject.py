@@ -10,13 +10,13 @@ import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 from fedps.core.job import Job
-from fedps.core.registry import declaration_named, declaration_of, steps_in
 from fedps.core.training import Training
-from fedps.deploy.recipes import Recipe
+from fedps.recipes.recipe import Recipe
+from fedps.registry import declaration_named, declaration_of, steps_in
 from fedps.session.fitting import check_job
 from privacy import DifferentialPrivacy, from_config
-from privacy.budget import epsilon_for, rho_at
 from privacy.config import EXACT_NAMES
+from privacy.noise.budget import epsilon_for, rho_at
 
 ORDINARY_ROWS = 4000
 MAX_COLUMNS = 10_000

@@ -15,17 +15,17 @@ from types import SimpleNamespace
 import typer
 
 import fedps.transports
+from fedps.apply.applying import refuse_overwriting
+from fedps.apply.fitted import Score, ledger_path, save_score
 from fedps.cli.terminal import notes
-from fedps.core.files import require_place, write_atomically
-from fedps.deploy.applying import refuse_overwriting
-from fedps.deploy.config import SiteConfig, read_config
-from fedps.deploy.earlier import set_aside
-from fedps.deploy.fitted import Score, ledger_path, save_score
-from fedps.deploy.member import UNFINISHED, Member
-from fedps.deploy.roster import Terms, check_name, create_key, read_key, read_terms, roster_line
-from fedps.deploy.server import Run
 from fedps.protocol.ledger import Ledger, printable
 from fedps.protocol.messages import SERVER
+from fedps.sites.member import UNFINISHED, Member
+from fedps.sites.roster import Terms, check_name, create_key, read_key, read_terms, roster_line
+from fedps.sites.server import Run
+from fedps.sites.site_file import SiteConfig, read_config
+from fedps.storage.earlier import set_aside
+from fedps.storage.files import require_place, write_atomically
 from fedps.transports.https.joining import address_of, take_part
 from fedps.transports.https.serving import listen, serving
 from privacy import DifferentialPrivacy

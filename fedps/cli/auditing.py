@@ -9,9 +9,9 @@ import typer
 from fedps.audit.report import run_audit
 from fedps.audit.subject import of_estimators, of_recipe
 from fedps.cli.terminal import notes
-from fedps.deploy.recipes import read_recipe
-from fedps.deploy.steps import declaration_for
 from fedps.protocol.ledger import printable
+from fedps.recipes.recipe import read_recipe
+from fedps.recipes.steps import declaration_for
 
 
 def audit(given: SimpleNamespace) -> None:

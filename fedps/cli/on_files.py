@@ -10,24 +10,25 @@ from typing import Any
 import typer
 from msgspec.structs import replace
 
+from fedps.apply import summary
+from fedps.apply.applying import predict_file, refuse_overwriting, transform_file
+from fedps.apply.column_rules import reading_for
+from fedps.apply.fitted import ledger_path, load_fitted, read_score
 from fedps.cli.terminal import ledger_on_failure, notes
-from fedps.core.files import require_place
 from fedps.core.predictions import model_in
 from fedps.csvfiles import ReadOptions
-from fedps.deploy import simulation, summary
-from fedps.deploy.applying import predict_file, refuse_overwriting, transform_file
-from fedps.deploy.column_rules import reading_for
-from fedps.deploy.config import read_config
-from fedps.deploy.earlier import set_aside
-from fedps.deploy.fitted import ledger_path, load_fitted, read_score
-from fedps.deploy.recipes import Describing, Recipe, merged, read_recipe
-from fedps.deploy.rehearsal import rehearse
-from fedps.deploy.simulation import Source
-from fedps.deploy.site_log import is_log, log_lines
-from fedps.deploy.steps import imported
 from fedps.protocol.exposure import RARE
 from fedps.protocol.ledger import printable
 from fedps.protocol.schema import quoted
+from fedps.recipes.recipe import Describing, Recipe, merged, read_recipe
+from fedps.recipes.steps import imported
+from fedps.sites import simulation
+from fedps.sites.audit_log import is_log, log_lines
+from fedps.sites.rehearsal import rehearse
+from fedps.sites.simulation import Source
+from fedps.sites.site_file import read_config
+from fedps.storage.earlier import set_aside
+from fedps.storage.files import require_place
 from privacy import Mechanism, from_config
 
 _COLUMN_LISTS = ("names", "text", "numeric", "drop")

@@ -9,7 +9,7 @@ from typing import Any
 from fedps.core.sketch import Sketch
 from fedps.core.training import Training
 from fedps.protocol.ledger import Disclosure
-from fedps.protocol.messages import Holdings
+from fedps.protocol.messages import ClientMetadata
 from fedps.protocol.rules import Breach
 from fedps.protocol.schema import Label, Schema
 from fedps.protocol.server import Server
@@ -18,7 +18,7 @@ from privacy import Mechanism, Refused
 from privacy.identity import digest
 
 # A whole session. It gives its result, and the view that each client keeps as its output.
-Program = Callable[["Context", Mapping[str, Holdings]], Steps[tuple[Any, View | None]]]
+Program = Callable[["Context", Mapping[str, ClientMetadata]], Steps[tuple[Any, View | None]]]
 
 
 def _as_they_are(schemas: dict[str, Schema]) -> tuple[dict[str, Schema], View]:
@@ -70,7 +70,7 @@ class SingledOut(Refused):
 
 @dataclass(frozen=True)
 class Context:
-    """What all the tables of one fit share. `holdings` are the clients' public facts.
+    """What all the tables of one fit share. `metadata` are the clients' public facts.
 
     `small_groups` has, by input column, the sizes of the smallest sets of rows that an indicator
     made from it singles out. `checked` has the steps whose repeated sums are accounted for, and
@@ -84,7 +84,7 @@ class Context:
 
     server: Server
     job: Job
-    holdings: Mapping[str, Holdings] = field(default_factory=dict)
+    metadata: Mapping[str, ClientMetadata] = field(default_factory=dict)
     small_groups: dict[int, list[int]] = field(default_factory=dict)
     checked: set[str] = field(default_factory=set)
     guarded: set[Hashable] = field(default_factory=set)
@@ -96,16 +96,16 @@ class Context:
     @cached_property
     def min_count(self) -> int:
         """The strictest among the job's and the clients' rules, or 0."""
-        return max([self.job.min_count, *(held.min_count for held in self.holdings.values())])
+        return max([self.job.min_count, *(held.min_count for held in self.metadata.values())])
 
     def seed_for(self, step: str) -> int:
         """What stands in for `random_state=None` in a replayed fit. Clients draw it together."""
-        parts = (self.holdings[name].seed for name in sorted(self.holdings))
+        parts = (self.metadata[name].seed for name in sorted(self.metadata))
         return int.from_bytes(digest("random state", step, *parts)[:4])
 
     def refusal(self, step: str, problem: str, way_out: str) -> Refused:
         """For a step that the strictest `min_count` does not allow."""
-        client = max(self.holdings, key=lambda name: self.holdings[name].min_count)
+        client = max(self.metadata, key=lambda name: self.metadata[name].min_count)
         return Breach(f"min_count={self.min_count}, and {problem}", way_out).by(client, step)
 
     @property

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from fedps.core.values import scalar_from, scalar_parts
+from fedps.storage.values import scalar_from, scalar_parts
 from privacy import ProtocolError
 
 NAN, NONE, NA = b"n", b"0", b"a"

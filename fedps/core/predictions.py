@@ -16,7 +16,7 @@ from sklearn.linear_model import BayesianRidge, LinearRegression, LogisticRegres
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 
-from fedps.core.registry import is_passive
+from fedps.registry import is_passive
 
 _LINEAR = (BayesianRidge, LinearRegression, LogisticRegression, Ridge)
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -17,11 +17,11 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from fedps.core import names
-from fedps.core._sklearn_encoders import imputer_dtype
-from fedps.core.known_outputs import union_with, with_branches
-from fedps.core.registry import is_passive
 from fedps.protocol.frames import is_foreign, names_of, one_array, without_arrow
 from fedps.protocol.rows import has_no_values, times_as_numbers
+from fedps.registry import is_passive
+from fedps.sklearn_compat.encoders import imputer_dtype
+from fedps.sklearn_compat.known_outputs import union_with, with_branches
 
 # On a fitted imputer: by position, the missing value of each column that some client lacked.
 # On a ColumnTransformer: by passive branch, the positions of such columns that have NaN.

@@ -10,14 +10,14 @@ import msgspec
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from fedps.core.documents import code_in, dumps, loads
 from fedps.core.job import Context, SingledOut
 from fedps.core.lineage import State
-from fedps.core.registry import Parameters, declaration_of, has_trait, output_schema
 from fedps.core.table import Table
 from fedps.core.walk import Fitted, named
 from fedps.protocol.closeness import documents_agree
 from fedps.protocol.steps import Steps, done
+from fedps.registry import Parameters, declaration_of, has_trait, output_schema
+from fedps.storage.documents import code_in, dumps, loads
 
 
 @dataclass(frozen=True)

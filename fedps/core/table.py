@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 
 from fedps.core.column_types import ColumnType, Kind
-from fedps.core.documents import dumps
 from fedps.core.job import Context
 from fedps.core.lineage import NONE, Lineage, labels_after
 from fedps.core.results import (
@@ -36,6 +35,7 @@ from fedps.protocol.ledger import Disclosure
 from fedps.protocol.requests import ClientTask, Derivation, Query
 from fedps.protocol.schema import Label, Schema
 from fedps.protocol.steps import Steps, View, done
+from fedps.storage.documents import dumps
 
 
 @dataclass(frozen=True, eq=False)

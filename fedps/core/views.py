@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from fedps.core.documents import loads
 from fedps.core.retyping import transform_as_pooled, with_nan
 from fedps.protocol.frames import (
     is_foreign,
@@ -21,6 +20,7 @@ from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import unlisted
 from fedps.protocol.schema import Label, Schema
+from fedps.storage.documents import loads
 
 
 class Arranged(Derivation, tag="fedps/arranged"):

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from fedps.core.documents import join
-from fedps.core.registry import children, is_passive
 from fedps.protocol.steps import Steps, done, together
+from fedps.registry import children, is_passive
+from fedps.storage.documents import join
 
 
 @dataclass(frozen=True)

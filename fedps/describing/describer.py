@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fedps.core import names
-from fedps.core.registry import Parameters, fits
 from fedps.core.table import Table
 from fedps.describing.figures import Column, Figures
 from fedps.describing.numbers import counted, counts_people, describe_numbers
@@ -32,9 +31,10 @@ from fedps.protocol.messages import SERVER
 from fedps.protocol.rules import Rules
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.steps import Steps, done, together
-from fedps.statistics.categories import note_named
-from fedps.statistics.folding import common_names
-from fedps.statistics.lenient_names import names_of
+from fedps.registry import Parameters, fits
+from fedps.statistics.categories.counts import note_named
+from fedps.statistics.categories.folding import common_names
+from fedps.statistics.categories.lenient_names import names_of
 from fedps.statistics.readings import EVERYONE, note_cells, note_rows, note_size, warn
 
 MAX_GROUPS = 50
@@ -79,7 +79,7 @@ class _Kind(NamedTuple):
 
 @fits(Describer, takes_any_columns=True)
 def describe(describer: Describer, table: Table) -> Steps[Parameters]:
-    sites = list(table.context.holdings)
+    sites = list(table.context.metadata)
     table, partial = _shared_columns(replace(table, step="description"))
     features, target = table, _target_of(table)
     if not table.width and target is None:
@@ -165,7 +165,7 @@ def _fill_in(table: Table, figures: Figures, kinds: Sequence[_Kind]) -> Steps[No
 def _shared_columns(table: Table) -> tuple[Table, dict[Label, list[str]]]:
     """The table of the columns that all clients have, and who has each of the others."""
     context = table.context
-    schemas, _ = context.job.align({name: own.table for name, own in context.holdings.items()})
+    schemas, _ = context.job.align({name: own.table for name, own in context.metadata.items()})
     held = {name: set(schema.labels) for name, schema in schemas.items()}
     holders = {label: [name for name in held if label in held[name]] for label in table.labels}
     partial = {label: own for label, own in holders.items() if len(own) < len(held)}
@@ -239,7 +239,7 @@ def _counts(table: Table) -> Steps[Figures]:
 
 
 def _numbers(table: Table, figures: Figures, kinds: Sequence[_Kind], is_group: bool) -> Steps[Any]:
-    shows_extremes = all(held.extremes for held in table.context.holdings.values())
+    shows_extremes = all(held.extremes for held in table.context.metadata.values())
     enough = max(figures.least, 1 if shows_extremes else _INNER_QUARTILES)
     # Under DP the totals may not decide what is asked.
     asked = [j for j in _positions(kinds) if table.noisy or figures.columns[j].support >= enough]

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedps.core.files import write_atomically
 from fedps.describing import report, tables
 from fedps.describing.figures import LEVELS, Column, Figures
 from fedps.describing.notes import notes_on
 from fedps.describing.numbers import MAX_CORRELATED
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Label, Schema
+from fedps.storage.files import write_atomically
 
 _STATISTICS = ["count", "missing", "mean", "std", *LEVELS]
 

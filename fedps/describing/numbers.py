@@ -21,9 +21,9 @@ from fedps.protocol.requests import Query
 from fedps.protocol.schema import Label
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.fixed_point import nearest_floats, real_sums
-from fedps.statistics.gram import symmetric
-from fedps.statistics.guard import flagged_columns
-from fedps.statistics.indicators import minorities
+from fedps.statistics.linear.gram import symmetric
+from fedps.statistics.linear.guard import flagged_columns
+from fedps.statistics.linear.indicators import minorities
 from fedps.statistics.readings import EVERYONE, note_cells, note_rows
 
 MAX_CORRELATED = 500
@@ -33,7 +33,7 @@ Correlation = tuple[list[Label], Any]
 
 def counts_people(table: Table) -> bool:
     """Whether rules count people. Under DP, only noisy counts of rows may be asked for."""
-    return not table.noisy and any(own.counts_people for own in table.context.holdings.values())
+    return not table.noisy and any(own.counts_people for own in table.context.metadata.values())
 
 
 def counted(table: Table, query: Query, weight: float) -> Steps[tuple[np.ndarray, float]]:

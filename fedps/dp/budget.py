@@ -8,10 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 from sklearn.utils import get_tags
 
-from fedps.core.registry import declaration_of, steps_in
 from fedps.protocol.ledger import Disclosure, FitLedger
+from fedps.registry import declaration_of, steps_in
 from privacy import BudgetExceeded, Mechanism, NoisyMechanism
-from privacy.budget import Account, epsilon_for, left
+from privacy.noise.budget import Account, epsilon_for, left
 
 _ROUNDING = 1e-12
 TRAINING = "gradient steps"

@@ -21,7 +21,7 @@ from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps
-from fedps.statistics.gradients import output_errors
+from fedps.statistics.linear.gradients import output_errors
 
 _UNIT = 2**20
 # The log odds, from those of the constant guess, at which hits and misses are counted.

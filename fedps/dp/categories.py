@@ -17,7 +17,7 @@ from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, done, together
-from fedps.statistics.lenient_names import names_of, places_in
+from fedps.statistics.categories.lenient_names import names_of, places_in
 
 # Spelling a name takes far more budget than counting it.
 _DISCOVERY_WEIGHT = 16
@@ -72,8 +72,8 @@ def _discovered(table: MeasuredTable) -> Steps[list[Categories]]:
     for j, counts in enumerate(columns):
         # A test of exact counts would break ε, so the rule applies to the noisy ones.
         counts = {name: n for name, n in counts.items() if n >= (table.context.min_count or n)}
-        if table.study.is_dry_run:
-            table.study.guessed_names = True
+        if table.noisy_fit.is_dry_run:
+            table.noisy_fit.guessed_names = True
             made_up = "abcd" if table.domains[j].kind == Kind.OBJECT else range(4)
             counts = dict.fromkeys(names_of([made_up])[0], _PLENTY)
         elif not counts:
@@ -110,7 +110,7 @@ def known_categories(
         return [Categories(values, np.zeros(len(values), dtype=np.int64)) for values in columns]
     query = KnownCounts(names_of(columns))
     totals, _ = yield from table.measure(query, table.allocation("counts", table.width))
-    if table.study.is_dry_run:
+    if table.noisy_fit.is_dry_run:
         totals = np.concatenate([[_PLENTY] * len(values) + [0] for values in columns])
     slots = np.split(whole(totals), np.cumsum([len(values) + 1 for values in columns])[:-1])
     return [Categories(v, s[:-1], int(s[-1])) for v, s in zip(columns, slots, strict=True)]

@@ -13,7 +13,7 @@ from fedps.dp.queries import UNIT, require_flat
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.clusters import membership
+from fedps.statistics.linear.clusters import membership
 
 _BLOCK_VALUES = 2**16
 # A cluster whose count is within this many noise deviations of 0 is taken to be empty.

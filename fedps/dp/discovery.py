@@ -19,13 +19,13 @@ import numpy as np
 from fedps.core.job import Context
 from fedps.core.names import name_of, value_of
 from fedps.dp.measurement import MeasuredTable
+from fedps.dp.name_decoding import CODE, CODE_LENGTH, spellings
 from fedps.dp.queries import NoisyRowCount, norm
-from fedps.dp.spelling import CODE, CODE_LENGTH, spellings
 from fedps.protocol.cells import factorised, spelled_number
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
-from fedps.statistics.lenient_names import name_counts, named
+from fedps.statistics.categories.lenient_names import name_counts, named
 from privacy import ProtocolError
 from privacy.identity import digest
 

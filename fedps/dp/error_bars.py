@@ -21,7 +21,7 @@ def record(
     level: np.ndarray | float = np.nan,
 ) -> None:
     """Enter an error bar for each column in the ledger, widened to hold its estimate."""
-    if table.study.is_dry_run:
+    if table.noisy_fit.is_dry_run:
         return
     ends = np.minimum(low, estimate), np.maximum(high, estimate)
     bars = ErrorBars(table.step, statistic, table.labels, estimate.copy(), *ends, level)

@@ -9,7 +9,6 @@ import numpy as np
 
 from fedps.core.column_types import Kind
 from fedps.core.job import Job
-from fedps.core.registry import declaration_of, steps_in
 from fedps.core.table import Table
 from fedps.dp.budget import (
     Accounts,
@@ -22,10 +21,11 @@ from fedps.dp.budget import (
     spent_in,
 )
 from fedps.dp.domains import OpenKinds, Undeclared, declared_domains, target_domain
-from fedps.dp.measurement import Study
+from fedps.dp.measurement import NoisyFit
 from fedps.dp.queries import TypeVotes
 from fedps.dp.table import NoisyTable
 from fedps.protocol.steps import Ask, Steps
+from fedps.registry import declaration_of, steps_in
 from privacy import Mechanism, NoisyMechanism
 
 T = TypeVar("T")
@@ -52,13 +52,13 @@ def run_noisy(program: Callable[[Table], Steps[T]], table: Table, accounts: Acco
     n_targets = table.target_schema.width if table.target_schema else 0
     noisy = NoisyTable(
         **{field.name: getattr(table, field.name) for field in fields(table)},
-        study=Study(dp, DryRun()),
+        noisy_fit=NoisyFit(dp, DryRun()),
         domains=declared_domains(dp, table.schema),
         target_domains=tuple(target_domain(dp) for _ in range(n_targets)),
     )
     requests = _dry_run(program, noisy)
     if requests == []:
-        return (yield from program(replace(noisy, study=Study(dp, Plan([], 0)))))
+        return (yield from program(replace(noisy, noisy_fit=NoisyFit(dp, Plan([], 0)))))
     job, used = context.job, spent_in(context.server.ledger)
     pins = not job.method and any(declaration_of(step).trains for step in steps_in(job.recipe))
     rho = available(dp, accounts, job.budget_share, used, pins)
@@ -69,7 +69,7 @@ def run_noisy(program: Callable[[Table], Steps[T]], table: Table, accounts: Acco
         noisy = _with_kinds(noisy, [Kind.FLOAT if vote > 0 else Kind.OBJECT for vote in votes])
         requests, rho = _dry_run(program, noisy) or [], (1 - _VOTE_SHARE) * rho
     plan = Plan(requests, rho, job.training.share if job.training else None)
-    return (yield from program(replace(noisy, study=Study(dp, plan, accounts))))
+    return (yield from program(replace(noisy, noisy_fit=NoisyFit(dp, plan, accounts))))
 
 
 def _check_either_way(program: Callable[[Table], Steps[Any]], table: NoisyTable) -> None:
@@ -99,10 +99,10 @@ def _dry_run(
     Gives None if the program depends on types that the declarations leave open.
     """
     dry_run = DryRun()
-    study = Study(table.study.dp, dry_run)
+    noisy_fit = NoisyFit(table.noisy_fit.dp, dry_run)
     disclosures = table.context.server.ledger.disclosures
     noted = len(disclosures)
-    steps, answers = program(replace(table, study=study)), None
+    steps, answers = program(replace(table, noisy_fit=noisy_fit)), None
     try:
         with warnings.catch_warnings(action="ignore"):
             while True:
@@ -115,7 +115,7 @@ def _dry_run(
     except OpenKinds:
         return None
     except ValueError as error:
-        if study.guessed_names and not isinstance(error, Undeclared):
+        if noisy_fit.guessed_names and not isinstance(error, Undeclared):
             raise ValueError(
                 f'{error} (The budget is split before categories="private" has found any name, '
                 f"so a recipe cannot rely on those names. Declare the categories that it uses.)"

@@ -14,8 +14,8 @@ from fedps.core.training import Network
 from fedps.dp.views import GuardedTarget
 from fedps.protocol.requests import SampledQuery
 from fedps.protocol.rows import Rows
-from fedps.statistics.gradients import Scaled, backpropagate, blocks, forward
-from fedps.statistics.lenient_names import places_in
+from fedps.statistics.categories.lenient_names import places_in
+from fedps.statistics.linear.gradients import Scaled, backpropagate, blocks, forward
 
 # Inputs and errors are rounded to this many steps of their row's largest.
 _LEVELS = 2**10

@@ -11,7 +11,7 @@ from fedps.dp.views import GuardedTarget
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
-from fedps.statistics.gram import check_width, excerpt_of, symmetric
+from fedps.statistics.linear.gram import check_width, excerpt_of, symmetric
 
 # The longest row, in integer units.
 _RADIUS = 2**14

@@ -17,7 +17,7 @@ from fedps.core.names import value_of
 from fedps.protocol.cells import LARGEST
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
-from fedps.statistics.lenient_names import named, names_of, places_in
+from fedps.statistics.categories.lenient_names import named, names_of, places_in
 
 
 def on_numbers(step: Any, rows: Rows, transform: Callable[[Any], Any] | None = None) -> Any:

@@ -12,8 +12,8 @@ from fedps.dp.measurement import MeasuredTable
 from fedps.dp.order import noisy_modes
 from fedps.dp.ranges import threshold
 from fedps.protocol.steps import Steps, done, together
-from fedps.statistics.lenient_names import names_of
-from fedps.statistics.missing import blanked, missing_names
+from fedps.statistics.categories.lenient_names import names_of
+from fedps.statistics.categories.missing import blanked, missing_names
 
 
 def is_quantity(domain: Domain) -> bool:
@@ -54,4 +54,4 @@ def noisy_any_missing(
     counts, sigma = yield from table.measure(query, table.allocation("gaps", table.width / 2))
     gaps = counts.reshape(table.width, -1)[:, :-1]
     # The dry run plans for the widest output.
-    return (gaps.max(axis=1) > threshold(sigma)) | table.study.is_dry_run
+    return (gaps.max(axis=1) > threshold(sigma)) | table.noisy_fit.is_dry_run

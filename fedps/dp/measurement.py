@@ -10,8 +10,6 @@ import msgspec
 import numpy as np
 
 from fedps.core.column_types import Kind
-from fedps.core.documents import dumps
-from fedps.core.registry import declaration_of
 from fedps.core.table import Table
 from fedps.core.views import Selected, Target
 from fedps.dp.budget import Accounts, DryRun, Plan
@@ -25,13 +23,15 @@ from fedps.protocol.requests import ClientTask, Derivation, Query, SampledQuery,
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.steps import Ask, Steps, View
 from fedps.protocol.sums import block_for
-from fedps.statistics.imputation import Completed, Filled
-from fedps.statistics.targets import CrossFitted
+from fedps.registry import declaration_of
+from fedps.statistics.categories.targets import CrossFitted
+from fedps.statistics.linear.imputation import Completed, Filled
+from fedps.storage.documents import dumps
 from privacy import NoisyMechanism
 
 
 @dataclass
-class Study:
+class NoisyFit:
     """One run of a fit: its budget, and what it has already paid for."""
 
     dp: NoisyMechanism
@@ -51,7 +51,7 @@ class Study:
 class MeasuredTable(Table):
     """`unbounded_sensitivity` says why one row's effect on the table is unbounded, if it is."""
 
-    study: Study
+    noisy_fit: NoisyFit
     domains: tuple[Domain, ...]
     target_domains: tuple[Domain, ...] = ()
     unbounded_sensitivity: str | None = None
@@ -60,15 +60,17 @@ class MeasuredTable(Table):
 
     @property
     def planning(self) -> bool:
-        return self.study.is_dry_run
+        return self.noisy_fit.is_dry_run
 
     def known_domains(self) -> tuple[Domain, ...]:
-        return tuple(self.study.found.get((self.path, domain), domain) for domain in self.domains)
+        return tuple(
+            self.noisy_fit.found.get((self.path, domain), domain) for domain in self.domains
+        )
 
     def learn(self, column: int, **found: Any) -> None:
         """Keep what this step found out about a column, for itself and the steps after it."""
         key = self.path, self.domains[column]
-        self.study.found[key] = replace(self.study.found.get(key, key[1]), **found)
+        self.noisy_fit.found[key] = replace(self.noisy_fit.found.get(key, key[1]), **found)
 
     def to_discover(self, option: str) -> list[int]:
         """The columns whose `option` is "private". Raises if some column lacks it."""
@@ -92,7 +94,7 @@ class MeasuredTable(Table):
 
     def allocation(self, statistic: str, weight: float) -> float:
         """The ρ that this call may spend. Moments weigh 1 for each column."""
-        return self.study.budget.allocation(self.step, statistic, weight)
+        return self.noisy_fit.budget.allocation(self.step, statistic, weight)
 
     def measure(
         self, query: Query, rho: float, noise_multiplier: float | None = None
@@ -116,7 +118,7 @@ class MeasuredTable(Table):
                 note, sampling_rate=query.sampling_rate, noise_multiplier=noise_multiplier
             )
         block = block_for(query, Ask(self.view, query, note).noise_rho)
-        sigma = self.study.dp.noise(block, self.context.server.session) / query.unit
+        sigma = self.noisy_fit.dp.noise(block, self.context.server.session) / query.unit
         (total,) = yield [Ask(self.view, query, replace(note, noise=sigma))]
         return total / query.unit, sigma
 

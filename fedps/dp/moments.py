@@ -75,7 +75,7 @@ def noisy_moments(table: MeasuredTable, scales: bool = True) -> Steps[Moments]:
     # Dividing by a variance that is only noise would blow the column up.
     deviation = half * np.sqrt(np.minimum(np.maximum(chosen.variance, chosen.variance_error), 1))
     mean = np.clip(low + half * (chosen.mean + 1), low, high)
-    if table.study.is_dry_run:
+    if table.noisy_fit.is_dry_run:
         # It plans for the widest output, in which a selector keeps every column that it may.
         deviation = half
 

@@ -13,7 +13,7 @@ from fedps.dp.quantile_search import search_quantiles
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.line_kmeans import even_centres, padded
+from fedps.statistics.order.line_kmeans import even_centres, padded
 
 HISTOGRAM_WEIGHT = 2
 # These steps of k-means cost nothing: they all read one histogram.
@@ -37,13 +37,13 @@ class StoredValues(Derivation, tag="fedps/stored-values"):
 def histograms(table: MeasuredTable, ranks: np.ndarray) -> Steps[list[Histogram]]:
     """One for each column of `ranks`. A step pays once for those that are fine everywhere."""
     key = table.path, table.view
-    if key in table.study.histograms:
-        return table.study.histograms[key]
+    if key in table.noisy_fit.histograms:
+        return table.noisy_fit.histograms[key]
     low, high = yield from table.bounds()
     grown = list(map(Histogram, low, high, ranks.T))
     yield from grow(table, grown, table.allocation("histogram", HISTOGRAM_WEIGHT * table.width))
     if ranks.shape[0] == len(EVERYWHERE) and (ranks.T == EVERYWHERE).all():
-        table.study.histograms[key] = grown
+        table.noisy_fit.histograms[key] = grown
     return grown
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from fedps.core.column_types import Kind
-from fedps.core.registry import declaration_of, has_trait
 from fedps.dp.domains import PRIVATE, Domain, between, bounds_of
 from fedps.protocol.cells import LARGEST
+from fedps.registry import declaration_of, has_trait
 
 _PROBES = 129
 

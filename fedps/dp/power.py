@@ -12,7 +12,7 @@ from fedps.dp.order import HISTOGRAM_WEIGHT
 from fedps.protocol.closeness import are_close
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps
-from fedps.statistics.likelihood import within_overflow_bounds
+from fedps.statistics.order.likelihood import within_overflow_bounds
 
 
 def noisy_exponents(table: MeasuredTable, box_cox: bool) -> Steps[np.ndarray]:

@@ -13,8 +13,8 @@ from fedps.dp.gradients import ClippedGradients
 from fedps.dp.measurement import MeasuredTable
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import OWN_TABLE, Steps
-from fedps.statistics.gradients import MOST_DEFAULT_STEPS, default_rate
-from privacy.sampling import sampled_cost
+from fedps.statistics.linear.gradients import MOST_DEFAULT_STEPS, default_rate
+from privacy.noise.sampling import sampled_cost
 
 _COUNT_SHARE = 0.02
 # What a class of weight 0 counts as, in rows.
@@ -39,7 +39,7 @@ def noisy_schedule(
     usual = round(2.3 * math.sqrt(n_rows * math.sqrt(min(rho, 1))))
     steps = training.steps or min(max(usual, _FEWEST_DEFAULT_STEPS), MOST_DEFAULT_STEPS)
     # Without credit for it, a sample costs as much as all rows and says less.
-    usual_rate = default_rate(steps, n_rows) if table.study.dp.credits_sampling else 1.0
+    usual_rate = default_rate(steps, n_rows) if table.noisy_fit.dp.credits_sampling else 1.0
     rate = training.sampling_rate or usual_rate
     multiplier = _least_noise(partial(_cost, table, rate), rho / steps)
     cost = _cost(table, rate, multiplier)
@@ -72,10 +72,10 @@ def _warn_if_unscaled(table: MeasuredTable) -> None:
 
 def _cost(table: MeasuredTable, rate: float, multiplier: float) -> float:
     """The most that a step costs at any client's Rényi order, or at the run's own."""
-    dp, rho = table.study.dp, 0.5 / multiplier**2
+    dp, rho = table.noisy_fit.dp, 0.5 / multiplier**2
     if not dp.credits_sampling:
         return rho
-    orders = {dp.order, *(account.order for account in table.study.accounts if account.order)}
+    orders = {dp.order, *(account.order for account in table.noisy_fit.accounts if account.order)}
     return max(sampled_cost(rho, rate, order) for order in orders)
 
 

@@ -13,7 +13,7 @@ from fedps.dp.measurement import MeasuredTable
 from fedps.dp.ranges import histograms
 from fedps.protocol.steps import Steps, together
 from fedps.statistics import scores
-from fedps.statistics.lenient_names import names_of
+from fedps.statistics.categories.lenient_names import names_of
 from privacy import BudgetExceeded, Mechanism, NoisyMechanism
 
 # A class whose count is within this many standard deviations of 0 may have no rows.

@@ -78,7 +78,7 @@ class NoisyTable(MeasuredTable):
         return done(classes is None)
 
     def all_labels(self) -> Steps[np.ndarray]:
-        if not isinstance(classes := self.study.dp.target_classes, tuple):
+        if not isinstance(classes := self.noisy_fit.dp.target_classes, tuple):
             raise Undeclared(
                 f"{self.step} cannot look for labels under differential privacy: nothing bounds "
                 f"how many one row has. List them in classes= or target_classes=."
@@ -126,7 +126,7 @@ class NoisyTable(MeasuredTable):
             part = self.select(private)
             found = yield from ranges.private_bounds(part, self.allocation("bounds", part.width))
             for j, ends in zip(private, found, strict=True):
-                if self.study.is_dry_run:
+                if self.noisy_fit.is_dry_run:
                     ends = ranges.WIDEST
                 elif ends is None:
                     self.warn(j, "noise hides its bounds, so -1 and 1 stand in")

@@ -11,7 +11,7 @@ from fedps.dp.ranges import narrowed_bounds
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.targets import MAX_TARGET_SUMS, CodedRows
+from fedps.statistics.categories.targets import MAX_TARGET_SUMS, CodedRows
 
 # A sum is spread over the categories, so it needs more budget than a column's moments do.
 _WEIGHT = 4

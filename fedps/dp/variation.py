@@ -12,8 +12,8 @@ from fedps.dp.views import GuardedTarget
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
-from fedps.statistics.lenient_names import places_in
-from fedps.statistics.variation import class_names, dense_column
+from fedps.statistics.categories.lenient_names import places_in
+from fedps.statistics.linear.variation import class_names, dense_column
 
 # A total within this many standard deviations of 0 may be only noise, so nothing is divided by it.
 _FLOOR = 3

@@ -8,10 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils import get_tags
 
-from fedps.core._sklearn import set_own_output
 from fedps.core.column_types import objects
-from fedps.core.documents import loads
-from fedps.core.registry import declaration_of
 from fedps.core.views import Stacked, target_labels
 from fedps.dp.guards import dense, on_numbers
 from fedps.dp.outputs import why_not_row_wise
@@ -20,6 +17,9 @@ from fedps.protocol.cells import lenient_floats
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Labels, Rows
 from fedps.protocol.schema import Schema
+from fedps.registry import declaration_of
+from fedps.sklearn_compat.private import set_own_output
+from fedps.storage.documents import loads
 from privacy import Refused
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.preprocessing import KBinsDiscretizer
 
-from fedps.core._sklearn_binning import attach_encoder
-from fedps.core.registry import Parameters, fits, set_attributes
 from fedps.core.table import Table
-from fedps.core.versions import SKLEARN
 from fedps.dp.domains import INDICATOR, Domain, listed
 from fedps.preprocessors.stateless import CompleteNumbers
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits, set_attributes
+from fedps.sklearn_compat.binning import attach_encoder
+from fedps.sklearn_compat.versions import SKLEARN
 
 MAX_BINS = 100_000
 

@@ -9,10 +9,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from fedps.core import _sklearn
-from fedps.core.known_outputs import trial_output
 from fedps.core.names import NAN
-from fedps.core.registry import Parameters, children, fits, is_passive, output_schema
 from fedps.core.retyping import MISSING_AS, missing_as_of
 from fedps.core.steps import Outcome, apply_step, fit_step
 from fedps.core.table import Table
@@ -22,6 +19,9 @@ from fedps.preprocessors.selectors import named_columns, resolve_selectors
 from fedps.protocol.rules import unlisted
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps, done, together
+from fedps.registry import Parameters, children, fits, is_passive, output_schema
+from fedps.sklearn_compat import private as _sklearn
+from fedps.sklearn_compat.known_outputs import trial_output
 
 
 def check_names(kind: str, names: list[str]) -> None:
@@ -182,7 +182,7 @@ def fit_columns(transformer: ColumnTransformer, table: Table) -> Steps[Outcome]:
 
 def _check_listed(table: Table, selections: list[Any]) -> None:
     """A column that a client's rules withhold would otherwise seem not to exist."""
-    client = next((n for n, held in table.context.holdings.items() if held.lists_columns), None)
+    client = next((n for n, held in table.context.metadata.items() if held.lists_columns), None)
     if client is not None and table.schema.names is not None:
         present = set(table.schema.names)
         if unknown := [name for name in named_columns(selections) if name not in present]:

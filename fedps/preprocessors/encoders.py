@@ -8,10 +8,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
-from fedps.core import _sklearn_encoders as private
 from fedps.core.column_types import objects
 from fedps.core.names import NAN, name_of
-from fedps.core.registry import Parameters, fits, set_attributes
 from fedps.core.results import Categories
 from fedps.core.table import Table
 from fedps.dp import guards
@@ -21,8 +19,10 @@ from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps
-from fedps.statistics.categories import CommonCategories, common_categories, common_declared
-from fedps.statistics.folding import Needs
+from fedps.registry import Parameters, fits, set_attributes
+from fedps.sklearn_compat import encoders as private
+from fedps.statistics.categories.counts import CommonCategories, common_categories, common_declared
+from fedps.statistics.categories.folding import Needs
 from fedps.statistics.readings import note_small_groups
 
 # The count, mean and variance of up to three codes give the count of each.

@@ -9,10 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import FunctionTransformer
 
-from fedps.core._sklearn import effective_output
 from fedps.core.column_types import stand_in
-from fedps.core.documents import dumps, loads
-from fedps.core.registry import Parameters, fits, output_schema
 from fedps.core.table import Table
 from fedps.core.views import wide_copy
 from fedps.dp import guards
@@ -23,6 +20,9 @@ from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits, output_schema
+from fedps.sklearn_compat.private import effective_output
+from fedps.storage.documents import dumps, loads
 
 
 class LocalTrial(Derivation, tag="fedps/local-trial"):

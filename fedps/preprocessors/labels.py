@@ -1,37 +1,14 @@
 """LabelEncoder, LabelBinarizer and MultiLabelBinarizer, from the classes of y."""
 
 import numpy as np
-import pandas as pd
 from sklearn.preprocessing import LabelBinarizer, LabelEncoder, MultiLabelBinarizer
 
-from fedps.core import _sklearn_encoders as private
-from fedps.core.registry import Parameters, fits, set_attributes
 from fedps.core.table import Table
 from fedps.protocol.steps import Steps
-from fedps.statistics.categories import require_classes
-from fedps.statistics.labels import OnlyClasses
-
-
-def single_target(table: Table) -> Table:
-    target = table.target()
-    if target.width != 1:
-        raise ValueError(f"{table.step} needs a y of one column, not {target.width}")
-    return target
-
-
-def classes_of(table: Table) -> Steps[np.ndarray]:
-    """A classifier's `classes_`."""
-    target = single_target(table)
-    target.check(OnlyClasses())
-    (column,) = yield from target.categories(count=False)
-    is_missing = pd.isna(require_classes(target, column))
-    table.require(
-        not is_missing.any(), f"{table.step}: y has a missing label. Leave those rows out."
-    )
-    if len(classes := column.values[~is_missing]) < 2:
-        advice = " that noise lets it see. List them in target_classes." if table.noisy else ""
-        raise ValueError(f"{table.step} needs at least 2 classes, and y has {len(classes)}{advice}")
-    return np.array(classes.tolist()) if is_missing.any() else classes
+from fedps.registry import Parameters, fits, set_attributes
+from fedps.sklearn_compat import encoders as private
+from fedps.statistics.categories.counts import require_classes
+from fedps.statistics.categories.labels import OnlyClasses, single_target
 
 
 @fits(LabelEncoder, disclosure="result only", reads_labels=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from fedps.core.documents import join
-from fedps.core.registry import Declaration, children, declaration_of, is_passive, steps_in
 from fedps.core.table import Table
+from fedps.registry import Declaration, children, declaration_of, is_passive, steps_in
+from fedps.storage.documents import join
 
 
 def later_steps(table: Table) -> list[Declaration]:

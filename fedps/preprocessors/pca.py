@@ -10,7 +10,6 @@ from scipy.special import gammaln
 from sklearn.decomposition import PCA
 from sklearn.utils.extmath import svd_flip
 
-from fedps.core.registry import Parameters, fits
 from fedps.core.results import Excerpt
 from fedps.core.steps import dense_output
 from fedps.core.table import Table
@@ -19,6 +18,7 @@ from fedps.dp.outputs import from_bounds
 from fedps.protocol.closeness import are_close
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits
 
 # As in scikit-learn, "mle" takes a variance below this for rounding error.
 _NEGLIGIBLE = 1e-15

@@ -4,13 +4,13 @@ from typing import Any
 
 from sklearn.preprocessing import PowerTransformer, StandardScaler
 
-from fedps.core import _sklearn
-from fedps.core.registry import Parameters, fits, public_attributes, set_attributes
 from fedps.core.table import Table
 from fedps.dp.power import positive
 from fedps.preprocessors.standard import standard_parameters
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits, public_attributes, set_attributes
+from fedps.sklearn_compat import private as _sklearn
 
 
 def _build(transformer: PowerTransformer, parameters: Parameters) -> None:

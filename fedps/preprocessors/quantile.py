@@ -6,13 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import QuantileTransformer
 
-from fedps.core.registry import Parameters, fits
 from fedps.core.table import Table
-from fedps.core.versions import SKLEARN
 from fedps.protocol.messages import MAX_MESSAGE_BYTES
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits
+from fedps.sklearn_compat.versions import SKLEARN
 
 MAX_QUANTILES = 1_000_000
 # Eight bytes each, in base64.

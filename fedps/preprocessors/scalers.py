@@ -4,9 +4,9 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler
 
-from fedps.core.registry import Parameters, fits
 from fedps.core.table import Table
 from fedps.protocol.steps import Steps, together
+from fedps.registry import Parameters, fits
 
 
 def _check_feature_range(scaler: MinMaxScaler) -> None:

@@ -7,14 +7,14 @@ from scipy.interpolate import BSpline
 from sklearn.preprocessing import SplineTransformer
 from sklearn.utils import check_array
 
-from fedps.core._sklearn import complete_spline
-from fedps.core.registry import Parameters, fits, public_attributes, set_attributes
 from fedps.core.table import Table
-from fedps.core.versions import SKLEARN
 from fedps.dp.outputs import from_bounds, image
 from fedps.preprocessors.stateless import CompleteNumbers
 from fedps.protocol.cells import LARGEST
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits, public_attributes, set_attributes
+from fedps.sklearn_compat.private import complete_spline
+from fedps.sklearn_compat.versions import SKLEARN
 
 # Each column's basis is a square matrix of about this many rows.
 MAX_KNOTS = 10_000

@@ -3,10 +3,10 @@
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from fedps.core.registry import Parameters, fits
 from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits
 
 
 @fits(StandardScaler, disclosure="result only", row_wise=True, by_column=True)

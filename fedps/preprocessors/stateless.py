@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import Binarizer, Normalizer, PolynomialFeatures
 
-from fedps.core.registry import Parameters, fits
 from fedps.core.table import Table
 from fedps.dp.domains import between, indicators
 from fedps.dp.outputs import from_bounds
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import MAX_COLUMNS, Schema
+from fedps.registry import Parameters, fits
 
 
 class CompleteNumbers(Derivation, tag="fedps/complete-numbers"):

@@ -10,13 +10,10 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import check_random_state
 
-from fedps.core import _sklearn_encoders as private
 from fedps.core.names import name_of
-from fedps.core.registry import Parameters, fits, output_schema, set_attributes
 from fedps.core.results import Categories, TargetMoments
 from fedps.core.steps import Outcome
 from fedps.core.table import Table
-from fedps.core.versions import SKLEARN
 from fedps.dp import guards
 from fedps.dp.domains import Domain, between
 from fedps.preprocessors.encoders import (
@@ -26,14 +23,23 @@ from fedps.preprocessors.encoders import (
     folded_categories,
     has_min_count,
 )
-from fedps.preprocessors.labels import single_target
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps, together
-from fedps.statistics.categories import require_classes
-from fedps.statistics.folding import Needs
-from fedps.statistics.guard import guard_categories
-from fedps.statistics.labels import OnlyClasses
-from fedps.statistics.targets import CategoryMarks, Coded, CrossFitted, Dealt, Folded, Folds
+from fedps.registry import Parameters, fits, output_schema, set_attributes
+from fedps.sklearn_compat import encoders as private
+from fedps.sklearn_compat.versions import SKLEARN
+from fedps.statistics.categories.counts import require_classes
+from fedps.statistics.categories.folding import Needs
+from fedps.statistics.categories.labels import OnlyClasses, single_target
+from fedps.statistics.categories.targets import (
+    CategoryMarks,
+    Coded,
+    CrossFitted,
+    Dealt,
+    Folded,
+    Folds,
+)
+from fedps.statistics.linear.guard import guard_categories
 
 # The most categories, in all columns together, whose relations are looked into.
 _MAX_COMPARED = 512

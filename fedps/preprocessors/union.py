@@ -3,15 +3,15 @@
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
-from fedps.core._sklearn import effective_output
-from fedps.core.known_outputs import trial_union
-from fedps.core.registry import Parameters, children, fits, is_passive, output_schema
 from fedps.core.steps import Outcome, apply_step, fit_step
 from fedps.core.table import Table
 from fedps.core.walk import side_by_side
 from fedps.preprocessors.composite import check_names, run_branches
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps, done
+from fedps.registry import Parameters, children, fits, is_passive, output_schema
+from fedps.sklearn_compat.known_outputs import trial_union
+from fedps.sklearn_compat.private import effective_output
 
 
 def _check(union: FeatureUnion) -> None:

@@ -7,14 +7,14 @@ import numpy as np
 from scipy import special
 from sklearn.feature_selection import SelectKBest, SelectPercentile, chi2, f_classif, f_regression
 
-from fedps.core.registry import Parameters, fits
 from fedps.core.results import Variation
 from fedps.core.table import Table
 from fedps.dp.domains import selected
-from fedps.preprocessors.labels import single_target
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits
+from fedps.statistics.categories.labels import single_target
 
 Scores = tuple[np.ndarray, np.ndarray]
 

@@ -2,10 +2,10 @@
 
 from sklearn.feature_selection import VarianceThreshold
 
-from fedps.core.registry import Parameters, fits
 from fedps.core.table import Table
 from fedps.dp.domains import selected
 from fedps.protocol.steps import Steps
+from fedps.registry import Parameters, fits
 
 
 @fits(VarianceThreshold, disclosure="result only", row_wise=True, by_column=True, domain=selected)

@@ -25,7 +25,7 @@ class DisclosureClass(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Exposure:
     """Cells that a party can read after one statistic, for some input columns by position.
 
     With `bound`, the counts may be too high. `rows` is how many whole rows they make up.
@@ -41,7 +41,7 @@ class Reading:
 
 
 def exposure_of(
-    readings: Iterable[tuple[Sequence[Label], Reading]],
+    readings: Iterable[tuple[Sequence[Label], Exposure]],
     parties: Sequence[str],
     columns: Sequence[Label],
     n_rows: int,
@@ -78,7 +78,7 @@ def exposure_of(
     )
 
 
-def findings(exposure: pd.DataFrame, readings: Sequence[Reading], n_rows: int) -> list[str]:
+def findings(exposure: pd.DataFrame, readings: Sequence[Exposure], n_rows: int) -> list[str]:
     """A line for each kind of exposure, worst first: whole rows, rare values, other cells."""
     lines: list[list[str]] = [[], [], []]
     for party, own in exposure.groupby("party", sort=False):

@@ -9,13 +9,13 @@ from fedps.protocol.messages import Hello, Welcome
 from fedps.protocol.requests import to_bytes
 from privacy import Refused, Seat
 from privacy.identity import Credentials, expect_signed_keys, keep_signed_keys
-from privacy.witness import Signed, is_new_session
+from privacy.verifier import Signed, is_new_session
 
 _DOMAIN = "introduction"
 
 
 def keys_in(welcome: Welcome) -> bytes:
-    """What is signed and forwarded. The client's holdings are for the server alone."""
+    """What is signed and forwarded. The client's metadata are for the server alone."""
     return welcome.introduction + welcome.public_key
 
 

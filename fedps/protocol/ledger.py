@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, fields
 import numpy as np
 import pandas as pd
 
-from fedps.protocol.exposure import Reading, exposure_of, findings
+from fedps.protocol.exposure import Exposure, exposure_of, findings
 from fedps.protocol.schema import Label, quoted
 
 
@@ -89,7 +89,7 @@ class FitLedger:
     parties: tuple[str, ...] = field(default=(), repr=False)
     columns: tuple[Label, ...] = field(default=(), repr=False)
     caveats: list[str] = field(default_factory=list, repr=False)
-    readings: list[Reading] = field(default_factory=list, repr=False)
+    readings: list[Exposure] = field(default_factory=list, repr=False)
 
     def errors(self) -> pd.DataFrame:
         """This fit's part of `Ledger.errors`."""

@@ -8,8 +8,8 @@ import msgspec
 from fedps.protocol.requests import Frozen, Packed, from_bytes, to_bytes
 from fedps.protocol.schema import Schema
 from privacy import ProtocolError
-from privacy.budget import Account
-from privacy.witness import Signed
+from privacy.noise.budget import Account
+from privacy.verifier import Signed
 
 VERSION = 4
 MAX_MESSAGE_BYTES = 2**30
@@ -19,7 +19,7 @@ SERVER = "server"
 Index = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
-class Holdings(Frozen):
+class ClientMetadata(Frozen):
     """The public facts about a client's data and budget. `target` describes y, if it has one.
 
     Three rules follow, which the server must plan for. `seed` is the client's part of the random
@@ -67,7 +67,7 @@ class Hello(Frozen, tag="fedps/hello"):
 
 class Welcome(Frozen, tag="fedps/welcome"):
     introduction: bytes
-    holdings: Holdings | None = None
+    metadata: ClientMetadata | None = None
     public_key: bytes = b""
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from fedps.protocol.exposure import DisclosureClass
 from fedps.protocol.rows import Rows, Site
 from privacy import ProtocolError, Refused
-from privacy.sampling import poisson_sample
+from privacy.noise.sampling import poisson_sample
 
 FLAG_BITS = 48
 

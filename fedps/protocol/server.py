@@ -16,11 +16,11 @@ from fedps.protocol.messages import (
     SERVER,
     Answer,
     Body,
+    ClientMetadata,
     Done,
     Envelope,
     Finish,
     Hello,
-    Holdings,
     NewView,
     Refusal,
     Task,
@@ -48,7 +48,7 @@ from privacy import (
     Total,
     Vector,
 )
-from privacy.witness import Signed, extended, first_transcript
+from privacy.verifier import Signed, extended, first_transcript
 
 T = TypeVar("T")
 B = TypeVar("B", Welcome, Answer, Done)
@@ -56,7 +56,7 @@ B = TypeVar("B", Welcome, Answer, Done)
 # Yields a round's messages by receiver, and is sent the replies by sender.
 Conversation = Generator[dict[str, bytes], Mapping[str, bytes], T]
 
-_HOLDINGS = "each client's column names, its kind of table, and if it has labels or weights"
+_METADATA = "each client's column names, its kind of table, and if it has labels or weights"
 _FOLLOW_UPS = (
     "the later queries, which show parts of earlier totals, such as the ranges that are searched, "
     "means and table sizes"
@@ -107,7 +107,7 @@ class Server:
         self._unsent: list[NewView] = []
         self._cohort_is_announced = False
 
-    def open(self, recipe: bytes) -> Conversation[dict[str, Holdings]]:
+    def open(self, recipe: bytes) -> Conversation[dict[str, ClientMetadata]]:
         """Agree on the recipe and mechanism, and learn what the clients hold."""
         session, helpers = self.session, self.mechanism.helpers
         settings, versions = settings_of(self.mechanism), installed() if self.is_active else {}
@@ -120,21 +120,21 @@ class Server:
         self.cohort = tuple(name for name in self.cohort if name in replies)
         if len(self.cohort) < session.quorum or self.lost.intersection(helpers):
             raise ClientLost(self.lost, f"the fit needs {session.quorum} clients")
-        holdings = {}
+        metadata = {}
         for name in self.cohort:
-            if (held := replies[name].holdings) is None:
+            if (held := replies[name].metadata) is None:
                 raise ProtocolError(f'client "{name}" did not describe its table')
-            holdings[name] = held
+            metadata[name] = held
         introductions = {name: reply.introduction for name, reply in replies.items()}
         self._aggregator = self.mechanism.aggregator(session, introductions)
         self.introductions = introductions
         self._public_keys = {name: replies[name].public_key for name in self.cohort}
-        self.note(Disclosure(SERVER, _HOLDINGS))
+        self.note(Disclosure(SERVER, _METADATA))
         for party in ("all clients", *helpers):
             self.note(Disclosure(party, "the recipe, and who takes part"))
         for party, learned in self.mechanism.disclosures(session):
             self.note(Disclosure(party, learned))
-        return holdings
+        return metadata
 
     def run(self, program: Steps[T]) -> Conversation[T]:
         answers: Any = None

@@ -8,12 +8,21 @@ from typing import Any, cast
 import numpy as np
 import scipy.sparse as sp
 
-from fedps.core.documents import code_in, difference, loads
 from fedps.core.job import Job
 from fedps.dp.private_rows import PrivateRows
 from fedps.protocol.frames import untyped_columns
 from fedps.protocol.group_key import group_channels
-from fedps.protocol.messages import Answer, Body, Done, Finish, Hello, Holdings, Task, Welcome, Work
+from fedps.protocol.messages import (
+    Answer,
+    Body,
+    ClientMetadata,
+    Done,
+    Finish,
+    Hello,
+    Task,
+    Welcome,
+    Work,
+)
 from fedps.protocol.party import Participant, State
 from fedps.protocol.policy import Policy
 from fedps.protocol.requests import (
@@ -31,8 +40,9 @@ from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import request_for
 from fedps.session.releases import Releases
 from fedps.session.sources import Sources, derived_sources, own_sources, released_by
+from fedps.storage.documents import code_in, difference, loads
 from privacy import Block, Mechanism, NoisyMechanism, ProtocolError, Refused, Seat, Vector
-from privacy.noisy import account_of
+from privacy.noise.noisy import account_of
 
 # Set once the rows have passed the rules: the columns that the session has released, and the key
 # of the record that it has made of them.
@@ -82,7 +92,7 @@ class Client(Participant):
         self.score: float | None = None
 
     def approve(self, job: Job, mechanism: Mechanism) -> None:
-        """Name the next session. Only a wary client holds the server to it."""
+        """Name the next session. Only a verifying client holds the server to it."""
 
     def foresee(self, clients: Sequence[str], quorum: int, noisy: bool) -> None:
         """Raise what its rules and records would refuse of such a session. Nothing is recorded."""
@@ -150,7 +160,7 @@ class Client(Participant):
             # Totals that cost nothing were exact. Older records may have no other trace of them.
             self.releases.note_exact_totals()
         rules, weighted = self.policy.rules, self.weights is not None
-        holdings = Holdings(
+        metadata = ClientMetadata(
             table=Schema.of(self.X),
             target=_target_schema(self.y),
             weighted=weighted,
@@ -162,7 +172,7 @@ class Client(Participant):
             counts_people=self.people is not None,
         )
         key = b"" if self._site.mechanism.noisy else group_channels(self._site.seat).public_key
-        return Welcome(self._contributor.introduce(), holdings, key)
+        return Welcome(self._contributor.introduce(), metadata, key)
 
     def _seed(self) -> bytes:
         return b""
@@ -203,9 +213,9 @@ class Client(Participant):
 
     def _contribute(self, state: State, work: Work, message: bytes) -> bytes:
         queries = [unpack(task.request, Query) for task in work.queries]
-        witness = self._site.seat.witness
+        verifier = self._site.seat.verifier
         request = request_for(
-            work.number, work.queries, queries, witness.transcript if witness else b""
+            work.number, work.queries, queries, verifier.transcript if verifier else b""
         )
         if (size := sum(block.nbytes for block in request.blocks)) > self.policy.max_reply_bytes:
             raise Refused(

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from fedps.core.documents import code_in, dumps, loads
 from fedps.core.job import Context, Job, LocalFit
 from fedps.dp.budget import UNSPENT, Accounts, charged, epsilon_of_clients, epsilon_of_fit
 from fedps.protocol.closeness import are_close
@@ -16,9 +15,10 @@ from fedps.protocol.schema import quoted
 from fedps.protocol.server import Conversation, Server
 from fedps.protocol.sums import Transcript
 from fedps.session.fitting import check_job, check_public, run_job
+from fedps.storage.documents import code_in, dumps, loads
 from privacy import BudgetExceeded, ClientLost, Mechanism, ProtocolError, Refused
 from privacy.simulation import Message
-from privacy.witness import is_active
+from privacy.verifier import is_active
 
 T = TypeVar("T")
 
@@ -120,11 +120,11 @@ class Coordinator:
         return self.mechanism.quorum(len(clients))
 
     def converse(self, server: Server, job: Job, recipe: bytes) -> Conversation[Any]:
-        holdings = yield from server.open(recipe)
-        self._accounts[job.new_rows] = {held.account for held in holdings.values()}
-        context = Context(server, job, holdings)
+        metadata = yield from server.open(recipe)
+        self._accounts[job.new_rows] = {held.account for held in metadata.values()}
+        context = Context(server, job, metadata)
         server.ledger.caveats += _caveats(context)
-        fitted, output = yield from server.run(run_job(context, holdings))
+        fitted, output = yield from server.run(run_job(context, metadata))
         account = server.ledger
         account.cohort = list(server.cohort)
         if not server.totals:
@@ -244,6 +244,6 @@ def _caveats(context: Context) -> list[str]:
             if context.mechanism.noisy
             else f"No category is named whose count is under {least}."
         )
-    if listing := [name for name, held in context.holdings.items() if held.lists_columns]:
+    if listing := [name for name, held in context.metadata.items() if held.lists_columns]:
         lines.append(f"The rules of {quoted(listing)} limit which columns are used.")
     return lines

@@ -6,10 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedps.core.documents import dumps, loads
 from fedps.core.job import Context, Job, LocalFit, Program, program_of, require_disclosure
 from fedps.core.lineage import Lineage
-from fedps.core.registry import check_recipe, declaration_of, steps_in
 from fedps.core.sketch import load_datasketches
 from fedps.core.steps import fit_step, output_of
 from fedps.core.table import Table
@@ -20,17 +18,19 @@ from fedps.dp.budget import UNSPENT, Accounts
 from fedps.dp.fitting import check_noisy, run_noisy
 from fedps.dp.scores import check_left
 from fedps.protocol.exposure import DisclosureClass
-from fedps.protocol.messages import Holdings
+from fedps.protocol.messages import ClientMetadata
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import Rules
 from fedps.protocol.schema import Schema, agree, quoted
 from fedps.protocol.steps import Steps, View, together
+from fedps.registry import check_recipe, declaration_of, steps_in
 from fedps.session.rules import check_rules
 from fedps.session.scoring import check_metric, input_schema, model_input, score
-from fedps.statistics import kll
+from fedps.statistics.order import kll
 from fedps.statistics.presence import with_table_checks
 from fedps.statistics.table import ExactTable
+from fedps.storage.documents import dumps, loads
 from privacy import Mechanism
 
 T = TypeVar("T")
@@ -88,25 +88,27 @@ def _showing_rows(recipe: Any) -> list[Any]:
     return [step for step in steps_in(recipe) if declaration_of(step).shows_rows]
 
 
-def run_job(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[Any, View | None]]:
+def run_job(
+    context: Context, metadata: Mapping[str, ClientMetadata]
+) -> Steps[tuple[Any, View | None]]:
     """The fitted estimator, and the view of the transformed rows if they are cross-fitted."""
     if context.job.program is not None:
-        return (yield from context.job.program(context, holdings))
+        return (yield from context.job.program(context, metadata))
     planned = {
         name: Rules(min_count=held.min_count, extremes=held.extremes)
-        for name, held in holdings.items()
+        for name, held in metadata.items()
         if held.min_count or not held.extremes
     }
     check_rules(context.job.recipe, planned, context.mechanism.noisy)
-    return (yield from _on_table(partial(_fit, context.job), context, holdings))
+    return (yield from _on_table(partial(_fit, context.job), context, metadata))
 
 
 def _on_table(
-    program: Callable[[Table], Steps[T]], context: Context, holdings: Mapping[str, Holdings]
+    program: Callable[[Table], Steps[T]], context: Context, metadata: Mapping[str, ClientMetadata]
 ) -> Steps[T]:
-    table = _agreed_table(context, holdings)
+    table = _agreed_table(context, metadata)
     if context.mechanism.noisy:
-        accounts = {held.account for held in holdings.values()}
+        accounts = {held.account for held in metadata.values()}
         return (yield from run_noisy(program, table, accounts))
     return (yield from with_table_checks(context, program(table)))
 
@@ -119,12 +121,12 @@ def score_program(fitted: Any) -> Program:
 
 
 def _score(
-    fitted: Any, schema: Schema, context: Context, holdings: Mapping[str, Holdings]
+    fitted: Any, schema: Schema, context: Context, metadata: Mapping[str, ClientMetadata]
 ) -> Steps[tuple[float, None]]:
     def program(table: Table) -> Steps[float]:
         return score(fitted, context.job.metric, _align_columns(table, schema))
 
-    return (yield from _on_table(program, context, holdings)), None
+    return (yield from _on_table(program, context, metadata)), None
 
 
 def _fit(job: Job, table: Table) -> Steps[tuple[Any, View | None]]:
@@ -149,10 +151,10 @@ def _fit(job: Job, table: Table) -> Steps[tuple[Any, View | None]]:
 
 
 def _apply(
-    fitted: Any, schema: Schema, context: Context, holdings: Mapping[str, Holdings]
+    fitted: Any, schema: Schema, context: Context, metadata: Mapping[str, ClientMetadata]
 ) -> Steps[tuple[None, View]]:
     """A session that applies a fitted recipe, since one of its steps needs other clients."""
-    table = _align_columns(_agreed_table(context, holdings), schema)
+    table = _align_columns(_agreed_table(context, metadata), schema)
     if context.job.method != "predict":
         return None, (yield from output_of(fitted, named(fitted, table))).view
     model, table = yield from model_input(fitted, table)
@@ -180,19 +182,19 @@ class ModelOutput(Derivation, tag="fedps/model-output"):
         return rows.holding(model.predict(rows.X) if len(rows) else np.empty(0))
 
 
-def _agreed_table(context: Context, holdings: Mapping[str, Holdings]) -> Table:
-    schemas, view = context.job.align({name: held.table for name, held in holdings.items()})
+def _agreed_table(context: Context, metadata: Mapping[str, ClientMetadata]) -> Table:
+    schemas, view = context.job.align({name: held.table for name, held in metadata.items()})
     named = [schema.names for schema in schemas.values() if schema.names is not None]
     if declaration_of(context.job.recipe).takes_any_columns and len(named) == len(schemas):
         every = tuple(dict.fromkeys(name for names in named for name in names))
         schema, view = Schema(len(every), every), View(Widened(every), (view,))
     elif (schema := agree(schemas)).names and any(names != schema.names for names in named):
         view = View(Arranged(schema.names), (view,))
-    targets = {name: held.target for name, held in holdings.items() if held.target is not None}
-    if targets and (unlabelled := [name for name in holdings if name not in targets]):
+    targets = {name: held.target for name, held in metadata.items() if held.target is not None}
+    if targets and (unlabelled := [name for name in metadata if name not in targets]):
         raise ValueError(f"client {quoted(unlabelled)} has no y; the other clients do")
     weighted = context.job.weighted
-    if odd := [name for name, held in holdings.items() if held.weighted != weighted]:
+    if odd := [name for name, held in metadata.items() if held.weighted != weighted]:
         raise ValueError(f"client {quoted(odd)} {'lacks' if weighted else 'has'} sample weights")
     target = agree(targets, "y") if targets else None
     context.server.ledger.columns = input_columns(schema.labels, target.width if target else 0)

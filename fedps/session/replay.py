@@ -21,14 +21,14 @@ from fedps.protocol.server import Server
 from fedps.protocol.withheld import Redaction
 from fedps.session.coordinator import Coordinator
 from privacy import Mechanism, ProtocolError, Refused
-from privacy.witness import Witness
+from privacy.verifier import TranscriptVerifier
 
 
 class _Shadow(Server):
     """It yields what it would send, and takes the server's word where rounding could differ."""
 
     hints: deque[bytes]
-    witness: Witness
+    verifier: TranscriptVerifier
 
     def agreed(self, own: Any, accepts: Callable[[Any], bool], kind: Any = None) -> Any:
         hint = self._next_hint()
@@ -36,7 +36,7 @@ class _Shadow(Server):
             return own
         theirs = from_bytes(hint, kind or type(own))
         if not accepts(theirs):
-            raise self.witness.refusal("changed a result: the signed totals give another")
+            raise self.verifier.refusal("changed a result: the signed totals give another")
         return theirs
 
     def hint(self, derive: Callable[[], Any], kind: Any) -> Any:
@@ -44,7 +44,7 @@ class _Shadow(Server):
 
     def _next_hint(self) -> bytes:
         if not self.hints:
-            raise self.witness.refusal("changed a result, or left out one that the fit calls for")
+            raise self.verifier.refusal("changed a result, or left out one that the fit calls for")
         self._hints.append(self.hints.popleft())
         return self._hints[-1]
 
@@ -58,17 +58,22 @@ class _Shadow(Server):
 
 class Replay:
     def __init__(
-        self, name: str, job: Job, mechanism: Mechanism, opening: Envelope, witness: Witness
+        self,
+        name: str,
+        job: Job,
+        mechanism: Mechanism,
+        opening: Envelope,
+        verifier: TranscriptVerifier,
     ) -> None:
         hello = opening.body
         assert isinstance(hello, Hello)
-        self._name, self._witness, self._is_noisy = name, witness, mechanism.noisy
+        self._name, self._verifier, self._is_noisy = name, verifier, mechanism.noisy
         self._versions = hello.versions
         check_versions(name, hello.versions)
         self._server = _Shadow(
             mechanism, hello.clients, hello.quorum, FitLedger(""), None, True, opening.session
         )
-        self._server.witness = witness
+        self._server.verifier = verifier
         job = replace(job, training=job.training and replace(job.training, callback=None))
         coordinator = Coordinator(hello.clients, mechanism, adversary="active")
         self._conversation: Any = coordinator.converse(self._server, job, hello.recipe)
@@ -94,11 +99,11 @@ class Replay:
         except (Refused, ProtocolError):
             raise
         except (StopIteration, ValueError, RuntimeError) as error:
-            raise self._witness.refusal(
+            raise self._verifier.refusal(
                 "sent an extra query: the fit has ended or failed"
             ) from error
         if (deed := _deed(expected, envelope.body, self._is_noisy)) is not None:
-            raise self._witness.refusal(deed)
+            raise self._verifier.refusal(deed)
 
 
 def _deed(expected: Body | None, got: Body, is_noisy: bool) -> str | None:

@@ -5,13 +5,13 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from fedps.core.documents import join
-from fedps.core.registry import children, has_trait, is_passive
 from fedps.preprocessors.encoders import ACCEPT_UNKNOWN
 from fedps.preprocessors.selectors import named_columns
 from fedps.protocol.frames import names_of, take_columns
 from fedps.protocol.rules import EXTREMES_ADVICE, NO_EXTREMES, Breach, Rules, unlisted
 from fedps.protocol.schema import Schema, quoted
+from fedps.registry import children, has_trait, is_passive
+from fedps.storage.documents import join
 
 
 def permitted(client: str, X: Any, rules: Rules) -> Any:

@@ -9,9 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from fedps.core.documents import dumps, join, loads
 from fedps.core.predictions import forward, has_layers, model_in
-from fedps.core.registry import declaration_of, has_trait, is_fitted, is_passive
 from fedps.core.steps import output_of
 from fedps.core.table import Table
 from fedps.core.views import wide_copy
@@ -20,7 +18,9 @@ from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps
-from fedps.statistics.labels import OnlyClasses
+from fedps.registry import declaration_of, has_trait, is_fitted, is_passive
+from fedps.statistics.categories.labels import OnlyClasses
+from fedps.storage.documents import dumps, join, loads
 from privacy import Refused
 
 _ON_PROBABILITIES = ("auc", "log_loss")

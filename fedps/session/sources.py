@@ -20,7 +20,7 @@ from fedps.core.views import (
 from fedps.protocol.requests import ClientTask, Derivation, Query
 from fedps.protocol.rows import Rows
 from fedps.session.fingerprints import feature_key, target_keys
-from fedps.statistics.column_types import TraitFlags
+from fedps.statistics.categories.column_types import TraitFlags
 from fedps.statistics.presence import RowCount, TableFlags
 
 # For each column of a view, the keys of the own columns that it rests on.

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from fedps.core._sklearn import effective_output
-from fedps.core.registry import is_passive, output_schema
 from fedps.core.retyping import transform_as_pooled
 from fedps.protocol.frames import is_foreign, ordered_like, to_polars
 from fedps.protocol.schema import Schema
+from fedps.registry import is_passive, output_schema
+from fedps.sklearn_compat.private import effective_output
 
 
 def transform_parts(fitted: Any, parts: Mapping[str, Any]) -> list[Any]:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from fedps.core.lineage import ANY, State
-from fedps.core.registry import declaration_of, steps_in
 from fedps.core.results import Moments
 from fedps.core.table import Table
-from fedps.protocol.exposure import ALL, CLIENTS, RARE, Reading
+from fedps.protocol.exposure import ALL, CLIENTS, RARE, Exposure
 from fedps.protocol.ledger import DisclosureWarning
 from fedps.protocol.messages import SERVER
+from fedps.registry import declaration_of, steps_in
 
 EVERYONE = (SERVER, CLIENTS)
 
@@ -34,7 +34,7 @@ def note_cells(
     columns = np.flatnonzero(readable)
     # A recoded column may hold values that were never in the input, such as imputed ones.
     bound = bound or bool(lineage.states[counts[0] > 0].any())
-    reading = Reading(party, table.step, columns, readable[columns], rare[columns], bound, rows)
+    reading = Exposure(party, table.step, columns, readable[columns], rare[columns], bound, rows)
     if not table.context.server.is_active:
         ledger.readings.append(reading)
     elif party == SERVER:

@@ -12,12 +12,12 @@ from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps, together
-from fedps.statistics import name_counts
-from fedps.statistics.categories import require_classes
-from fedps.statistics.class_spellings import meaning_of
-from fedps.statistics.histogram_search import Counting, RankHistogram, RankProbe
-from fedps.statistics.intervals import Intervals, keys_of
-from fedps.statistics.lenient_names import named
+from fedps.statistics.categories import name_counts
+from fedps.statistics.categories.class_spellings import meaning_of
+from fedps.statistics.categories.counts import require_classes
+from fedps.statistics.categories.lenient_names import named
+from fedps.statistics.order.histogram_search import Counting, RankHistogram, RankProbe
+from fedps.statistics.order.intervals import Intervals, keys_of
 from fedps.statistics.readings import note_cells
 
 # As in scikit-learn's log_loss.

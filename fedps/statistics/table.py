@@ -11,31 +11,14 @@ from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, Query, pack
 from fedps.protocol.steps import Ask, Dispatch, Steps, View
-from fedps.statistics import (
-    categories,
-    clusters,
-    column_types,
-    density,
-    extremes,
-    frequent,
-    gradients,
-    gram,
-    guard,
-    imputation,
-    interval_moments,
-    labels,
-    likelihood,
-    line_kmeans,
-    missing,
-    moments,
-    presence,
-    quantiles,
-    scores,
-    targets,
-    variation,
-    wide_moments,
-)
+from fedps.statistics import density, presence, scores
+from fedps.statistics.categories import column_types, frequent, labels, missing, targets
+from fedps.statistics.categories import counts as categories
 from fedps.statistics.fixed_point import FixedPoint, nearest_floats, real_sums
+from fedps.statistics.linear import clusters, gradients, gram, guard, imputation, variation
+from fedps.statistics.moments import columns as moments
+from fedps.statistics.moments import wide as wide_moments
+from fedps.statistics.order import extremes, interval_moments, likelihood, line_kmeans, quantiles
 
 
 @dataclass(frozen=True, eq=False)

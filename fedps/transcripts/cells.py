@@ -15,21 +15,21 @@ from fedps.core.names import value_of
 from fedps.core.views import target_labels
 from fedps.dp.categories import KnownCounts
 from fedps.protocol.schema import Label
-from fedps.statistics import iblt
-from fedps.statistics.categories import DeclaredCounts
-from fedps.statistics.clusters import ClusterSums
-from fedps.statistics.extremes import PeakProbe
+from fedps.statistics.categories import iblt
+from fedps.statistics.categories.counts import DeclaredCounts
+from fedps.statistics.categories.iblt_union import CategoryTable, TagTable
+from fedps.statistics.categories.name_counts import from_items
+from fedps.statistics.categories.targets import TargetSums
 from fedps.statistics.fixed_point import FRACTION_BITS, RealQuery, nearest_floats, read_slots
-from fedps.statistics.gram import GramSums, symmetric
-from fedps.statistics.histogram_search import RankHistogram, RankPairs, RankProbe
-from fedps.statistics.interval_moments import IntervalSums
-from fedps.statistics.intervals import floats_of
-from fedps.statistics.listing import CategoryTable, TagTable
-from fedps.statistics.moments import PowerSums
-from fedps.statistics.name_counts import from_items
-from fedps.statistics.targets import TargetSums
-from fedps.statistics.variation import ClassSums, TargetProducts
-from fedps.statistics.wide_moments import PackedPowerSums
+from fedps.statistics.linear.clusters import ClusterSums
+from fedps.statistics.linear.gram import GramSums, symmetric
+from fedps.statistics.linear.variation import ClassSums, TargetProducts
+from fedps.statistics.moments.columns import PowerSums
+from fedps.statistics.moments.wide import PackedPowerSums
+from fedps.statistics.order.extremes import PeakProbe
+from fedps.statistics.order.histogram_search import RankHistogram, RankPairs, RankProbe
+from fedps.statistics.order.interval_moments import IntervalSums
+from fedps.statistics.order.intervals import floats_of
 from fedps.transcripts.sums import Sum
 
 # A column's label, a value, how many cells hold it, and a number that the cells of one row share.

@@ -11,7 +11,7 @@ from fedps.protocol.messages import SERVER, Answer, Hello, NewView, Welcome, Wor
 from fedps.protocol.requests import Derivation, Query, pack, unpack
 from fedps.protocol.schema import Label
 from fedps.protocol.sums import Transcript, request_for
-from fedps.statistics import frequent, missing, tags, targets, ties
+from fedps.statistics.categories import frequent, missing, tags, targets, ties
 from fedps.statistics.fixed_point import FixedPoint
 from privacy import Vector
 from privacy.simulation import Message
@@ -119,8 +119,8 @@ def read_sums(transcript: Sequence[Message] | None) -> list[Sum]:
             sessions.setdefault(envelope.session, _Session(len(sessions)))
         elif (session := sessions.get(envelope.session)) is None:
             continue
-        elif isinstance(body, Welcome) and body.holdings and not session.tables:
-            session.tables.append((body.holdings.table.labels, False))
+        elif isinstance(body, Welcome) and body.metadata and not session.tables:
+            session.tables.append((body.metadata.table.labels, False))
         elif isinstance(body, Work) and (body.queries or body.views):
             session.work.setdefault(envelope.round, (message.round, body))
         elif isinstance(body, Answer) and message.receiver == SERVER:

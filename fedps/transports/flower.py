@@ -18,15 +18,15 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fedps.deploy.config import SiteConfig, read_config
-from fedps.deploy.fitted import Result
-from fedps.deploy.node import answer
-from fedps.deploy.recipes import read_recipe
-from fedps.deploy.server import describe_sites, fit_sites
-from fedps.deploy.transformed import read_transformed
+from fedps.apply.fitted import Result
 from fedps.describing.description import Description
 from fedps.protocol.ledger import printable
 from fedps.protocol.schema import quoted
+from fedps.recipes.recipe import read_recipe
+from fedps.sites.node import answer
+from fedps.sites.server import describe_sites, fit_sites
+from fedps.sites.site_file import SiteConfig, read_config
+from fedps.sites.transformed import read_transformed
 from privacy import ClientLost, ProtocolError
 
 __all__ = ["Result", "describe", "fit", "serve", "transformed_rows"]

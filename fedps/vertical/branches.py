@@ -11,15 +11,15 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.compose import ColumnTransformer, make_column_selector
 
-from fedps.core._sklearn import effective_output
-from fedps.core.documents import dumps, join, loads
-from fedps.core.registry import children
 from fedps.core.views import stack
 from fedps.core.walk import Run, side_by_side
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import to_bytes
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps, done, together
+from fedps.registry import children
+from fedps.sklearn_compat.private import effective_output
+from fedps.storage.documents import dumps, join, loads
 from fedps.vertical.columns import Columns, Learned, places_of
 from fedps.vertical.part import LocalTask, Order, Part, PartView, Report
 

@@ -8,8 +8,8 @@ from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.pipeline import Pipeline
 
 from fedps.core.job import Job, require_disclosure
-from fedps.core.registry import check_recipe, declaration_of, is_passive, steps_in
 from fedps.protocol.schema import quoted
+from fedps.registry import check_recipe, declaration_of, is_passive, steps_in
 from fedps.vertical.across import across_of
 from fedps.vertical.local_steps import is_one_to_one, is_per_column, per_column_options
 from privacy import Mechanism

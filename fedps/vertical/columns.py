@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from fedps.core.job import Context
-from fedps.protocol.exposure import ALL, Reading
+from fedps.protocol.exposure import ALL, Exposure
 from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, from_bytes, to_bytes
@@ -60,7 +60,7 @@ class Columns:
         if not any((r.party, r.step) == (party, self.step) for r in ledger.readings):
             every = np.full(len(ledger.columns), ALL)
             columns = np.arange(len(every))
-            ledger.readings.append(Reading(party, self.step, columns, every, every, True, ALL))
+            ledger.readings.append(Exposure(party, self.step, columns, every, every, True, ALL))
 
     def ask(self, client_tasks: ClientTasks, kind: Any = None) -> Steps[dict[str, Any]]:
         """Clients' answers, decoded if they are of a `kind`. The caller must `disclose` them."""

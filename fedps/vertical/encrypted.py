@@ -21,9 +21,9 @@ from fedps.vertical.columns import Columns, chunks
 from fedps.vertical.part import LocalTask, Part, Report
 from fedps.vertical.trusted_dealer import Pair
 from privacy import ProtocolError, Refused
-from privacy.homomorphic import PublicKey
-from privacy.key_holder import KEY_HOLDER, encryption_key, remember_key_holder
-from privacy.paillier import Sealed, decryption_request, seal_for_decryption
+from privacy.encryption.key_holder import KEY_HOLDER, encryption_key, remember_key_holder
+from privacy.encryption.paillier import Sealed, decryption_request, seal_for_decryption
+from privacy.encryption.paillier_keys import PublicKey
 
 # The most ciphertexts that a client sends or gets in one round: 25 MB with a key of 3,072 bits.
 MAX_CIPHERTEXTS = 2**15

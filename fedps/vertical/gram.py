@@ -18,7 +18,7 @@ from fedps.protocol.peers import require_row_disclosure
 from fedps.protocol.requests import to_bytes
 from fedps.protocol.rows import Site
 from fedps.protocol.steps import Steps, done, together
-from fedps.statistics.gram import MAX_WIDTH, gram_from
+from fedps.statistics.linear.gram import MAX_WIDTH, gram_from
 from fedps.vertical import ring
 from fedps.vertical.columns import Columns, places_of
 from fedps.vertical.encrypted import encrypted_products

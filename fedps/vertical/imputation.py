@@ -3,10 +3,10 @@
 import numpy as np
 from sklearn.impute import SimpleImputer
 
-from fedps.core.documents import loads
 from fedps.protocol.peers import require_row_disclosure
 from fedps.protocol.requests import FlagQuery, flags, to_bytes
 from fedps.protocol.rows import Rows
+from fedps.storage.documents import loads
 from fedps.vertical import totals
 from fedps.vertical.gram import OwnProducts
 from fedps.vertical.linear import Prediction

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import BayesianRidge
 
-from fedps.core._sklearn_models import IterativeImputer
-from fedps.core.documents import dumps
 from fedps.core.results import Gram
-from fedps.preprocessors.iterative import column_limits
-from fedps.preprocessors.models.chained import Chain, Visit, run_chain
-from fedps.preprocessors.models.ridge import solve_ridge
+from fedps.models.ridge import solve_ridge
+from fedps.preprocessors.imputers.chained import Chain, Visit, run_chain
+from fedps.preprocessors.imputers.iterative import column_limits
 from fedps.protocol.ledger import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.steps import Ask, Steps, done, together
+from fedps.sklearn_compat.models import IterativeImputer
+from fedps.storage.documents import dumps
 from fedps.vertical import totals
 from fedps.vertical.across import fits_across
 from fedps.vertical.columns import Columns, Learned, chunks, new_tag, places_of

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.impute import KNNImputer
 
-from fedps.core.documents import dumps, loads
-from fedps.preprocessors.models.neighbours import average, closest
+from fedps.preprocessors.imputers.neighbours import average, closest
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import to_bytes
 from fedps.protocol.steps import Steps, together
+from fedps.storage.documents import dumps, loads
 from fedps.vertical import totals
 from fedps.vertical.across import fits_across
 from fedps.vertical.columns import Columns, Learned, chunks, new_tag

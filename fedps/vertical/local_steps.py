@@ -17,13 +17,13 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from fedps.core._sklearn import effective_output
-from fedps.core.documents import dumps, loads
-from fedps.core.registry import declaration_of, has_trait
 from fedps.core.views import wide_copy
 from fedps.protocol.frames import to_pandas
 from fedps.protocol.schema import Label
 from fedps.protocol.steps import Steps, done
+from fedps.registry import declaration_of, has_trait
+from fedps.sklearn_compat.private import effective_output
+from fedps.storage.documents import dumps, loads
 from fedps.vertical.columns import Columns, Learned, places_of
 from fedps.vertical.part import LocalTask, Order, Part, PartView
 from fedps.vertical.weights import weights_of

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fedps.core._sklearn import effective_output
+from fedps.sklearn_compat.private import effective_output
 from fedps.vertical.part import Part
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import Normalizer
 
-from fedps.core._sklearn import effective_output
 from fedps.protocol.steps import Steps
+from fedps.sklearn_compat.private import effective_output
 from fedps.vertical import totals
 from fedps.vertical.across import fits_across
 from fedps.vertical.columns import Columns, Learned, chunks, new_tag

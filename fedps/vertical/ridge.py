@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 from sklearn.linear_model import BayesianRidge
 
-from fedps.core.documents import dumps, loads
 from fedps.core.views import Target
-from fedps.preprocessors.models.ridge import solve_ridge
+from fedps.models.ridge import solve_ridge
 from fedps.protocol.messages import SERVER
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
+from fedps.storage.documents import dumps, loads
 from fedps.vertical import totals
 from fedps.vertical.across import fits_across
 from fedps.vertical.columns import Columns, Learned, chunks, new_tag, places_of

@@ -6,13 +6,13 @@ from itertools import accumulate
 from typing import Any
 
 from fedps.core.job import Context, LocalFit
-from fedps.core.registry import declaration_of
 from fedps.core.views import input_columns
 from fedps.protocol.ledger import Disclosure
-from fedps.protocol.messages import Holdings
+from fedps.protocol.messages import ClientMetadata
 from fedps.protocol.peers import connect
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import OWN_TABLE, Steps, View
+from fedps.registry import declaration_of
 from fedps.vertical.alignment import check_alignment
 from fedps.vertical.columns import Apply, Columns, with_local_tasks_deferred
 from fedps.vertical.part import Placed
@@ -21,25 +21,27 @@ from fedps.vertical.weights import share_weights
 
 
 def fit_session(
-    context: Context, holdings: Mapping[str, Holdings]
+    context: Context, metadata: Mapping[str, ClientMetadata]
 ) -> Steps[tuple[Any, View | None]]:
-    return with_local_tasks_deferred(_fit(context, holdings))
+    return with_local_tasks_deferred(_fit(context, metadata))
 
 
-def _fit(context: Context, holdings: Mapping[str, Holdings]) -> Steps[tuple[Any, View | None]]:
-    job, table = context.job, _pooled_table(context, holdings)
+def _fit(
+    context: Context, metadata: Mapping[str, ClientMetadata]
+) -> Steps[tuple[Any, View | None]]:
+    job, table = context.job, _pooled_table(context, metadata)
     reads_labels = declaration_of(job.recipe).reads_labels
     if not table.owners and not reads_labels:
         raise ValueError("no client has any columns, so there is nothing to fit")
     yield from _open(table)
-    for name, held in holdings.items():
+    for name, held in metadata.items():
         if held.weighted:
             yield from share_weights(table, name)
     fitted = yield from fit_step(job.recipe, table)
     learned = fitted.estimator
     exact = ", which are exact and have no noise" if context.mechanism.noisy else ""
     context.note(Disclosure("each client", f"the fitted parameters of its own columns{exact}"))
-    schemas = {name: held.table for name, held in holdings.items()}
+    schemas = {name: held.table for name, held in metadata.items()}
     programs = {
         method: partial(_use_session, apply, schemas) for method, apply in learned.methods.items()
     }
@@ -53,12 +55,12 @@ def _use_session(
     apply: Apply,
     schemas: Mapping[str, Schema],
     context: Context,
-    holdings: Mapping[str, Holdings],
+    metadata: Mapping[str, ClientMetadata],
 ) -> Steps[tuple[Any, View | None]]:
     def use() -> Steps[tuple[Any, View | None]]:
-        for name, held in holdings.items():
+        for name, held in metadata.items():
             _require_same_columns(name, held.table, schemas[name])
-        table = _pooled_table(context, holdings)
+        table = _pooled_table(context, metadata)
         yield from _open(table)
         return None, (yield from apply(table)).view
 
@@ -70,9 +72,9 @@ def _open(table: Columns) -> Steps[None]:
     yield from check_alignment(table)
 
 
-def _pooled_table(context: Context, holdings: Mapping[str, Holdings]) -> Columns:
+def _pooled_table(context: Context, metadata: Mapping[str, ClientMetadata]) -> Columns:
     """The clients' columns side by side. They have names if every client's do."""
-    schemas = {name: held.table for name, held in holdings.items()}
+    schemas = {name: held.table for name, held in metadata.items()}
     holder: dict[str, str] = {}
     for client, schema in schemas.items():
         for column in _text_names(schema) or ():
@@ -85,7 +87,7 @@ def _pooled_table(context: Context, holdings: Mapping[str, Holdings]) -> Columns
     starts = accumulate((schema.width for schema in schemas.values()), initial=0)
     view = View(Placed(dict(zip(schemas, starts, strict=False))), (OWN_TABLE,))
     names = tuple(holder) if len(holder) == len(owners) else None
-    target = next((name for name, held in holdings.items() if held.target is not None), None)
+    target = next((name for name, held in metadata.items() if held.target is not None), None)
     context.server.ledger.columns = input_columns(names or range(len(owners)), int(bool(target)))
     return Columns(context, view, owners, names, target)
 

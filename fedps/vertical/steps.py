@@ -8,9 +8,9 @@ from typing import Any
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
-from fedps.core.registry import declaration_of
 from fedps.core.walk import Fitted, in_turn, named
 from fedps.protocol.steps import Steps, done
+from fedps.registry import declaration_of
 from fedps.vertical import iterative, knn, normalizer, ridge  # noqa: F401 (they declare themselves)
 from fedps.vertical.across import across_of
 from fedps.vertical.branches import fit_branches

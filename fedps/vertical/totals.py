@@ -18,7 +18,7 @@ from fedps.vertical.alignment import common_key
 from fedps.vertical.columns import Columns, new_tag
 from fedps.vertical.part import LocalTask, Part, as_part
 from privacy.keys import KEY_BYTES
-from privacy.masks import Stream
+from privacy.masking.masks import Stream
 
 # The most slots in one sum: 8 MB from each client.
 MAX_SLOTS = 2**20

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 from fedps.audit.observer import Observer
 from fedps.audit.subject import of_estimators, of_recipe
-from fedps.deploy.recipes import Recipe
 from fedps.dp import queries
 from fedps.dp.gradients import ClippedGradients
+from fedps.recipes.recipe import Recipe
 from fedps_experiments.cli import app
 
 STRICT = ["--confidence", "0.9999999", "--epsilon", "0.5", "--runs", "80", "--clients", "2"]

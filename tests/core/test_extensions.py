@@ -12,11 +12,11 @@ from sklearn.preprocessing import StandardScaler
 
 import fedps
 from fedps import DifferentialPrivacy, Federation, Plain
-from fedps.core.documents import dumps
 from fedps.dp.views import Guarded
 from fedps.protocol import requests
 from fedps.protocol.rows import Rows, Site
 from fedps.protocol.schema import Schema
+from fedps.storage.documents import dumps
 from privacy import Refused, Seat, Session
 
 X = np.random.default_rng(0).uniform(0, 10, (600, 2))

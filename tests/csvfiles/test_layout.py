@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedps.apply.output import write_tables
 from fedps.csvfiles import ReadOptions, cells, read_table
 from fedps.csvfiles.tables import read_cells
-from fedps.deploy.output import write_tables
 
 TABLE = "ward,age\nA,34\nB,51\n"
 EXPECTED = {"ward": ["A", "B"], "age": [34, 51]}

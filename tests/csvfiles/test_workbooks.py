@@ -7,9 +7,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from fedps.apply.workbooks import read_workbook, write_workbook
 from fedps.csvfiles import ReadOptions, read_table
 from fedps.csvfiles.tables import read_cells
-from fedps.deploy.workbooks import read_workbook, write_workbook
 
 USUAL = (
     "http://schemas.openxmlformats.org/spreadsheetml/2006/main",

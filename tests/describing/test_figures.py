@@ -89,7 +89,9 @@ CELL = st.sampled_from([np.nan, 0.0, 1.0, -2.5, 40.0, 1e4])
 @given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=14), st.integers(0, 14))
 def test_with_empty_rules_any_table_is_as_in_pandas(cells, cut):
     pooled = pd.DataFrame(cells, columns=["a", "b"])
-    description = Federation([pooled[:cut], pooled[cut:]], rules=Rules(), allow_row_disclosure=True).describe()
+    description = Federation(
+        [pooled[:cut], pooled[cut:]], rules=Rules(), allow_row_disclosure=True
+    ).describe()
     assert_as_pandas(description.table, pooled)
     assert_correlates(description, pooled)
     for name, bins in description.histograms.items():

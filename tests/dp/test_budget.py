@@ -19,7 +19,7 @@ from fedps.protocol.policy import Policy
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess
-from fedps.statistics.likelihood import SignedLogs
+from fedps.statistics.order.likelihood import SignedLogs
 from fedps.statistics.table import ExactTable
 from privacy import Refused
 from tests.dp.support import BOUNDS, NUMERIC, TEXT, declared_for, federation, people, split

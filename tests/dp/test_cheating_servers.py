@@ -11,7 +11,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedps import BudgetExceeded, DifferentialPrivacy, Plain, Query
-from fedps.core.documents import dumps
 from fedps.core.names import name_of
 from fedps.core.views import Selected
 from fedps.describing.queries import Members
@@ -21,10 +20,12 @@ from fedps.dp.views import Guarded, GuardedTarget
 from fedps.protocol.messages import Envelope, Finish, NewView, Task, Work, decode, encode
 from fedps.protocol.requests import pack
 from fedps.protocol.schema import Schema
-from fedps.statistics.imputation import Posterior, Refilled
+from fedps.statistics.categories.targets import Coded, CrossFitted, Folded, Folds
+from fedps.statistics.linear.imputation import Posterior, Refilled
 from fedps.statistics.scores import Errors
-from fedps.statistics.targets import Coded, CrossFitted, Folded, Folds
-from privacy import ProtocolError, Refused, budget
+from fedps.storage.documents import dumps
+from privacy import ProtocolError, Refused
+from privacy.noise import budget
 from tests.dp import support
 
 SECRET = 17.0

@@ -14,7 +14,7 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 
 from fedps import DifferentialPrivacy, Federation, Masking, Sketch
-from fedps.deploy.steps import build_pipeline
+from fedps.recipes.steps import build_pipeline
 from tests.dp.support import HUGE, NUMERIC, TEXT, declared_for, federation, people, split
 from tests.shared_key import Paillier
 

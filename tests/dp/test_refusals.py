@@ -16,7 +16,8 @@ from fedps import DifferentialPrivacy, Federation, Plain
 from fedps.dp.variation import ClippedClassSums
 from fedps.dp.views import Guarded, GuardedStacked
 from fedps.protocol.schema import Schema
-from privacy import Refused, budget
+from privacy import Refused
+from privacy.noise import budget
 
 PRIVACY = DifferentialPrivacy(1, bounds=(0, 5), target_bounds=(0, 1), over=Plain())
 

@@ -9,12 +9,12 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 
-from fedps.core.documents import dumps
 from fedps.core.predictions import forward
 from fedps.dp.queries import BinCounts
 from fedps.dp.views import GuardedTarget
 from fedps.session.scoring import Predicted
 from fedps.statistics.scores import Errors, Graded, LogLosses, Marked
+from fedps.storage.documents import dumps
 from privacy import Refused
 from tests.dp.test_sensitivity import NAMES, NUMBERS, change, one_row, rows_of
 from tests.preprocessors.cases.logistic import labelled

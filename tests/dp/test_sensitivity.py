@@ -15,7 +15,6 @@ from sklearn.impute import SimpleImputer
 
 from fedps import DifferentialPrivacy, Query
 from fedps.core.column_types import objects
-from fedps.core.documents import code_in, dumps
 from fedps.core.names import name_of
 from fedps.core.results import Excerpt
 from fedps.describing.queries import FilledCounts
@@ -31,8 +30,9 @@ from fedps.protocol.policy import Policy
 from fedps.protocol.requests import pack
 from fedps.protocol.rows import Rows, Site, as_table
 from fedps.protocol.schema import Schema
-from fedps.statistics.imputation import Filled, Posterior, Refilled
-from fedps.statistics.targets import Coded, Folded, Folds
+from fedps.statistics.categories.targets import Coded, Folded, Folds
+from fedps.statistics.linear.imputation import Filled, Posterior, Refilled
+from fedps.storage.documents import code_in, dumps
 from privacy import Refused, Seat, Session
 
 WIDTH = 2

@@ -5,7 +5,7 @@ import pytest
 from sklearn.preprocessing import OneHotEncoder
 
 import fedps
-from tests.test_cli import run
+from tests.cli.test_file_commands import run
 
 CODES = pd.DataFrame({"postcode": ["7", "8"] * 500})
 RECIPE = """

@@ -19,7 +19,7 @@ from fedps.core.training import Network, n_outputs
 from fedps.dp import schedule
 from fedps.dp.gradients import ClippedGradients
 from fedps_experiments.benchmarks.private_training import pld_epsilon
-from privacy import budget
+from privacy.noise import budget
 from tests.dp import support
 from tests.dp.test_sensitivity import WIDTH, one_row, rows_of
 from tests.preprocessors.cases.logistic import converged, labelled

@@ -5,7 +5,7 @@ from sklearn.neural_network import MLPClassifier
 import fedps
 from fedps_experiments import approaches, config, datasets
 from fedps_experiments.shards import Stream, deal
-from privacy.budget import epsilon_for, rho_for
+from privacy.noise.budget import epsilon_for, rho_for
 from tests.experiments.support import document, results
 
 DP = {"mechanism": "dp", "epsilon": 2, "bounds": [0, 10]}

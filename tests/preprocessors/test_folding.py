@@ -24,8 +24,9 @@ from sklearn.preprocessing import (
 )
 
 from fedps import Federation, Rules
-from fedps.core.documents import dumps, loads
-from fedps.statistics import folding, leverage
+from fedps.statistics.categories import folding
+from fedps.statistics.linear import leverage
+from fedps.storage.documents import dumps, loads
 from fedps.transcripts import read_sums
 from privacy import Refused
 

@@ -21,7 +21,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 import fedps
 from fedps import Federation, Plain
-from fedps.core.versions import SKLEARN
+from fedps.sklearn_compat.versions import SKLEARN
 from tests.pooled import Case, assert_close, assert_equal_to_pooled, federate, fit_pooled, split
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from fedps import Federation, Plain
 from fedps.session.client import Client
-from fedps.statistics import targets
+from fedps.statistics.categories import targets
 from tests.pooled import Case, assert_close, assert_equal_to_pooled, federate, split
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from privacy import Block, DifferentialPrivacy, Masking, Plain, Refused, Simulation, Vector
-from privacy.double_masking import RELEASE
-from privacy.graph import pack_set
 from privacy.identity import fresh_credentials
+from privacy.masking.double_masking import RELEASE
+from privacy.masking.graph import pack_set
 from privacy.testing import run_cheats
-from privacy.witness import Signed, Witness
+from privacy.verifier import Signed, TranscriptVerifier
 
 MECHANISMS = [Masking(), Masking(threshold=2), DifferentialPrivacy(1.0)]
 NAMED = {
@@ -94,22 +94,24 @@ def test_a_wary_client_releases_no_share_for_an_unsigned_list():
 def accepted_lists(credentials, threshold, told):
     """The lists for which some client would release shares, if each is `told` its own."""
     names = [*credentials]
-    witnesses = {n: Witness(n, credentials[n], b"id", names, threshold, b"", {}) for n in names}
-    vectors = {n: Signed(b"vector", w.sign(b"vector")) for n, w in witnesses.items()}
+    verifiers = {
+        n: TranscriptVerifier(n, credentials[n], b"id", names, threshold, b"", {}) for n in names
+    }
+    vectors = {n: Signed(b"vector", w.sign(b"vector")) for n, w in verifiers.items()}
     confirmations, accepted = {}, set()
     for name, survivors in told.items():
-        witnesses[name].hear({n: vectors[n] for n in survivors})
-        witnesses[name].confirm()
-        confirmations[name] = Signed(b"", witnesses[name].sign(b""))
+        verifiers[name].hear({n: vectors[n] for n in survivors})
+        verifiers[name].confirm()
+        confirmations[name] = Signed(b"", verifiers[name].sign(b""))
     for name, survivors in told.items():
         alike = [n for n in told if told[n] == survivors]
         # The server's best try: the signatures on this list, filled up with those on the other.
         signers = [*alike, *(n for n in survivors if n not in alike)][: max(threshold, len(alike))]
         try:
-            witnesses[name].hear({n: confirmations[n] for n in signers})
+            verifiers[name].hear({n: confirmations[n] for n in signers})
         except Refused:
             continue
-        accepted.add(witnesses[name].survivors)
+        accepted.add(verifiers[name].survivors)
     return accepted
 
 

@@ -18,8 +18,8 @@ from privacy import (
     Round,
     Total,
     Vector,
-    pairwise,
 )
+from privacy.masking import pairwise
 from privacy.testing import check_mechanism
 
 

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import chisquare
 
-from privacy import ProtocolError, Refused, shamir
+from privacy import ProtocolError, Refused
 from privacy.channels import OVERHEAD, Channels
-from privacy.graph import Graph
 from privacy.keys import KeyPair, derive_key
-from privacy.masks import Stream
+from privacy.masking import shamir
+from privacy.masking.graph import Graph
+from privacy.masking.masks import Stream
 
 hexes = bytes.fromhex
 

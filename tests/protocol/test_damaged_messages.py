@@ -8,16 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedps import BudgetExceeded, ClientLost, DifferentialPrivacy, Masking, Plain
-from fedps.deploy.config import read_config
-from fedps.deploy.node import answer
 from fedps.protocol import messages
 from fedps.protocol.messages import Envelope, Refusal, Work, decode, encode
 from fedps.protocol.requests import pack
-from fedps.statistics.column_types import TraitFlags
+from fedps.sites.node import answer
+from fedps.sites.site_file import read_config
+from fedps.statistics.categories.column_types import TraitFlags
 from privacy import ProtocolError, Refused
 from tests.damage import FITS, ODD_VALUES, edited_message, fit_through, no_runaway
-from tests.deploy.support import Sites
 from tests.shared_key import Paillier
+from tests.sites.support import Sites
 
 MECHANISMS = {
     "plain": Plain(),

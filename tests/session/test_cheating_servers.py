@@ -1,4 +1,4 @@
-"""Each scripted cheat succeeds against trusting clients, and is named by wary ones."""
+"""Each scripted cheat succeeds against trusting clients, and is named by verifying ones."""
 
 import dataclasses
 
@@ -22,10 +22,10 @@ from fedps.protocol.server import Server
 from fedps.protocol.steps import OWN_TABLE, View
 from fedps.session.fitting import run_job, score_program
 from fedps.session.in_process import InProcess
-from fedps.statistics import folding, tags
+from fedps.statistics.categories import folding, tags
 from fedps.statistics.scores import Errors
 from privacy import Refused
-from privacy.witness import ADVERSARIES
+from privacy.verifier import ADVERSARIES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -71,13 +71,13 @@ def with_false_totals(monkeypatch, change):
     monkeypatch.setattr(Server, "_sum", cheating)
 
 
-def running(recipe, context, holdings):
-    return run_job(dataclasses.replace(context, job=Job(recipe), figures={}), holdings)
+def running(recipe, context, metadata):
+    return run_job(dataclasses.replace(context, job=Job(recipe), figures={}), metadata)
 
 
 def another_query(adversary, monkeypatch):
-    def list_every_cell(context, holdings):
-        return running(OneHotEncoder(), context, holdings)
+    def list_every_cell(context, metadata):
+        return running(OneHotEncoder(), context, metadata)
 
     fed = Federation(NUMBERS, adversary=adversary)
     cheat = Job(StandardScaler(), program=list_every_cell)
@@ -85,9 +85,9 @@ def another_query(adversary, monkeypatch):
 
 
 def an_extra_query(adversary, monkeypatch):
-    def twice(context, holdings):
-        yield from running(StandardScaler(), context, holdings)
-        return (yield from running(SimpleImputer(strategy="median"), context, holdings))
+    def twice(context, metadata):
+        yield from running(StandardScaler(), context, metadata)
+        return (yield from running(SimpleImputer(strategy="median"), context, metadata))
 
     fed = Federation(NUMBERS, adversary=adversary)
     cheat = Job(StandardScaler(), program=twice)
@@ -245,13 +245,13 @@ def test_under_dp_views_that_repeat_a_row_are_refused():
 
     table = np.c_[np.arange(3000.0), np.full(3000, 71.0)]
     cheat, approved = Job(StandardScaler(), align=copies), Job(StandardScaler())
-    trusting, wary = (
+    trusting, verifying = (
         Federation([table] * 3, privacy=NOISE, adversary=adversary) for adversary in ADVERSARIES
     )
     assert serve(trusting, cheat, approved).mean_[0] == pytest.approx(-17, abs=5)
     with pytest.raises(Refused, match="another query"):
-        serve(wary, cheat, approved)
-    assert spent(wary) == 0
+        serve(verifying, cheat, approved)
+    assert spent(verifying) == 0
 
 
 def test_under_dp_a_false_list_of_absent_clients_is_refused():

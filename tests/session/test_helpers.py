@@ -15,7 +15,7 @@ from fedps_experiments.averaging import Averager
 from fedps_experiments.cli import app
 from fedps_experiments.dropouts import tolerant_mechanism
 from privacy import from_config
-from tests.deploy.support import Sites
+from tests.sites.support import Sites
 from tests.vertical.support import assert_same_table, correlated, federation, framed
 
 PARTS = list(np.random.default_rng(0).normal(5, 2, (3, 6, 2)))

@@ -16,10 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer
 
 from fedps import DifferentialPrivacy, Federation, Masking, Rules, Sketch, Training
-from fedps.core.documents import dumps
 from fedps.core.job import Job
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess
+from fedps.storage.documents import dumps
 from tests.dp.support import NUMERIC, declared_for, people, split
 from tests.dp.test_preprocessors import CASES, mixed
 from tests.transcripts.test_exposure import CLASS, FITS, NUMBERS, TABLE, thirds

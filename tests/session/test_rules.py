@@ -33,15 +33,15 @@ from sklearn.preprocessing import (
 
 import fedps
 from fedps import DifferentialPrivacy, Federation, Masking, Plain, Rules, Sketch
-from fedps.core.documents import dumps
 from fedps.core.job import Context
 from fedps.core.names import name_of
 from fedps.core.views import Arranged, Selected
 from fedps.protocol.rows import Rows
 from fedps.session.history import History
-from fedps.statistics import iblt
-from fedps.statistics.name_counts import from_items
-from fedps.statistics.tags import Chosen, spelled, tag_counts
+from fedps.statistics.categories import iblt
+from fedps.statistics.categories.name_counts import from_items
+from fedps.statistics.categories.tags import Chosen, spelled, tag_counts
+from fedps.storage.documents import dumps
 from fedps.transcripts import read_cells, read_sums
 from privacy import Refused
 from tests.mechanisms import EXACT
@@ -80,7 +80,7 @@ def a_server_that_ignores_the_rules():
     with (
         patch("fedps.federation.check_rules"),
         patch("fedps.session.fitting.check_rules"),
-        patch("fedps.statistics.histogram_search.refuse_extremes"),
+        patch("fedps.statistics.order.histogram_search.refuse_extremes"),
         patch.object(Context, "min_count", 0),
     ):
         yield

@@ -12,8 +12,8 @@ from fedps import Federation, Rules
 from fedps.protocol.server import Server
 from fedps.protocol.withheld import Redaction
 from fedps.session.replay import Replay
-from fedps.statistics import folding, frequent, iblt, tags
-from fedps.statistics.listing import ChosenTable
+from fedps.statistics.categories import folding, frequent, iblt, tags
+from fedps.statistics.categories.iblt_union import ChosenTable
 from privacy import Refused
 
 PARTS = [pd.DataFrame({"code": cells}) for cells in (["J10"] * 5, ["J10"] * 5, ["A81"])]

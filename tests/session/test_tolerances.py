@@ -11,14 +11,14 @@ from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScale
 
 import fedps.core.steps
 from fedps import DifferentialPrivacy, Federation
-from fedps.core.documents import dumps, loads
 from fedps.core.job import Job
 from fedps.protocol import closeness, packages, server
 from fedps.protocol.messages import Finish, decode, encode
 from fedps.protocol.requests import _types, from_bytes, pack, to_bytes
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess
-from fedps.statistics.imputation import Filled
+from fedps.statistics.linear.imputation import Filled
+from fedps.storage.documents import dumps, loads
 from privacy import Refused
 
 X = np.arange(21.0)[:, None]

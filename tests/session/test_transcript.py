@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fedps import Federation, Masking, Plain
 from fedps.protocol.messages import Answer, decode
-from fedps.statistics.moments import PowerSums
+from fedps.statistics.moments.columns import PowerSums
 from privacy import Block, Vector
 from tests.mechanisms import EXACT
 
@@ -47,7 +47,7 @@ def test_replies_look_alike_whatever_a_client_holds(mechanism):
     messages = sent(parts, mechanism)
     for number in {message.round for message in messages}:
         assert len({len(m.payload) for m in messages if m.round == number}) == 1
-    assert len({decode(m.payload).body.holdings for m in messages if m.round == 1}) == 1
+    assert len({decode(m.payload).body.metadata for m in messages if m.round == 1}) == 1
 
 
 def test_an_overflow_does_not_give_away_the_clients_share():

@@ -6,7 +6,7 @@ from sklearn.pipeline import make_union
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 from fedps import Federation
-from fedps.statistics.moments import PowerSums
+from fedps.statistics.moments.columns import PowerSums
 from privacy import ProtocolError
 
 PARTS = [np.arange(10.0)[:, None] + k for k in range(3)]

@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline, make_union
 
 from fedps import DifferentialPrivacy, DisclosureWarning, Federation, Masking, Plain
-from fedps.core.registry import _DECLARATIONS, steps_in
+from fedps.registry import _DECLARATIONS, steps_in
 from fedps.transcripts import read_cells, read_sums, subtract
 from tests.mechanisms import EXACT
 

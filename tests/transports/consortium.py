@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 from typer.testing import CliRunner
 
-from fedps.deploy.config import read_config
-from fedps.deploy.member import Member
-from fedps.deploy.roster import read_key, read_terms
+from fedps.sites.member import Member
+from fedps.sites.roster import read_key, read_terms
+from fedps.sites.site_file import read_config
 from fedps.transports.https import tls, wire
 from fedps_experiments.cli import app, main
 

@@ -4,7 +4,7 @@ import pytest
 
 import fedps
 from privacy import BudgetExceeded, ClientLost
-from tests.deploy.support import Sites
+from tests.sites.support import Sites
 from tests.transports.flower_grid import Grid, act_as_a_server_app, flower
 
 pytestmark = pytest.mark.flower

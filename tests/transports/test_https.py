@@ -16,13 +16,13 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import fedps
-from fedps.deploy.config import read_config
-from fedps.deploy.recipes import read_recipe
-from fedps.deploy.records import open_records
-from fedps.deploy.roster import roster_line
+from fedps.recipes.recipe import read_recipe
+from fedps.sites.records import open_records
+from fedps.sites.roster import roster_line
+from fedps.sites.site_file import read_config
 from fedps.transports.https import tls, wire
 from privacy import from_config
-from tests.test_cli import run
+from tests.cli.test_file_commands import run
 from tests.transports.consortium import SITES, Consortium, FaultyProxy, rows
 
 ROOT = Path(__file__).parents[2]

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 
 from fedps import Masking, Plain
-from fedps.core.versions import SKLEARN
+from fedps.sklearn_compat.versions import SKLEARN
 from fedps.vertical import encrypted, ring, totals, trusted_dealer
 from tests.mechanisms import EXACT
 from tests.vertical.support import (

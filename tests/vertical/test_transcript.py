@@ -15,9 +15,9 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 from fedps.protocol.messages import Answer, Work, decode
 from fedps.protocol.requests import ClientTask, Query, from_bytes, unpack
 from fedps.vertical import encrypted, linear, ring, totals, trusted_dealer
-from privacy import paillier
 from privacy.channels import Channels
-from privacy.homomorphic import PublicKey
+from privacy.encryption import paillier
+from privacy.encryption.paillier_keys import PublicKey
 from tests.mechanisms import EXACT
 from tests.shared_key import private_key
 from tests.vertical.support import correlated, federation, framed

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import httpx
 from msgspec.structs import replace
 
-from fedps.deploy.member import Member
-from fedps.deploy.roster import Terms
 from fedps.protocol.messages import SERVER
 from fedps.protocol.party import refusal
 from fedps.protocol.requests import from_bytes
 from fedps.protocol.schema import quoted
+from fedps.sites.member import Member
+from fedps.sites.roster import Terms
 from fedps.transports.https import tls, wire
 from fedps.transports.https.proxies import lasting_refusal, proxy_for
 from fedps.transports.https.wire import Delivery, Ticket

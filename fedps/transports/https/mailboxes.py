@@ -15,9 +15,9 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
-from fedps.deploy.roster import Terms
 from fedps.protocol.messages import SERVER, VERSION
 from fedps.protocol.schema import quoted
+from fedps.sites.roster import Terms
 from fedps.transports.https import wire
 from fedps.transports.https.wire import Delivery, Ticket
 

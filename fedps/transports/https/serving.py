@@ -12,8 +12,8 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from fedps.deploy.roster import Terms
 from fedps.session.coordinator import Transport, public_cause
+from fedps.sites.roster import Terms
 from fedps.transports.https import tls, wire
 from fedps.transports.https.mailboxes import Mailboxes, Overdue
 from privacy import ClientLost

@@ -7,8 +7,8 @@ from sklearn.cluster import KMeans
 from sklearn.impute import IterativeImputer
 from sklearn.linear_model import BayesianRidge
 
+from tests.models import support
 from tests.pooled import Case
-from tests.preprocessors.models import support
 
 X = support.correlated(30, 3)
 # Collinear columns beside one that is offset by 1e9.

@@ -10,7 +10,7 @@ from sklearn.preprocessing import (
     SplineTransformer,
 )
 
-from fedps.core.versions import SKLEARN
+from fedps.sklearn_compat.versions import SKLEARN
 from tests.pooled import Case
 
 rng = np.random.default_rng(1)

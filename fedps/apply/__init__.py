@@ -1,0 +1,1 @@
+"""Fitted files, and what `transform` and `predict` make of them."""

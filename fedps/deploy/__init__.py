@@ -1,1 +1,0 @@
-"""Fitting a recipe on sites' own files, in one process or across machines. Internal."""

@@ -1,0 +1,1 @@
+"""Estimators that predict, and their solvers."""

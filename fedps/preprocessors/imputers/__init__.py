@@ -1,0 +1,1 @@
+"""Estimators that fill in missing values."""

@@ -1,1 +1,0 @@
-"""Models built on pooled statistics. Internal."""

@@ -1,0 +1,1 @@
+"""Runs across sites: their files, records, logs and roster, over any transport."""

@@ -1,0 +1,1 @@
+"""All that rests on scikit-learn's private names, or on its version."""

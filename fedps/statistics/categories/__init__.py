@@ -1,0 +1,1 @@
+"""The values that columns and labels take, and their counts."""

@@ -1,0 +1,1 @@
+"""Sums of products of columns, from which models are fitted."""

@@ -1,0 +1,184 @@
+"""The gradient of a network's log loss, summed over a sample of the rows.
+
+Arrays have a row for each unit and a column for each of the table's rows.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit
+
+from fedps.core.table import Table
+from fedps.core.training import Network, Schedule, Training
+from fedps.protocol.ledger import DisclosureWarning
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import Query
+from fedps.protocol.rows import Rows
+from fedps.protocol.steps import Steps
+from fedps.statistics.categories.labels import class_codes
+from fedps.statistics.linear.logistic import note_training
+
+MOST_DEFAULT_STEPS = 800
+_FEWEST_DEFAULT_STEPS = 200
+# By default each row takes part in this many steps.
+_EPOCHS = 24
+_FEWEST_DEFAULT_ROWS = 200
+# Few enough to stay in the processor's cache.
+_BLOCK_ROWS = 512
+_UNIT = 2**20
+
+# Each function works in place, and its slope is a function of its output.
+_ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "identity": (lambda z: z, lambda a: 1),
+    "logistic": (lambda z: expit(z, out=z), lambda a: a * (1 - a)),
+    "relu": (lambda z: np.maximum(z, 0, out=z), lambda a: a > 0),
+    "tanh": (lambda z: np.tanh(z, out=z), lambda a: 1 - a * a),
+}
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """The array `digits` times `scale`, which is a number or has an entry for each column."""
+
+    digits: np.ndarray
+    scale: Any = 1.0
+
+
+def forward(
+    network: Network,
+    layers: Sequence[tuple[Scaled, np.ndarray]],
+    units: np.ndarray,
+    scaled: Callable[[np.ndarray, float], Scaled],
+) -> tuple[list[tuple[np.ndarray, Scaled]], np.ndarray]:
+    """Each layer's inputs, plain and scaled; and the logits."""
+    activate, _ = _ACTIVATIONS[network.activation]
+    inputs: list[tuple[np.ndarray, Scaled]] = []
+    for matrix, bias in layers:
+        units = activate(units) if inputs else units
+        operand = scaled(units, 1.0)
+        inputs.append((units, operand))
+        units = _product(matrix.digits.T, matrix.scale, operand)
+        units += bias[:, None]
+    return inputs, units
+
+
+def backpropagate(
+    network: Network,
+    layers: Sequence[tuple[Scaled, np.ndarray]],
+    units: np.ndarray,
+    codes: np.ndarray,
+    scaled: Callable[[np.ndarray, float], Scaled],
+) -> list[tuple[Scaled, Scaled]]:
+    """Each layer's inputs and errors, whose outer product is one row's gradient.
+
+    `layers` are matrices and biases. `scaled(values, least)` prepares values for a product.
+    """
+    _, slope = _ACTIVATIONS[network.activation]
+    inputs, logits = forward(network, layers, units, scaled)
+    errors, pairs = output_errors(logits, codes), []
+    for depth in reversed(range(len(layers))):
+        (matrix, _), (units, operand) = layers[depth], inputs[depth]
+        pairs.append((operand, error := scaled(errors, 1e-20)))
+        if depth:
+            errors = _product(matrix.digits, matrix.scale, error)
+            errors *= slope(units)
+    return pairs[::-1]
+
+
+def _product(matrix: np.ndarray, scale: float, operand: Scaled) -> np.ndarray:
+    product = matrix @ operand.digits
+    product *= operand.scale * scale
+    return product
+
+
+def output_errors(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The probabilities, less 1 for each row's own class."""
+    if len(logits) == 1:
+        return expit(logits) - codes.astype(logits.dtype)
+    # Whole numbers, so that their sum is the same in any order.
+    odds = np.rint(np.exp(logits - logits.max(axis=0)) * 2**24).astype(np.float64)
+    errors = odds / odds.sum(axis=0)
+    errors[codes, np.arange(len(codes))] -= 1
+    return errors.astype(logits.dtype)
+
+
+def blocks(rows: Rows, sample: np.ndarray, dtype: type) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The sample's positions and cells, a few rows at a time."""
+    X = rows.complete_numbers()
+    X = rows.cached("by row", X.tocsr if sp.issparse(X) else lambda: np.ascontiguousarray(X))
+    for start in range(0, len(sample), _BLOCK_ROWS):
+        block = sample[start : start + _BLOCK_ROWS]
+        cells = X[block].toarray() if sp.issparse(X) else X[block]
+        yield block, np.ascontiguousarray(cells.T, dtype)
+
+
+class GradientSum(Query, tag="fedps/gradient-sum"):
+    """The sample follows from a public `seed`, so that every exact mechanism gives one model."""
+
+    reveals = "at each step, the sum of the gradients of a sample of the rows"
+    disclosure = "needs consent"
+    unit = _UNIT
+
+    network: Network
+    weights: np.ndarray
+    rate: float
+    seed: tuple[int, int]
+
+    @property
+    def length(self) -> int:
+        return self.network.size
+
+    def local(self, rows: Rows) -> np.ndarray:
+        network, seat = self.network, rows.site.seat
+        rng = np.random.default_rng([*self.seed, *seat.name.encode()])
+        codes, total = class_codes(rows, network.classes), np.zeros(self.length)
+        layers = [(Scaled(w[:-1]), w[-1]) for w in network.layers(self.weights.astype(np.float64))]
+        sample = np.flatnonzero(rng.random(len(rows)) < self.rate)
+        with np.errstate(all="ignore"):
+            for block, units in blocks(rows, sample, np.float64):
+                pairs = backpropagate(network, layers, units, codes[block], lambda a, _: Scaled(a))
+                weights = network.class_weights[codes[block]]
+                weights = weights if rows.weights is None else weights * rows.weights[block]
+                for sums, (inputs, errors) in zip(network.layers(total), pairs, strict=True):
+                    weighted = errors.digits * weights
+                    sums[:-1] += inputs.digits @ weighted.T
+                    sums[-1] += network.has_bias * weighted.sum(axis=1)
+        if not np.abs(total).max() < 2**62 / _UNIT / len(seat.session.clients):
+            raise ValueError(
+                f'client "{seat.name}": the gradients are too large to sum. Scale the columns and '
+                f"any sample weights, or lower the learning rate."
+            )
+        return np.rint(total * _UNIT).astype(np.int64)
+
+
+def default_rate(steps: int, n_rows: float) -> float:
+    return min(max(_EPOCHS / steps, _FEWEST_DEFAULT_ROWS / n_rows), 1.0)
+
+
+def exact_schedule(
+    table: Table, network: Network, training: Training, seed: int
+) -> Steps[Schedule]:
+    n_rows = yield from table.row_count()
+    usual = min(max(round(math.sqrt(n_rows)), _FEWEST_DEFAULT_STEPS), MOST_DEFAULT_STEPS)
+    steps = training.steps or usual
+    rate, numbers = training.sampling_rate or default_rate(steps, n_rows), iter(range(steps))
+    note_training(table)
+    if rate < min(_FEWEST_DEFAULT_ROWS / n_rows, 1):
+        learned = (
+            f"the gradients of about {rate * n_rows:.3g} rows in each step, from which it may read "
+            f"single rows. It knows the samples' seed, and so can tell whose rows they are"
+        )
+        table.disclose(SERVER, learned)
+        message = f"the server learns {learned}. Raise sampling_rate, or use DifferentialPrivacy."
+        warnings.warn(message, DisclosureWarning, stacklevel=2)
+
+    def gradient(weights: np.ndarray) -> Steps[np.ndarray]:
+        query = GradientSum(network, weights.astype(np.float32), rate, (seed, next(numbers)))
+        return (yield from table.ask(query)) / (_UNIT * rate * n_rows)
+
+    return Schedule(steps, n_rows, gradient)

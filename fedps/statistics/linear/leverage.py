@@ -1,0 +1,384 @@
+"""What each client checks of its own rows for the guard on sums of products.
+
+A row's leverage is 1 if some combination of the columns is 0 in every other row. That combination's
+products with the columns are then the row itself. Where a client knows the person behind each row,
+all of a person's rows count as one.
+"""
+
+import secrets
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import solve_triangular
+
+from fedps.core.views import Target
+from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
+from fedps.protocol.rows import Rows
+from fedps.statistics.categories.labels import class_codes
+from fedps.statistics.linear.indicators import dense_column
+from privacy import Refused
+
+# From this leverage on, the other rows blur a row by at most a tenth of a deviation.
+NEAR_ONE = 0.99
+# The most columns whose relations are looked into.
+MAX_RELATED = 2048
+
+# Below this share of the largest eigenvalue, a relation is exact but for rounding.
+_NEGLIGIBLE = 1e-12
+_BLOCK_ROWS = 4096
+
+
+class Unguarded(Derivation, tag="fedps/unguarded"):
+    """Tells clients that the guard is lifted, which their own policies must allow."""
+
+    is_check = True
+
+    step: str
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        if not rows.site.policy.allow_row_disclosure:
+            raise Refused(
+                f'client "{rows.site.seat.name}" refuses {self.step[:200]} without the guard on '
+                f"its sums. Fit without allow_row_disclosure, or set it in that client's policy."
+            )
+        return rows
+
+
+class Factors(Derivation, tag="fedps/factors"):
+    """All that a step multiplies: the columns, then y, or its classes, or marks of the gaps."""
+
+    target: int = 0
+    classes: tuple[bytes, ...] = ()
+    gaps: bool = False
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        X = rows.numbers() if self.gaps else rows.complete_numbers()
+        if self.gaps:
+            X = X.toarray() if sp.issparse(X) else X
+            further = np.isnan(X)
+        elif self.classes:
+            # The last column is for labels of no class.
+            marks = sp.eye_array(len(self.classes) + 1, format="csr")
+            further = marks[class_codes(rows, self.classes)][:, :-1]
+        elif self.target:
+            further = Target(self.target).apply(rows).complete_numbers()
+        else:
+            return rows
+        if sp.issparse(X):
+            return rows.holding(sp.hstack([X, sp.csc_array(further)], format="csc"))
+        factors = np.empty((len(rows), rows.width + further.shape[1]), order="F")
+        factors[:, : rows.width] = X
+        factors[:, rows.width :] = further.toarray() if sp.issparse(further) else further
+        return rows.holding(factors)
+
+
+class Dropped(Derivation, tag="fedps/dropped"):
+    """Has clients free a table that no query will read again."""
+
+    is_check = True
+    supersedes_parent = True
+
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        return rows.holding(np.empty((len(rows), 0)))
+
+
+class _Counted:
+    """A client's rows that have a weight above 0."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.X, self.people = rows.numbers(), rows.site.people
+        self.weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        if self.people is not None and len(self.people) != len(rows):
+            raise Refused("people cannot be counted in a table that leaves out rows")
+        if not self.weights.all():
+            kept = np.flatnonzero(self.weights)
+            self.X, self.weights = self.X[kept], self.weights[kept]
+            self.people = None if self.people is None else self.people[kept]
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def count_people(self, chosen: np.ndarray) -> int:
+        if self.people is None:
+            return int(np.count_nonzero(chosen))
+        return len(np.unique(self.people[chosen]))
+
+    def dense(self) -> np.ndarray:
+        return self.X.toarray() if sp.issparse(self.X) else self.X
+
+    def indicators(self, columns: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """A constant, and then for each of these columns a 1 where it is above its mean."""
+        marks = np.ones((len(self), len(columns) + 1), order="F")
+        for place, (j, mean) in enumerate(zip(columns.tolist(), means, strict=True), start=1):
+            marks[:, place] = dense_column(self.X, j) > mean
+        return marks
+
+
+class Headcount(Query, tag="fedps/headcount"):
+    reveals = "the number of rows that have any weight, and of their people"
+    length = 2
+
+    def local(self, rows: Rows) -> np.ndarray:
+        own = _Counted(rows)
+        return np.array([len(own), own.count_people(np.ones(len(own), dtype=bool))])
+
+
+class Survey(FlagQuery, tag="fedps/survey"):
+    """What a client can settle alone. A row's leverage at its client bounds its pooled leverage.
+
+    There are four flags for each column. It has over two values; or two, each of `least` people.
+    It is free of any relation among the rows of lower leverage; or only the other rows free it.
+    The last flag is for any row of high leverage.
+    """
+
+    reveals = (
+        "which columns have over two values, or two common ones, or are no combination of the "
+        "others, at some client; and whether any row stands out at its own client"
+    )
+
+    least: tuple[int, ...]
+
+    @property
+    def length(self) -> int:
+        return 4 * len(self.least) + 1
+
+    def local(self, rows: Rows) -> np.ndarray:
+        own, raised = _Counted(rows), np.zeros((4, len(self.least)), dtype=bool)
+        if not len(own):
+            return flags(np.append(raised, False))
+        has_many, is_common, is_free, is_broken = raised
+        for j, least in enumerate(self.least):
+            cells = dense_column(own.X, j)
+            if (values := _two_values(cells)) is None:
+                has_many[j] = True
+            elif len(values) == 2:
+                is_common[j] = min(own.count_people(cells == value) for value in values) >= least
+        if len(self.least) > MAX_RELATED:
+            return flags(np.append(raised, True))
+        Z = _standardised(own.dense(), own.weights)
+        basis, is_free[:] = _orthonormal(Z)
+        stands_out = _high_leverage(Z, basis, own.people)[0]
+        if stands_out.any():
+            was_free, rest = is_free.copy(), ~stands_out
+            is_free[:] = False
+            if rest.any():
+                is_free[:] = _orthonormal(_standardised(own.dense()[rest], own.weights[rest]))[1]
+            # Among few rows, relations hold by chance.
+            if np.count_nonzero(rest) >= 2 * basis.shape[1] + 5:
+                is_broken[:] = was_free & ~is_free
+        return flags(np.append(raised, stands_out.any()))
+
+
+class Dominance(FlagQuery, tag="fedps/dominance"):
+    """From the pooled moments. A constant column has an infinite `deviation`."""
+
+    reveals = "in which columns one row holds nearly all of the variance or of the weight"
+
+    count: np.ndarray
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return len(self.mean)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        own, raised = _Counted(rows), np.zeros(self.length, dtype=bool)
+        for j in range(self.length):
+            with np.errstate(all="ignore"):
+                z = (dense_column(own.X, j) - self.mean[j]) / self.deviation[j]
+                leverage = np.nan_to_num(own.weights / self.count[j] * (1 + z * z))
+            if own.people is not None:
+                leverage = np.bincount(own.people, leverage)
+            raised[j] = (leverage >= NEAR_ONE).any()
+        return flags(raised)
+
+
+class IndicatorSizes(Query, tag="fedps/indicator-sizes"):
+    """For each column, the rows below and above its mean, and then their people.
+
+    A client whose values do not fit the moments of a column of two sends random slots, which hide
+    the others' counts. `count` is 0 if rows have weights.
+    """
+
+    reveals = "for each column of two values, how many rows and people hold each"
+
+    columns: np.ndarray
+    count: np.ndarray
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return 4 * len(self.columns)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        own, slots = _Counted(rows), np.zeros((len(self.columns), 4), dtype=np.int64)
+        for place, j in enumerate(self.columns.tolist()):
+            with np.errstate(all="ignore"):
+                z = (dense_column(own.X, j) - self.mean[place]) / self.deviation[place]
+                is_indicator = _fits_two_values(z, self.count[place])
+            if is_indicator:
+                sides = (z <= 0, z > 0)
+                slots[place, :2] = np.count_nonzero(sides, axis=1)
+                slots[place, 2:] = [own.count_people(side) for side in sides]
+            else:
+                slots[place] = np.frombuffer(secrets.token_bytes(32), np.int64)
+        return slots
+
+
+class LoneOutsider(FlagQuery, tag="fedps/lone-outsider"):
+    """A client that holds all of a group but one row could subtract its share to read that row.
+
+    `people` has each indicator's pooled people, below and above its mean.
+    """
+
+    reveals = "which indicators mark just one row outside some client, but not which client"
+
+    columns: np.ndarray
+    mean: np.ndarray
+    people: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return len(self.columns)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        own, raised = _Counted(rows), np.zeros(self.length, dtype=bool)
+        for place, j in enumerate(self.columns.tolist()):
+            cells, mean = dense_column(own.X, j), self.mean[place]
+            held = np.array([own.count_people(cells <= mean), own.count_people(cells > mean)])
+            raised[place] = (self.people[place] - held == 1).any()
+        return flags(raised)
+
+
+class IndicatorProducts(Query, tag="fedps/indicator-products"):
+    reveals = "the two-way counts of the indicators that might single out a row together"
+
+    columns: np.ndarray
+    mean: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return (len(self.columns) + 1) * (len(self.columns) + 2) // 2
+
+    def local(self, rows: Rows) -> np.ndarray:
+        Z = _Counted(rows).indicators(self.columns, self.mean)
+        return (Z.T @ Z)[np.triu_indices(Z.shape[1])].astype(np.int64)
+
+
+class IndicatorLeverage(FlagQuery, tag="fedps/indicator-leverage"):
+    """It carries the pooled `products` as whole numbers, so a replay compares them exactly."""
+
+    reveals = "which indicators single out a row together"
+
+    columns: np.ndarray
+    mean: np.ndarray
+    products: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return len(self.columns)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        own, size = _Counted(rows), self.length + 1
+        products, upper = np.empty((size, size)), np.triu_indices(size)
+        products[upper] = products[upper[::-1]] = self.products
+        Z, basis = own.indicators(self.columns, self.mean), _rarest_basis(products)
+        combinations = np.abs(_high_leverage(Z, basis, own.people)[1] @ basis.T)[:, 1:]
+        largest = combinations.max(axis=1, keepdims=True)
+        return flags((combinations > 0.1 * largest).any(axis=0))
+
+
+def own_products(rows: Rows, columns: np.ndarray, mean: np.ndarray) -> list[np.ndarray]:
+    """The indicators' products over all of a client's rows, and over those of lower leverage."""
+    own = _Counted(rows)
+    Z = own.indicators(columns, mean)
+    products = Z.T @ Z
+    if not len(own):
+        return [products, products]
+    standing_out = Z[_high_leverage(Z, _rarest_basis(products), own.people)[0]]
+    return [products, products - standing_out.T @ standing_out]
+
+
+def _two_values(cells: np.ndarray) -> np.ndarray | None:
+    """The different values, leaving NaN out, or None if there are over two."""
+    # Most columns with many values show that in their first rows.
+    for part in (cells[:16], cells):
+        part = part[~np.isnan(part)]
+        ends = np.unique([part.min(), part.max()]) if len(part) else part
+        if len(ends) == 2 and ((ends[0] < part) & (part < ends[1])).any():
+            return None
+    return ends
+
+
+def _fits_two_values(z: np.ndarray, count: float) -> bool:
+    """A standardised column of two values has -1 as their product, and whole counts of each."""
+    if (values := _two_values(z)) is None:
+        return False
+    if len(values) == 2 and abs(values.prod() + 1) > 1e-3:
+        return False
+    holders = count / (1 + values * values)
+    return bool(np.allclose(holders, np.rint(holders), rtol=1e-5, atol=1e-3))
+
+
+def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A constant and the centred columns, each row times the root of its weight. NaN is 0."""
+    Z = np.ones((len(X), X.shape[1] + 1), order="F")
+    cells, weights = Z[:, 1:], weights / weights.max()
+    cells[:] = X
+    cells[np.isnan(cells)] = 0
+    np.ldexp(cells, -np.frexp(np.maximum(cells.max(axis=0), -cells.min(axis=0)))[1], out=cells)
+    # Subtracting one of the rows first makes a constant column exactly 0.
+    cells -= cells[0].copy()
+    cells -= weights @ cells / weights.sum()
+    Z *= np.sqrt(weights)[:, None]
+    return Z
+
+
+def _orthonormal(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A B for which Z @ B is orthonormal, and whether each later column is in no relation."""
+    products = Z.T @ Z
+    norms = np.sqrt(products.diagonal())
+    norms[norms == 0] = 1
+    values, vectors = np.linalg.eigh(products / norms / norms[:, None])
+    spans = values > _NEGLIGIBLE * values[-1]
+    is_free = np.square(vectors[1:, ~spans]).sum(axis=1) < 1e-8
+    return vectors[:, spans] / np.sqrt(values[spans]) / norms[:, None], is_free
+
+
+def _rarest_basis(products: np.ndarray) -> np.ndarray:
+    """A B for which Z @ B is orthonormal, from ZᵀZ. It leaves out the commonest of a full set.
+
+    So a row's combination holds the few columns that single it out, and not their whole sets.
+    """
+    size = len(products)
+    factor, kept = np.zeros((size, size)), list[int]()
+    for j in [0, *(1 + np.argsort(products.diagonal()[1:], kind="stable")).tolist()]:
+        above = factor[: len(kept)]
+        residual = products[j] - above[:, j] @ above
+        if residual[j] > max(1e-6, _NEGLIGIBLE * products[j, j]):
+            factor[len(kept)] = residual / np.sqrt(residual[j])
+            kept.append(j)
+    basis = np.zeros((size, len(kept)))
+    basis[kept] = solve_triangular(factor[: len(kept), kept], np.eye(len(kept)))
+    return basis
+
+
+def _high_leverage(
+    Z: np.ndarray, basis: np.ndarray, people: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are singled out, and in terms of the basis, each combination that does it."""
+    leverage = np.zeros(len(Z))
+    for start in range(0, len(Z), _BLOCK_ROWS):
+        block = Z[start : start + _BLOCK_ROWS] @ basis
+        leverage[start : start + _BLOCK_ROWS] = np.einsum("ij,ij->i", block, block)
+    if people is None:
+        return leverage >= NEAR_ONE, Z[leverage >= NEAR_ONE] @ basis
+    is_high, directions = np.zeros(len(Z), dtype=bool), [np.zeros((0, basis.shape[1]))]
+    # The sum of a person's leverages bounds the share of any combination that their rows hold.
+    for person in np.flatnonzero(np.bincount(people, leverage) >= NEAR_ONE):
+        _, singular, axes = np.linalg.svd(Z[people == person] @ basis, full_matrices=False)
+        is_high[people == person] = singular[0] ** 2 >= NEAR_ONE
+        directions.append(axes[singular**2 >= NEAR_ONE])
+    return is_high, np.vstack(directions)

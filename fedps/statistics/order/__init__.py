@@ -1,0 +1,1 @@
+"""Statistics that are found by a search: extremes, quantiles, bins and a power's exponent."""

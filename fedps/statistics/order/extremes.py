@@ -1,0 +1,127 @@
+"""Exact minima and maxima, without a histogram.
+
+The server asks if any client reaches each of some thresholds. Those answers follow from the
+maximum itself, so they show nothing more. The probe that ends the search early does: it tells
+whether clients' own maxima differ. A minimum is the maximum of the negated column.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from fedps.core.table import Table
+from fedps.protocol.exposure import ALL, CLIENTS
+from fedps.protocol.messages import SERVER
+from fedps.protocol.requests import FLAG_BITS, Query, flags
+from fedps.protocol.rows import Rows
+from fedps.protocol.rules import require_extremes
+from fedps.protocol.steps import Steps, together
+from fedps.statistics import sanity
+from fedps.statistics.order.intervals import PROBE_BITS, Intervals, floats_of, keys_of
+from fedps.statistics.readings import note_cells
+
+_FAN = 32
+# Below every interval: the peak of a column in which a client has no value.
+_ABSENT = np.iinfo(np.int64).min
+
+
+class _PeakQuery(Query):
+    """Peaks are the negated minima and then the maxima, or if `absolute` the larger of each."""
+
+    intervals: Intervals
+    absolute: bool
+
+    def peaks(self, rows: Rows) -> np.ndarray:
+        require_extremes(rows.site.policy.rules)
+
+        def compute() -> np.ndarray:
+            low, high = _local_extremes(rows)
+            peaks = np.fmax(-low, high) if self.absolute else np.r_[-low, high]
+            return np.where(np.isnan(peaks), _ABSENT, keys_of(peaks))
+
+        return rows.cached(("peaks", self.absolute), compute)[self.intervals.columns]
+
+
+class PeakReaches(_PeakQuery, tag="fedps/peak-reaches"):
+    reveals = "whether any value passes each of a series of thresholds"
+    bits = FLAG_BITS
+
+    @property
+    def length(self) -> int:
+        return len(self.intervals) * (self.intervals.parts - 1)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return flags(self.peaks(rows)[:, None] >= self.intervals.edges()[:, 1:-1])
+
+
+class PeakProbe(_PeakQuery, tag="fedps/peak-probe"):
+    reveals = (
+        "whether every client with a value holds the extreme, such as a 1 in an indicator; if "
+        "not, roughly how close the next client's is, and in how many low bits they agree"
+    )
+    bits = PROBE_BITS
+
+    @property
+    def length(self) -> int:
+        return 2 * len(self.intervals)
+
+    def local(self, rows: Rows) -> np.ndarray:
+        peaks = self.peaks(rows)
+        held = peaks >= self.intervals.low
+        return self.intervals.probe(held, peaks[held], peaks[held])
+
+
+def exact_extremes(table: Table) -> Steps[tuple[np.ndarray, np.ndarray]]:
+    table.disclose(SERVER, "each column's minimum and maximum; each is some person's own value")
+    peaks = yield from _search(table, 2 * table.width, absolute=False)
+    low, high = 0.0 - peaks[: table.width], peaks[table.width :]
+    sanity.check(table, low=low, high=high)
+    _note_peaks(table, 2 * (low < high), is_constant=low == high)
+    return low, high
+
+
+def exact_max_abs(table: Table) -> Steps[np.ndarray]:
+    table.disclose(SERVER, "each column's largest magnitude, which is some person's own value")
+    largest = yield from _search(table, table.width, absolute=True)
+    _note_peaks(table, 1 * (largest > 0), is_constant=largest == 0)
+    return largest
+
+
+def _note_peaks(table: Table, peaks: np.ndarray, is_constant: np.ndarray) -> None:
+    """Flags do not tell how many rows hold a peak, so each counts as one cell, and may be rare."""
+    context = table.context
+    owners = 1 if context.mechanism.hides_inputs else len(context.clients)
+    for party, cells in ((SERVER, peaks * owners), (CLIENTS, peaks)):
+        note_cells(table, np.where(is_constant, ALL, cells), cells, bound=True, party=party)
+
+
+def _search(table: Table, count: int, absolute: bool) -> Steps[np.ndarray]:
+    peaks = np.full(count, np.nan)
+    intervals = Intervals.everything(count)
+    while len(intervals):
+        reached, probes = yield from together(
+            table.ask(PeakReaches(intervals, absolute)), table.ask(PeakProbe(intervals, absolute))
+        )
+        part = np.count_nonzero(reached.reshape(len(intervals), -1), axis=1)
+        edges, each = intervals.edges(), np.arange(len(intervals))
+        low, high = edges[each, part], edges[each, part + 1]
+        single, keys = intervals.read_probes(probes)
+        occupied = probes[::2] != 0
+        found = single | (low + 1 == high)
+        peaks[intervals.columns[found]] = floats_of(np.where(single, keys, low)[found])
+        left = occupied & ~found
+        intervals = Intervals(intervals.columns[left], low[left], high[left], _FAN)
+    return peaks
+
+
+def _local_extremes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    X = rows.numbers()
+    if rows.weights is not None and not rows.weights.all():
+        X = X[rows.weights > 0]
+    if not sp.issparse(X):
+        return np.fmin.reduce(X, axis=0, initial=np.nan), np.fmax.reduce(X, axis=0, initial=np.nan)
+    stored = np.diff(X.indptr)
+    low = np.where(stored < X.shape[0], 0.0, np.nan)
+    high, filled = low.copy(), stored > 0
+    for bound, reduction in ((low, np.fmin), (high, np.fmax)):
+        bound[filled] = reduction(bound[filled], reduction.reduceat(X.data, X.indptr[:-1][filled]))
+    return low, high

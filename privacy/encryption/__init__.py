@@ -1,0 +1,1 @@
+"""Sums under homomorphic encryption, Paillier or BFV, which a key holder decrypts."""

@@ -1,0 +1,1 @@
+"""Sums under masks that cancel: between pairs of clients, or between clients and helpers."""

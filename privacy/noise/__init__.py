@@ -1,0 +1,1 @@
+"""Differential privacy: the noise that clients add, and the budget that pays for it."""
