@@ -9,8 +9,8 @@ from fedps.core.table import Table
 from fedps.core.training import Training
 from fedps.describing.description import Description
 from fedps.dp.domains import Domain
+from fedps.exposure.ledger import DisclosureWarning
 from fedps.federation import Federation
-from fedps.protocol.ledger import DisclosureWarning
 from fedps.protocol.requests import Query
 from fedps.protocol.rules import Rules
 from fedps.protocol.steps import together

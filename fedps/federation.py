@@ -17,8 +17,9 @@ from fedps.core.training import Training
 from fedps.describing.describer import Describer, least_rows
 from fedps.describing.description import Description, notes_of
 from fedps.describing.figures import Figures
+from fedps.exposure.change.fingerprints import Overlap, overlap_of, table_hashes
+from fedps.exposure.ledger import Ledger
 from fedps.protocol.frames import names_of, ordered_like
-from fedps.protocol.ledger import Ledger
 from fedps.protocol.party import Helper, Participant
 from fedps.protocol.policy import Policy
 from fedps.protocol.rows import as_table, as_target
@@ -28,7 +29,6 @@ from fedps.protocol.sums import Transcript
 from fedps.registry import check_recipe, declaration_of, is_fitted
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator, Transport
-from fedps.session.fingerprints import Overlap, overlap_of, table_hashes
 from fedps.session.fitting import score_program
 from fedps.session.in_process import InProcess
 from fedps.session.progress import Progress, reporting

@@ -9,7 +9,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from fedps.protocol.exposure import DisclosureClass
+from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
 from fedps.sklearn_compat.private import effective_output, validate_options

@@ -29,6 +29,7 @@ DEPEND_ON_VERSIONS = (
     "csvfiles",
     "apply",
     "cli",
+    "exposure",
     "models",
     "recipes",
     "sites",

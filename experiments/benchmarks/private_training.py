@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedps import DifferentialPrivacy, Federation
-from fedps.protocol.ledger import FitLedger
+from fedps.exposure.ledger import FitLedger
 
 from .. import datasets
 from .data import cover

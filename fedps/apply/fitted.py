@@ -16,7 +16,8 @@ from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import matched
 from fedps.csvfiles.options import ColumnRule
 from fedps.csvfiles.tables import Types
-from fedps.protocol.ledger import Ledger, printable
+from fedps.exposure.ledger import Ledger
+from fedps.protocol.schema import printable
 from fedps.registry import is_fitted
 from fedps.storage.documents import dumps, loads, read_document
 from fedps.storage.earlier import set_aside

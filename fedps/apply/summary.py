@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedps.core.predictions import has_layers
-from fedps.protocol.ledger import ErrorBars, printable
+from fedps.protocol.disclosures import ErrorBars
+from fedps.protocol.schema import printable
 from fedps.registry import declaration_of, is_passive, public_attributes
 
 MAX_ROWS = 60

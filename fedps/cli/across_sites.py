@@ -18,8 +18,9 @@ import fedps.transports
 from fedps.apply.applying import refuse_overwriting
 from fedps.apply.fitted import Score, ledger_path, save_score
 from fedps.cli.terminal import notes
-from fedps.protocol.ledger import Ledger, printable
+from fedps.exposure.ledger import Ledger
 from fedps.protocol.messages import SERVER
+from fedps.protocol.schema import printable
 from fedps.sites.member import UNFINISHED, Member
 from fedps.sites.roster import Terms, check_name, create_key, read_key, read_terms, roster_line
 from fedps.sites.server import Run

@@ -9,7 +9,7 @@ import typer
 from fedps.audit.report import run_audit
 from fedps.audit.subject import of_estimators, of_recipe
 from fedps.cli.terminal import notes
-from fedps.protocol.ledger import printable
+from fedps.protocol.schema import printable
 from fedps.recipes.recipe import read_recipe
 from fedps.recipes.steps import declaration_for
 

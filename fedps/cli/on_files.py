@@ -17,9 +17,8 @@ from fedps.apply.fitted import ledger_path, load_fitted, read_score
 from fedps.cli.terminal import ledger_on_failure, notes
 from fedps.core.predictions import model_in
 from fedps.csvfiles import ReadOptions
-from fedps.protocol.exposure import RARE
-from fedps.protocol.ledger import printable
-from fedps.protocol.schema import quoted
+from fedps.protocol.disclosures import RARE
+from fedps.protocol.schema import printable, quoted
 from fedps.recipes.recipe import Describing, Recipe, merged, read_recipe
 from fedps.recipes.steps import imported
 from fedps.sites import simulation

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from fedps.protocol.ledger import printable
+from fedps.protocol.schema import printable
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedps.core.sketch import Sketch
 from fedps.core.training import Training
-from fedps.protocol.ledger import Disclosure
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import ClientMetadata
 from fedps.protocol.rules import Breach
 from fedps.protocol.schema import Label, Schema

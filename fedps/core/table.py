@@ -31,7 +31,7 @@ from fedps.core.views import (
     Unweighted,
     target_labels,
 )
-from fedps.protocol.ledger import Disclosure
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.requests import ClientTask, Derivation, Query
 from fedps.protocol.schema import Label, Schema
 from fedps.protocol.steps import Steps, View, done

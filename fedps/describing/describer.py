@@ -26,7 +26,8 @@ from fedps.describing.queries import (
 )
 from fedps.describing.screening import is_among, screen
 from fedps.dp.measurement import MeasuredTable
-from fedps.protocol.exposure import CLIENTS, RARE
+from fedps.exposure.noting import EVERYONE, note_cells, note_rows, note_size, warn
+from fedps.protocol.disclosures import CLIENTS, RARE
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rules import Rules
 from fedps.protocol.schema import Label, Schema, quoted
@@ -35,7 +36,6 @@ from fedps.registry import Parameters, fits
 from fedps.statistics.categories.counts import note_named
 from fedps.statistics.categories.folding import common_names
 from fedps.statistics.categories.lenient_names import names_of
-from fedps.statistics.readings import EVERYONE, note_cells, note_rows, note_size, warn
 
 MAX_GROUPS = 50
 # With fewer values, a quartile may be the least or the greatest.

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from fedps.core.fixed_point import nearest_floats, real_sums
 from fedps.core.results import Excerpt, Moments
 from fedps.core.table import Table
 from fedps.describing.figures import LEVELS, Column
 from fedps.describing.queries import EXTRA_PLACES, BinPeople, ExactPairSums, PairPeople, PairSums
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.queries import BinCounts
-from fedps.protocol.exposure import RARE
+from fedps.exposure.guard.checks import flagged_columns
+from fedps.exposure.guard.indicators import minorities
+from fedps.exposure.noting import EVERYONE, note_cells, note_rows
+from fedps.protocol.disclosures import RARE
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.schema import Label
 from fedps.protocol.steps import Steps, done, together
-from fedps.statistics.fixed_point import nearest_floats, real_sums
 from fedps.statistics.linear.gram import symmetric
-from fedps.statistics.linear.guard import flagged_columns
-from fedps.statistics.linear.indicators import minorities
-from fedps.statistics.readings import EVERYONE, note_cells, note_rows
 
 MAX_CORRELATED = 500
 

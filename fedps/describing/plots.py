@@ -8,7 +8,7 @@ from typing import Any
 from fedps.describing import wording
 from fedps.describing.figures import Column, Figures
 from fedps.dp.error_bars import Z95
-from fedps.protocol.ledger import printable
+from fedps.protocol.schema import printable
 
 MAX_HEATMAP = 60
 

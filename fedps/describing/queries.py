@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from fedps.core.column_types import objects
+from fedps.core.fixed_point import RealQuery
 from fedps.core.views import Subset
 from fedps.describing.cells import as_numbers, exact_cells
+from fedps.exposure.guard.indicators import require_checked
 from fedps.protocol.cells import factorised
 from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.statistics.categories import name_counts
 from fedps.statistics.categories.lenient_names import places_in
-from fedps.statistics.fixed_point import RealQuery
-from fedps.statistics.linear.indicators import require_checked
 
 # A column with more different values at one client is no list of categories.
 MAX_LISTED = 20_000

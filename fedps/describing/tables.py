@@ -6,8 +6,7 @@ from typing import Any
 
 from fedps.describing import wording
 from fedps.describing.figures import LEVELS, Column, Figures
-from fedps.protocol.ledger import printable
-from fedps.protocol.schema import quoted
+from fedps.protocol.schema import printable, quoted
 
 MAX_LINES = 60
 

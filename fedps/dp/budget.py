@@ -8,7 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 from sklearn.utils import get_tags
 
-from fedps.protocol.ledger import Disclosure, FitLedger
+from fedps.exposure.ledger import FitLedger
+from fedps.protocol.disclosures import Disclosure
 from fedps.registry import declaration_of, steps_in
 from privacy import BudgetExceeded, Mechanism, NoisyMechanism
 from privacy.noise.budget import Account, epsilon_for, left

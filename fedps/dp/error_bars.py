@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from fedps.dp.measurement import MeasuredTable
-from fedps.protocol.ledger import ErrorBars
+from fedps.protocol.disclosures import ErrorBars
 from fedps.protocol.schema import quoted
 
 # Noise stays within this many deviations 19 times in 20.

@@ -17,7 +17,7 @@ from fedps.dp.domains import INDICATOR, PRIVATE, Domain, Undeclared, between, bo
 from fedps.dp.outputs import accepted_range, domains_after, why_not_row_wise
 from fedps.dp.queries import Rounded
 from fedps.dp.views import Guarded, GuardedStacked, GuardedTarget
-from fedps.protocol.ledger import Disclosure
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, Query, SampledQuery, pack
 from fedps.protocol.schema import Label, Schema, quoted

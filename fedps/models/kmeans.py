@@ -17,13 +17,13 @@ from fedps.core.steps import dense_output
 from fedps.core.table import Table
 from fedps.dp import guards
 from fedps.dp.outputs import from_bounds
+from fedps.exposure.noting import EVERYONE, note_rows
 from fedps.models import lloyd
-from fedps.protocol.exposure import ALL
+from fedps.protocol.disclosures import ALL
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
 from fedps.registry import Parameters, fits, public_attributes, set_attributes
 from fedps.sklearn_compat import models as _sklearn_models
-from fedps.statistics.readings import EVERYONE, note_rows
 
 _SURVEY_ROUNDS = 4
 # Under DP each step takes a share of the budget, so more of them only add noise.

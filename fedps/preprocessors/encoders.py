@@ -14,8 +14,9 @@ from fedps.core.results import Categories
 from fedps.core.table import Table
 from fedps.dp import guards
 from fedps.dp.domains import Domain, indicators, listed
+from fedps.exposure.noting import note_small_groups
 from fedps.preprocessors.later_steps import later_steps
-from fedps.protocol.exposure import DisclosureClass
+from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps
@@ -23,7 +24,6 @@ from fedps.registry import Parameters, fits, set_attributes
 from fedps.sklearn_compat import encoders as private
 from fedps.statistics.categories.counts import CommonCategories, common_categories, common_declared
 from fedps.statistics.categories.folding import Needs
-from fedps.statistics.readings import note_small_groups
 
 # The count, mean and variance of up to three codes give the count of each.
 _COUNTABLE_CODES = 3

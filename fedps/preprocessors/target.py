@@ -16,6 +16,7 @@ from fedps.core.steps import Outcome
 from fedps.core.table import Table
 from fedps.dp import guards
 from fedps.dp.domains import Domain, between
+from fedps.exposure.guard.checks import guard_categories
 from fedps.preprocessors.encoders import (
     categories_for,
     check_columns,
@@ -39,7 +40,6 @@ from fedps.statistics.categories.targets import (
     Folded,
     Folds,
 )
-from fedps.statistics.linear.guard import guard_categories
 
 # The most categories, in all columns together, whose relations are looked into.
 _MAX_COMPARED = 512

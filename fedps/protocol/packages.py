@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
 
-from fedps.protocol.ledger import printable
+from fedps.protocol.schema import printable
 from privacy import Refused
 
 # A fit follows these wherever their minor versions differ.

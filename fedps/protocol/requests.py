@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 import msgspec
 import numpy as np
 
-from fedps.protocol.exposure import DisclosureClass
+from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.rows import Rows, Site
 from privacy import ProtocolError, Refused
 from privacy.noise.sampling import poisson_sample

@@ -120,3 +120,8 @@ def quoted(labels: Sequence[Label], most: int = 5) -> str:
     """A short list of columns or clients, for a message."""
     shown = ", ".join(f'"{x}"' if isinstance(x, str) else str(x) for x in labels[:most])
     return shown + (f" and {len(labels) - most} more" if len(labels) > most else "")
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, since names come from other parties."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

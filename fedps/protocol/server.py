@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from fedps.protocol.closeness import are_close
+from fedps.protocol.disclosures import Disclosure, FitRecord
 from fedps.protocol.group_key import DealKey, TakeKey
 from fedps.protocol.introductions import keys_in
-from fedps.protocol.ledger import Disclosure, FitLedger, printable
 from fedps.protocol.messages import (
     SERVER,
     Answer,
@@ -33,6 +33,7 @@ from fedps.protocol.messages import (
 from fedps.protocol.packages import installed
 from fedps.protocol.policy import settings_of
 from fedps.protocol.requests import ClientTask, Query, from_bytes, pack, to_bytes
+from fedps.protocol.schema import printable
 from fedps.protocol.steps import OWN_TABLE, Ask, Consult, Dispatch, ShareKey, Steps, View
 from fedps.protocol.sums import Transcript, check_size, request_for
 from fedps.protocol.withheld import Redaction
@@ -79,7 +80,7 @@ class Server:
         mechanism: Mechanism,
         clients: Sequence[str],
         quorum: int,
-        ledger: FitLedger,
+        ledger: FitRecord,
         transcript: Transcript | None = None,
         is_active: bool = False,
         session_id: bytes | None = None,

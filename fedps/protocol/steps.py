@@ -4,7 +4,7 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from fedps.protocol.ledger import Disclosure
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.requests import ClientTask, Derivation, Query
 
 T = TypeVar("T")

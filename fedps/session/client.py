@@ -10,6 +10,8 @@ import scipy.sparse as sp
 
 from fedps.core.job import Job
 from fedps.dp.private_rows import PrivateRows
+from fedps.exposure.change.releases import Releases
+from fedps.exposure.change.sources import Sources, derived_sources, own_sources, released_by
 from fedps.protocol.frames import untyped_columns
 from fedps.protocol.group_key import group_channels
 from fedps.protocol.messages import (
@@ -38,8 +40,6 @@ from fedps.protocol.rows import Rows, Site, as_people, as_table, as_target, as_w
 from fedps.protocol.rules import Breach
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.sums import request_for
-from fedps.session.releases import Releases
-from fedps.session.sources import Sources, derived_sources, own_sources, released_by
 from fedps.storage.documents import code_in, difference, loads
 from privacy import Block, Mechanism, NoisyMechanism, ProtocolError, Refused, Seat, Vector
 from privacy.noise.noisy import account_of

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from fedps.core.job import Context, Job, LocalFit
 from fedps.dp.budget import UNSPENT, Accounts, charged, epsilon_of_clients, epsilon_of_fit
+from fedps.exposure.ledger import FitLedger, Ledger
 from fedps.protocol.closeness import are_close
-from fedps.protocol.exposure import CLIENTS
-from fedps.protocol.ledger import Disclosure, FitLedger, Ledger
+from fedps.protocol.disclosures import CLIENTS, Disclosure
 from fedps.protocol.messages import MAX_CLIENTS, SERVER
 from fedps.protocol.schema import quoted
 from fedps.protocol.server import Conversation, Server

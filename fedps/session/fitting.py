@@ -17,7 +17,7 @@ from fedps.core.walk import named
 from fedps.dp.budget import UNSPENT, Accounts
 from fedps.dp.fitting import check_noisy, run_noisy
 from fedps.dp.scores import check_left
-from fedps.protocol.exposure import DisclosureClass
+from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.messages import ClientMetadata
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows

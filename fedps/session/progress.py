@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from fedps.protocol.ledger import printable
+from fedps.protocol.schema import printable
 
 Progress = Callable[[int, str], None]
 

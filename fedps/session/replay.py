@@ -12,8 +12,8 @@ from itertools import zip_longest
 from typing import Any
 
 from fedps.core.job import Job
+from fedps.exposure.ledger import FitLedger
 from fedps.protocol.closeness import are_alike
-from fedps.protocol.ledger import FitLedger
 from fedps.protocol.messages import Answer, Body, Envelope, Finish, Hello, Welcome, Work
 from fedps.protocol.packages import check_versions, differences
 from fedps.protocol.requests import from_bytes, to_bytes

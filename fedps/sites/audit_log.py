@@ -13,8 +13,7 @@ from typing import Literal
 
 import msgspec
 
-from fedps.protocol.ledger import printable
-from fedps.protocol.schema import quoted
+from fedps.protocol.schema import printable, quoted
 
 FORMAT, VERSION = "fedps-site-log", 1
 MAX_LOG_BYTES = 2**30

@@ -8,9 +8,9 @@ import msgspec
 import pandas as pd
 
 from fedps.core.job import Job
+from fedps.exposure.change.fingerprints import Overlap, overlap_of, table_hashes
 from fedps.protocol.policy import Policy
 from fedps.recipes.data import SiteData
-from fedps.session.fingerprints import Overlap, overlap_of, table_hashes
 from fedps.session.fitting import check_job
 from fedps.session.rules import check_rules
 from fedps.sites.records import read_records

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from fedps.dp.budget import epsilon_of_clients
-from fedps.protocol.ledger import printable
+from fedps.protocol.schema import printable
 from fedps.session.client import Client
 from fedps.sites.audit_log import Entry, read_log
 from fedps.sites.checks import account_in

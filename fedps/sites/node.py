@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from fedps.apply.fitted import ledger_path
-from fedps.protocol.ledger import printable
 from fedps.protocol.messages import Hello
 from fedps.protocol.party import refusal
 from fedps.protocol.requests import from_bytes, to_bytes
+from fedps.protocol.schema import printable
 from fedps.recipes.data import SiteData
 from fedps.session.client import Client
 from fedps.sites.checks import Approval, check_records

@@ -18,7 +18,7 @@ from fedps.describing import report
 from fedps.describing.description import notes_of
 from fedps.describing.figures import Figures
 from fedps.describing.tables import note_lines
-from fedps.protocol.ledger import printable
+from fedps.protocol.schema import printable
 from fedps.recipes.data import SiteData
 from fedps.recipes.recipe import Recipe
 from fedps.session.client import Client

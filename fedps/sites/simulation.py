@@ -20,9 +20,9 @@ from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import argument, require, require_same
 from fedps.csvfiles.tables import naming
 from fedps.describing.description import Description
+from fedps.exposure.ledger import Ledger
 from fedps.federation import Federation
-from fedps.protocol.exposure import RARE
-from fedps.protocol.ledger import Ledger
+from fedps.protocol.disclosures import RARE
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rules import Rules, rules_from
 from fedps.recipes.data import SiteData, check_listed, read_site

@@ -7,14 +7,14 @@ import pandas as pd
 
 from fedps.core.job import Context
 from fedps.core.table import Table
-from fedps.protocol.ledger import Disclosure
+from fedps.exposure.noting import note_size
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import FlagQuery, Query, flags
 from fedps.protocol.rows import TIME_UNITS, Rows, time_unit, unit_key
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import OWN_TABLE, Ask, Steps
 from fedps.statistics import sanity
-from fedps.statistics.readings import note_size
 
 T = TypeVar("T")
 

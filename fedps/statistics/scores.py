@@ -7,7 +7,8 @@ import scipy.sparse as sp
 
 from fedps.core.names import name_of, value_of
 from fedps.core.table import Table
-from fedps.protocol.exposure import ALL
+from fedps.exposure.noting import note_cells
+from fedps.protocol.disclosures import ALL
 from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
@@ -18,7 +19,6 @@ from fedps.statistics.categories.counts import require_classes
 from fedps.statistics.categories.lenient_names import named
 from fedps.statistics.order.histogram_search import Counting, RankHistogram, RankProbe
 from fedps.statistics.order.intervals import Intervals, keys_of
-from fedps.statistics.readings import note_cells
 
 # As in scikit-learn's log_loss.
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)

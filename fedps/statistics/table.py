@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from fedps.core.fixed_point import FixedPoint, nearest_floats, real_sums
 from fedps.core.table import Table
-from fedps.protocol.ledger import Disclosure
+from fedps.exposure.guard import checks as guard
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, Query, pack
 from fedps.protocol.steps import Ask, Dispatch, Steps, View
 from fedps.statistics import density, presence, scores
 from fedps.statistics.categories import column_types, frequent, labels, missing, targets
 from fedps.statistics.categories import counts as categories
-from fedps.statistics.fixed_point import FixedPoint, nearest_floats, real_sums
-from fedps.statistics.linear import clusters, gradients, gram, guard, imputation, variation
+from fedps.statistics.linear import clusters, gradients, gram, imputation, variation
 from fedps.statistics.moments import columns as moments
 from fedps.statistics.moments import wide as wide_moments
 from fedps.statistics.order import extremes, interval_moments, likelihood, line_kmeans, quantiles

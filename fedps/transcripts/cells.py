@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from gmpy2 import mpq
 
+from fedps.core.fixed_point import FRACTION_BITS, RealQuery, nearest_floats, read_slots
 from fedps.core.names import value_of
 from fedps.core.views import target_labels
 from fedps.dp.categories import KnownCounts
@@ -20,7 +21,6 @@ from fedps.statistics.categories.counts import DeclaredCounts
 from fedps.statistics.categories.iblt_union import CategoryTable, TagTable
 from fedps.statistics.categories.name_counts import from_items
 from fedps.statistics.categories.targets import TargetSums
-from fedps.statistics.fixed_point import FRACTION_BITS, RealQuery, nearest_floats, read_slots
 from fedps.statistics.linear.clusters import ClusterSums
 from fedps.statistics.linear.gram import GramSums, symmetric
 from fedps.statistics.linear.variation import ClassSums, TargetProducts

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fedps.core import views
+from fedps.core.fixed_point import FixedPoint
 from fedps.protocol.messages import SERVER, Answer, Hello, NewView, Welcome, Work, decode
 from fedps.protocol.requests import Derivation, Query, pack, unpack
 from fedps.protocol.schema import Label
 from fedps.protocol.sums import Transcript, request_for
 from fedps.statistics.categories import frequent, missing, tags, targets, ties
-from fedps.statistics.fixed_point import FixedPoint
 from privacy import Vector
 from privacy.simulation import Message
 

@@ -20,8 +20,7 @@ from flwr.serverapp import Grid
 
 from fedps.apply.fitted import Result
 from fedps.describing.description import Description
-from fedps.protocol.ledger import printable
-from fedps.protocol.schema import quoted
+from fedps.protocol.schema import printable, quoted
 from fedps.recipes.recipe import read_recipe
 from fedps.sites.node import answer
 from fedps.sites.server import describe_sites, fit_sites

@@ -8,8 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from fedps.core.job import Context
-from fedps.protocol.exposure import ALL, Exposure
-from fedps.protocol.ledger import Disclosure
+from fedps.protocol.disclosures import ALL, Disclosure, Exposure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, from_bytes, to_bytes
 from fedps.protocol.steps import Dispatch, Steps, View

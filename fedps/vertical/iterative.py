@@ -13,7 +13,7 @@ from fedps.core.results import Gram
 from fedps.models.ridge import solve_ridge
 from fedps.preprocessors.imputers.chained import Chain, Visit, run_chain
 from fedps.preprocessors.imputers.iterative import column_limits
-from fedps.protocol.ledger import Disclosure
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.steps import Ask, Steps, done, together
 from fedps.sklearn_compat.models import IterativeImputer

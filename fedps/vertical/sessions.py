@@ -7,7 +7,7 @@ from typing import Any
 
 from fedps.core.job import Context, LocalFit
 from fedps.core.views import input_columns
-from fedps.protocol.ledger import Disclosure
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import ClientMetadata
 from fedps.protocol.peers import connect
 from fedps.protocol.schema import Schema, quoted

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedps.protocol.ledger import Disclosure
+from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.peers import require_row_disclosure
 from fedps.protocol.requests import FLAG_BITS, Packed, Query, pack, unpack

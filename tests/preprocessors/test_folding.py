@@ -24,8 +24,8 @@ from sklearn.preprocessing import (
 )
 
 from fedps import Federation, Rules
+from fedps.exposure.guard import leverage
 from fedps.statistics.categories import folding
-from fedps.statistics.linear import leverage
 from fedps.storage.documents import dumps, loads
 from fedps.transcripts import read_sums
 from privacy import Refused

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fedps.core.table import Table
+from fedps.exposure.noting import note_rows
 from fedps.preprocessors.imputers.neighbours import (
     MAX_MAGNITUDE,
     Donors,
@@ -21,7 +22,7 @@ from fedps.preprocessors.imputers.neighbours import (
     average,
     merge,
 )
-from fedps.protocol.exposure import ALL, CLIENTS
+from fedps.protocol.disclosures import ALL, CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.peers import (
     Boxes,
@@ -41,7 +42,6 @@ from fedps.protocol.requests import (
 )
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
-from fedps.statistics.readings import note_rows
 from fedps.storage.documents import loads
 from privacy import ProtocolError
 

@@ -15,6 +15,8 @@ from fedps.core.lineage import ANY, Lineage
 from fedps.core.results import Excerpt, Moments
 from fedps.core.steps import Outcome, fit_step
 from fedps.core.table import Table
+from fedps.exposure.guard.checks import guard_gaps
+from fedps.exposure.noting import note_rows
 from fedps.models.ridge import solve_ridge
 from fedps.preprocessors.imputers.chained import Chain, Visit, run_chain
 from fedps.protocol.messages import SERVER
@@ -26,7 +28,6 @@ from fedps.sklearn_compat import private as _sklearn
 from fedps.sklearn_compat.models import IterativeImputer
 from fedps.statistics.categories.missing import OnlyMarked, blanked, missing_names
 from fedps.statistics.linear.gram import check_width
-from fedps.statistics.linear.guard import guard_gaps
 from fedps.statistics.linear.imputation import (
     ByGap,
     Completed,
@@ -35,7 +36,6 @@ from fedps.statistics.linear.imputation import (
     Refilled,
     RowMagnitudes,
 )
-from fedps.statistics.readings import note_rows
 
 
 def _check(imputer: IterativeImputer) -> None:

@@ -10,7 +10,8 @@ from fedps.core import names
 from fedps.core.column_types import ColumnType, objects
 from fedps.core.results import Categories
 from fedps.core.table import Table
-from fedps.protocol.exposure import RARE
+from fedps.exposure.noting import EVERYONE, note_counts, note_size, warn
+from fedps.protocol.disclosures import RARE
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
@@ -22,7 +23,6 @@ from fedps.statistics.categories.class_spellings import require_one_spelling
 from fedps.statistics.categories.folding import Common, Needs, common_values
 from fedps.statistics.categories.iblt_union import Counts, pooled_names
 from fedps.statistics.categories.tags import counts_people
-from fedps.statistics.readings import EVERYONE, note_counts, note_size, warn
 
 _NEARLY_ALL = 0.8
 

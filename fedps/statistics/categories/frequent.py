@@ -20,7 +20,8 @@ from fedps.core.column_types import ColumnType
 from fedps.core.results import Categories
 from fedps.core.sketch import load_datasketches
 from fedps.core.table import Table
-from fedps.protocol.exposure import ALL, CLIENTS
+from fedps.exposure.noting import EVERYONE, note_cells, note_counts, note_size
+from fedps.protocol.disclosures import ALL, CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, Query, from_bytes, to_bytes
 from fedps.protocol.rows import Rows
@@ -39,7 +40,6 @@ from fedps.statistics.categories.tags import (
     verified_sizes,
 )
 from fedps.statistics.categories.ties import Contest, winners
-from fedps.statistics.readings import EVERYONE, note_cells, note_counts, note_size
 from privacy import ProtocolError, Refused
 
 _DEPTH = 3

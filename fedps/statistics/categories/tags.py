@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fedps.core.column_types import ColumnType, Trait
 from fedps.core.table import Table
+from fedps.exposure.noting import note_size
 from fedps.protocol.group_key import tags
 from fedps.protocol.requests import Derivation, Frozen, Query
 from fedps.protocol.rows import Rows
@@ -25,7 +26,6 @@ from fedps.statistics.categories.iblt_union import (
     pooled_names,
 )
 from fedps.statistics.categories.name_counts import Cleared, codes, column_values, name_counts
-from fedps.statistics.readings import note_size
 from privacy import Refused
 
 Names = tuple[bytes, ...]

@@ -11,8 +11,10 @@ import pandas as pd
 import scipy.sparse as sp
 from gmpy2 import mpq
 
+from fedps.core.fixed_point import RealQuery, seen_sums
 from fedps.core.results import TargetMoments
 from fedps.core.table import Table
+from fedps.exposure.noting import EVERYONE, note_cells
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Derivation, Query
 from fedps.protocol.rows import Rows
@@ -21,9 +23,7 @@ from fedps.protocol.steps import Steps
 from fedps.statistics.categories import name_counts
 from fedps.statistics.categories.lenient_names import places_in
 from fedps.statistics.categories.tags import DealtRows
-from fedps.statistics.fixed_point import RealQuery, seen_sums
 from fedps.statistics.moments.columns import expand_centred, moments_from
-from fedps.statistics.readings import EVERYONE, note_cells
 
 # Categories times folds, times classes or 3 for a continuous target.
 MAX_TARGET_SUMS = 2_000_000

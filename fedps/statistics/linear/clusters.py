@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fedps.core.fixed_point import RealQuery, nearest_floats, real_sums
 from fedps.core.results import Clusters, Moments
 from fedps.core.table import Table
-from fedps.protocol.exposure import DisclosureClass
+from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.fixed_point import RealQuery, nearest_floats, real_sums
 
 # Small enough for a block's distances to stay in the processor's cache.
 _BLOCK_VALUES = 2**16

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from fedps.core.table import Table
 from fedps.core.training import Network, Schedule, Training
-from fedps.protocol.ledger import DisclosureWarning
+from fedps.exposure.ledger import DisclosureWarning
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows

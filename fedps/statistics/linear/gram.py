@@ -11,17 +11,17 @@ import numpy as np
 import scipy.sparse as sp
 from gmpy2 import isqrt, mpq, mpz
 
+from fedps.core.fixed_point import RealQuery, nearest_floats, rationals, seen_sums
 from fedps.core.results import Excerpt, Gram, Moments
 from fedps.core.table import Table
 from fedps.core.views import Target
-from fedps.protocol.exposure import DisclosureClass
+from fedps.exposure.guard.checks import guard_products
+from fedps.exposure.guard.indicators import note_known_rows, note_products, require_checked
+from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.fixed_point import RealQuery, nearest_floats, rationals, seen_sums
-from fedps.statistics.linear.guard import guard_products
 from fedps.statistics.linear.imputation import Imputation, is_imputing
-from fedps.statistics.linear.indicators import note_known_rows, note_products, require_checked
 
 MAX_WIDTH = 2000
 

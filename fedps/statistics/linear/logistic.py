@@ -15,20 +15,20 @@ from scipy.linalg import LinAlgWarning
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
+from fedps.core.fixed_point import FRACTION_BITS
 from fedps.core.table import Table
+from fedps.exposure.guard.checks import guard_products
+from fedps.exposure.guard.indicators import require_checked
+from fedps.exposure.noting import EVERYONE, note_rows
 from fedps.protocol.closeness import are_close
-from fedps.protocol.exposure import ALL, DisclosureClass
+from fedps.protocol.disclosures import ALL, DisclosureClass
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
 from fedps.sklearn_compat.versions import SKLEARN
 from fedps.statistics.categories.labels import class_codes
-from fedps.statistics.fixed_point import FRACTION_BITS
 from fedps.statistics.linear.gram import symmetric
-from fedps.statistics.linear.guard import guard_products
-from fedps.statistics.linear.indicators import require_checked
-from fedps.statistics.readings import EVERYONE, note_rows
 
 # The Hessian's width: (columns + 1) × (classes − 1).
 MAX_UNKNOWNS = 1000

@@ -4,28 +4,28 @@ import numpy as np
 import pandas as pd
 from gmpy2 import mpq
 
+from fedps.core.fixed_point import RealQuery, nearest_floats, seen_sums
 from fedps.core.names import name_of
 from fedps.core.results import Variation
 from fedps.core.table import Table
 from fedps.core.views import Target
-from fedps.protocol.exposure import DisclosureClass
+from fedps.exposure.guard.checks import guard_products
+from fedps.exposure.guard.indicators import (
+    dense_column,
+    note_known_rows,
+    note_products,
+    require_checked,
+)
+from fedps.exposure.noting import note_moments, note_rows
+from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.categories.counts import require_classes
 from fedps.statistics.categories.labels import class_codes
 from fedps.statistics.categories.targets import MAX_TARGET_SUMS
-from fedps.statistics.fixed_point import RealQuery, nearest_floats, seen_sums
 from fedps.statistics.linear.gram import diagonal_sums, gram_from, product_sums, symmetric
-from fedps.statistics.linear.guard import guard_products
-from fedps.statistics.linear.indicators import (
-    dense_column,
-    note_known_rows,
-    note_products,
-    require_checked,
-)
 from fedps.statistics.moments.columns import moments_from, power_sums
-from fedps.statistics.readings import note_moments, note_rows
 
 
 class ClassSums(RealQuery, tag="fedps/class-sums"):

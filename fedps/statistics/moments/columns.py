@@ -15,19 +15,19 @@ import numpy as np
 import scipy.sparse as sp
 from gmpy2 import mpq
 
-from fedps.core.results import Moments
-from fedps.core.table import Table
-from fedps.protocol.rows import Rows
-from fedps.protocol.steps import Steps, together
-from fedps.statistics import sanity
-from fedps.statistics.fixed_point import (
+from fedps.core.fixed_point import (
     FRACTION_BITS,
     RealQuery,
     nearest_floats,
     rationals,
     seen_sums,
 )
-from fedps.statistics.readings import note_moments
+from fedps.core.results import Moments
+from fedps.core.table import Table
+from fedps.exposure.noting import note_moments
+from fedps.protocol.rows import Rows
+from fedps.protocol.steps import Steps, together
+from fedps.statistics import sanity
 
 # Small enough for a block's deviations to stay in the processor's cache.
 _BLOCK_VALUES = 2**15

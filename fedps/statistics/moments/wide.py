@@ -11,15 +11,15 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 
+from fedps.core.fixed_point import FRACTION_BITS, HEADROOM, note_rounding
 from fedps.core.results import Moments
 from fedps.core.table import Table
+from fedps.exposure.noting import note_moments
 from fedps.protocol.requests import FLAG_BITS, Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics import sanity
-from fedps.statistics.fixed_point import FRACTION_BITS, HEADROOM, note_rounding
 from fedps.statistics.moments import columns as moments
-from fedps.statistics.readings import note_moments
 
 WIDE = 1000
 

@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from fedps.core.table import Table
-from fedps.protocol.exposure import ALL, CLIENTS
+from fedps.exposure.noting import note_cells
+from fedps.protocol.disclosures import ALL, CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import FLAG_BITS, Query, flags
 from fedps.protocol.rows import Rows
@@ -17,7 +18,6 @@ from fedps.protocol.rules import require_extremes
 from fedps.protocol.steps import Steps, together
 from fedps.statistics import sanity
 from fedps.statistics.order.intervals import PROBE_BITS, Intervals, floats_of, keys_of
-from fedps.statistics.readings import note_cells
 
 _FAN = 32
 # Below every interval: the peak of a column in which a client has no value.

@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.optimize import brentq
 
+from fedps.core.fixed_point import RealQuery, nearest_floats, real_sums
 from fedps.core.table import Table
-from fedps.protocol.exposure import ALL
+from fedps.exposure.noting import note_cells
+from fedps.protocol.disclosures import ALL
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
-from fedps.statistics.fixed_point import RealQuery, nearest_floats, real_sums
 from fedps.statistics.order.search_readings import decimals_of
-from fedps.statistics.readings import note_cells
 
 # Each round after the first narrows the bracket eightfold, and a parabola closes it.
 _ROUNDS = 5

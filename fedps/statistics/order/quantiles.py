@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from fedps.core.fixed_point import RealQuery, real_sums
 from fedps.core.table import Table
-from fedps.protocol.exposure import CLIENTS
+from fedps.exposure.noting import note_cells, note_size, warn
+from fedps.protocol.disclosures import CLIENTS
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps
-from fedps.statistics.fixed_point import RealQuery, real_sums
 from fedps.statistics.order import histogram_search, kll
-from fedps.statistics.readings import note_cells, note_size, warn
 
 WEIGHTED_METHODS = ("inverted_cdf", "averaged_inverted_cdf")
 

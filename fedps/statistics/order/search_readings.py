@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedps.core.table import Table
-from fedps.protocol.exposure import ALL, CLIENTS, RARE
+from fedps.exposure.noting import note_cells
+from fedps.protocol.disclosures import ALL, CLIENTS, RARE
 from fedps.statistics.order.intervals import floats_of
-from fedps.statistics.readings import note_cells
 
 _MOST_DECIMALS = 6
 

@@ -10,10 +10,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from fedps import Federation, Rules
+from fedps.core.fixed_point import nearest_floats, read_slots
 from fedps.core.job import SingledOut
+from fedps.exposure.guard import leverage, spans
 from fedps.preprocessors import target
-from fedps.statistics.fixed_point import nearest_floats, read_slots
-from fedps.statistics.linear import leverage, spans
 from fedps.statistics.linear.gram import symmetric
 from fedps.transcripts import read_sums
 from tests.pooled import split

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from sklearn.preprocessing import StandardScaler
 
 from fedps import Federation, Masking, Plain
+from fedps.core.fixed_point import real_sums
 from fedps.statistics.categories.targets import Coded, TargetSums
-from fedps.statistics.fixed_point import real_sums
 from fedps.statistics.moments.columns import PowerSums
 from fedps.statistics.order.interval_moments import IntervalSums
 from tests.statistics.asking import ask

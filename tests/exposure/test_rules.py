@@ -36,8 +36,8 @@ from fedps import DifferentialPrivacy, Federation, Masking, Plain, Rules, Sketch
 from fedps.core.job import Context
 from fedps.core.names import name_of
 from fedps.core.views import Arranged, Selected
+from fedps.exposure.change.history import History
 from fedps.protocol.rows import Rows
-from fedps.session.history import History
 from fedps.statistics.categories import iblt
 from fedps.statistics.categories.name_counts import from_items
 from fedps.statistics.categories.tags import Chosen, spelled, tag_counts

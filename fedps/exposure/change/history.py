@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from fedps.exposure.change.fingerprints import WEIGHTS, column_hashes, row_hashes
 from fedps.protocol.requests import from_bytes, to_bytes
 from fedps.protocol.rows import Rows
-from fedps.session.fingerprints import WEIGHTS, column_hashes, row_hashes
 
 _PREFIX = "fedps/rows/1/"
 _ROW_BUCKETS, _COLUMN_BUCKETS = 4096, 256

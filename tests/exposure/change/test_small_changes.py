@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedps.exposure.change.history import History
 from fedps.protocol.rows import Rows
-from fedps.session.history import History
 
 
 def history(table):

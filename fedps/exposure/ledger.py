@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass, field, fields
 import numpy as np
 import pandas as pd
 
-from fedps.protocol.exposure import Exposure, exposure_of, findings
-from fedps.protocol.schema import Label, quoted
+from fedps.exposure.cell_counts import exposure_of, findings
+from fedps.protocol.disclosures import Disclosure, FitRecord
+from fedps.protocol.schema import printable, quoted
 
 
 class DisclosureWarning(UserWarning):
@@ -34,62 +35,8 @@ class DisclosureWarning(UserWarning):
     """
 
 
-@dataclass(frozen=True)
-class Disclosure:
-    """One thing that a party learned. Under DP, `rho` is its cost and `noise` its deviation.
-
-    A sum over a sample has a `sampling_rate`. Its `noise_multiplier` is the deviation of the honest
-    clients' noise, in units of the sensitivity.
-    """
-
-    party: str
-    learned: str
-    step: str = ""
-    columns: tuple[Label, ...] = ()
-    round: int = 0
-    rho: float | None = None
-    noise: float | None = None
-    sampling_rate: float | None = None
-    noise_multiplier: float | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class ErrorBars:
-    """A step's noisy estimates of one statistic, by column, and a 95% interval for each."""
-
-    step: str
-    statistic: str
-    columns: tuple[Label, ...]
-    estimate: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    level: np.ndarray | float = np.nan
-
-
-@dataclass
-class FitLedger:
-    """The account of one fit, whether or not it succeeded. `failure` is why it did not.
-
-    `columns` are its input's, `n_rows` is their length if a total showed it, and `caveats` are
-    what the verdict says besides the counts.
-    """
-
-    estimator: str
-    rounds: int = 0
-    bytes_up: dict[str, int] = field(default_factory=dict)
-    bytes_down: dict[str, int] = field(default_factory=dict)
-    epsilon: float | None = None
-    cohort: list[str] = field(default_factory=list)
-    disclosures: list[Disclosure] = field(default_factory=list)
-    error_bars: list[ErrorBars] = field(default_factory=list, repr=False)
-    mechanism: str = ""
-    failure: str = ""
-    new_rows: bool = False
-    n_rows: int = 0
-    parties: tuple[str, ...] = field(default=(), repr=False)
-    columns: tuple[Label, ...] = field(default=(), repr=False)
-    caveats: list[str] = field(default_factory=list, repr=False)
-    readings: list[Exposure] = field(default_factory=list, repr=False)
+class FitLedger(FitRecord):
+    """The account of one fit."""
 
     def errors(self) -> pd.DataFrame:
         """This fit's part of `Ledger.errors`."""
@@ -203,11 +150,6 @@ class Ledger:
         for count in counts:
             total.update(count)
         return dict(total)
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelled out, since names come from other parties."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _exposure(fits: Sequence[FitLedger]) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from fedps.core.names import name_of
 from fedps.core.table import Table
+from fedps.exposure.noting import EVERYONE, note_moments, note_rows
 from fedps.protocol.group_key import tags
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
@@ -17,7 +18,6 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.rules import require_count
 from fedps.protocol.steps import Steps
 from fedps.statistics.moments.columns import moments_from
-from fedps.statistics.readings import EVERYONE, note_moments, note_rows
 
 _POWERS, _TAG_BYTES = 5, 8
 

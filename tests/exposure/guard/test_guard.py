@@ -20,10 +20,10 @@ from sklearn.preprocessing import OneHotEncoder
 
 import fedps
 from fedps import Federation, Plain, Rules
+from fedps.core.fixed_point import nearest_floats, read_slots
 from fedps.core.job import SingledOut
 from fedps.protocol.requests import Query, unpack
 from fedps.registry import _DECLARATIONS
-from fedps.statistics.fixed_point import nearest_floats, read_slots
 from fedps.statistics.linear.gram import symmetric
 from fedps.transcripts import read_sums
 from privacy import Refused

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedps.exposure.change.fingerprints import WEIGHTS, shown_name
+from fedps.exposure.change.history import History, has_summary
 from fedps.protocol.party import one_copy
 from fedps.protocol.policy import Policy
 from fedps.protocol.requests import from_bytes, to_bytes
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import Breach
 from fedps.protocol.schema import quoted
-from fedps.session.fingerprints import WEIGHTS, shown_name
-from fedps.session.history import History, has_summary
 from privacy import Refused
 
 _COHORT = "fedps/cohort/1"

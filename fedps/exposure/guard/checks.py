@@ -17,17 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from fedps.core.fixed_point import real_sums
 from fedps.core.job import SingledOut, require_disclosure
 from fedps.core.lineage import Lineage, State
 from fedps.core.results import Moments
 from fedps.core.table import Table
-from fedps.protocol.exposure import DisclosureClass
-from fedps.protocol.requests import Query
-from fedps.protocol.schema import Label, Schema, quoted
-from fedps.protocol.steps import Steps, together
-from fedps.registry import children, declaration_of, is_passive
-from fedps.statistics.fixed_point import real_sums
-from fedps.statistics.linear.leverage import (
+from fedps.exposure.guard.leverage import (
     MAX_RELATED,
     Dominance,
     Dropped,
@@ -38,7 +33,12 @@ from fedps.statistics.linear.leverage import (
     Survey,
     Unguarded,
 )
-from fedps.statistics.linear.spans import related_indicators
+from fedps.exposure.guard.spans import related_indicators
+from fedps.protocol.disclosures import DisclosureClass
+from fedps.protocol.requests import Query
+from fedps.protocol.schema import Label, Schema, quoted
+from fedps.protocol.steps import Steps, together
+from fedps.registry import children, declaration_of, is_passive
 from fedps.statistics.moments.columns import PowerSums, moments_from
 from fedps.storage.documents import join
 

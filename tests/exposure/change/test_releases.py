@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from fedps import BudgetExceeded, DifferentialPrivacy, Federation, Rules
+from fedps.exposure.change.fingerprints import Overlap, overlap
 from fedps.session.client import Client
-from fedps.session.fingerprints import Overlap, overlap
 from privacy import Refused
 
 RNG = np.random.default_rng(0)

@@ -1,43 +1,12 @@
-"""The classes of disclosure, and counts of the cells whose value follows from a fit's totals."""
+"""Counts of the cells whose value follows from a fit's totals."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
 
 import numpy as np
 import pandas as pd
 
+from fedps.protocol.disclosures import ALL, CLIENTS, RARE, Exposure
 from fedps.protocol.schema import Label, quoted
-
-CLIENTS = "all clients"
-# A value is rare if fewer rows hold it.
-RARE = 5
-# As a number of cells or rows: however many there are.
-ALL = 2**40
-
-
-class DisclosureClass(StrEnum):
-    """What an estimator or a query shows under an exact mechanism, besides its result."""
-
-    RESULT_ONLY = "result only"
-    GUARDED_SUMS = "guarded sums"
-    NEEDS_CONSENT = "needs consent"
-
-
-@dataclass(frozen=True, eq=False)
-class Exposure:
-    """Cells that a party can read after one statistic, for some input columns by position.
-
-    With `bound`, the counts may be too high. `rows` is how many whole rows they make up.
-    """
-
-    party: str
-    step: str
-    columns: np.ndarray
-    readable: np.ndarray
-    rare: np.ndarray
-    bound: bool
-    rows: int = 0
 
 
 def exposure_of(

@@ -10,11 +10,11 @@ import secrets
 import numpy as np
 
 from fedps.core.table import Table
-from fedps.protocol.exposure import CLIENTS
+from fedps.exposure.guard.leverage import IndicatorLeverage, IndicatorProducts, own_products
+from fedps.protocol.disclosures import CLIENTS
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.linear.leverage import IndicatorLeverage, IndicatorProducts, own_products
 
 _PRIME = 2**31 - 1
 # With this many more combinations than columns, they span less with a chance of 2⁻⁶².

@@ -10,8 +10,8 @@ import numpy as np
 from fedps.core.lineage import ANY, State
 from fedps.core.results import Moments
 from fedps.core.table import Table
-from fedps.protocol.exposure import ALL, CLIENTS, RARE, Exposure
-from fedps.protocol.ledger import DisclosureWarning
+from fedps.exposure.ledger import DisclosureWarning
+from fedps.protocol.disclosures import ALL, CLIENTS, RARE, Exposure
 from fedps.protocol.messages import SERVER
 from fedps.registry import declaration_of, steps_in
 

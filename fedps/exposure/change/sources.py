@@ -17,9 +17,9 @@ from fedps.core.views import (
     Unweighted,
     Widened,
 )
+from fedps.exposure.change.fingerprints import feature_key, target_keys
 from fedps.protocol.requests import ClientTask, Derivation, Query
 from fedps.protocol.rows import Rows
-from fedps.session.fingerprints import feature_key, target_keys
 from fedps.statistics.categories.column_types import TraitFlags
 from fedps.statistics.presence import RowCount, TableFlags
 

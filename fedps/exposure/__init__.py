@@ -1,0 +1,1 @@
+"""What totals show of clients' rows, and what limits that."""
