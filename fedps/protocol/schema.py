@@ -125,3 +125,8 @@ def quoted(labels: Sequence[Label], most: int = 5) -> str:
 def printable(text: str) -> str:
     """Text with its control characters spelled out, since names come from other parties."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def counted(count: int, thing: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
