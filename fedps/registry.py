@@ -72,6 +72,13 @@ class Declaration:
     takes_any_columns: bool = False
     # Its output stores one cell for each cell of its input.
     one_hot: bool = False
+    encodes_categories: bool = False
+    # Options under which it accepts a category that it was not fitted on.
+    unknown_options: Mapping[str, Any] = field(default_factory=dict)
+    tuple_options: tuple[str, ...] = ()
+    function_options: tuple[str, ...] = ()
+    # Given the options in a recipe, the defaults under which its output is dense and has names.
+    frame_options: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda options: {}
     # What to tell a user whose step is not `row_wise`, or not `by_column`.
     mixes_rows: str = ""
     mixes_columns: str = "Its result mixes their values, so whoever held it could read them."
@@ -142,6 +149,11 @@ def fits(estimator: type, **hooks: Any) -> Callable[[F], F]:
         It accepts a 1-D column.
     cross_fits : bool, default False
         Its `fit_transform` differs from `transform`.
+    encodes_categories : bool, default False
+        It learns each column's values as categories, and gives numbers for them. After it, a recipe
+        no longer counts those columns as text.
+    tuple_options, function_options : tuple of str
+        Options that take a tuple or a function, for which a recipe has a list or a function's name.
     fit_only_options : tuple of str
         Options that loading may drop, if the installed scikit-learn lacks them.
 

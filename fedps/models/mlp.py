@@ -72,6 +72,7 @@ def _build(model: MLPClassifier, parameters: Parameters) -> None:
     trains=True,
     disclosure="needs consent",
     not_vertical=NOT_VERTICAL,
+    tuple_options=("hidden_layer_sizes",),
 )
 def fit_mlp(model: MLPClassifier, table: Table) -> Steps[Parameters]:
     classes = yield from classes_of(table)

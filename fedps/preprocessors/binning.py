@@ -55,6 +55,7 @@ def _domains(binner: KBinsDiscretizer, domains: Sequence[Domain], width: int) ->
     blurs=True,
     shows_extremes=True,
     domain=_domains,
+    frame_options=lambda options: {"encode": "onehot-dense"},
 )
 def fit_discretizer(binner: KBinsDiscretizer, table: Table) -> Steps[Parameters]:
     if table.schema.sparse:

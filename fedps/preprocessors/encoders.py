@@ -226,6 +226,9 @@ def _guarded_one_hot(encoder: OneHotEncoder, rows: Rows) -> Any:
     one_hot=True,
     domain=indicators,
     guarded=_guarded_one_hot,
+    encodes_categories=True,
+    unknown_options={"handle_unknown": "ignore"},
+    frame_options=lambda options: {"sparse_output": False},
 )
 def fit_one_hot(encoder: OneHotEncoder, table: Table) -> Steps[Parameters]:
     return _fit(encoder, table)
@@ -273,6 +276,8 @@ def _guarded_ordinal(encoder: OrdinalEncoder, rows: Rows) -> Any:
     column_options={"categories": 0},
     domain=lambda encoder, _, width: [_codes(encoder, j) for j in range(width)],
     guarded=_guarded_ordinal,
+    encodes_categories=True,
+    unknown_options={"handle_unknown": "use_encoded_value", "unknown_value": -1},
 )
 def fit_ordinal(encoder: OrdinalEncoder, table: Table) -> Steps[Parameters]:
     parameters = yield from _fit(encoder, table)

@@ -1,7 +1,7 @@
 """FunctionTransformer. Its function never travels: each party calls its own copy."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -93,6 +93,11 @@ def _guarded(step: FunctionTransformer, rows: Rows) -> Any:
     return rows.X if step.func is None else step.func(guards.dense(rows.numbers()))
 
 
+def _frame_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    # Each function that a recipe can name keeps its columns.
+    return {"feature_names_out": "one-to-one"} if "func" in options else {}
+
+
 @fits(
     FunctionTransformer,
     disclosure="result only",
@@ -108,6 +113,8 @@ def _guarded(step: FunctionTransformer, rows: Rows) -> Any:
         "each table beforehand and declare bounds for its output"
     ),
     mixes_columns="Its function may combine columns, and only a NumPy ufunc is known not to.",
+    function_options=("func", "inverse_func"),
+    frame_options=_frame_options,
 )
 def fit_function(step: FunctionTransformer, table: Table) -> Parameters:
     if step.validate or (step.check_inverse and step.func and step.inverse_func):

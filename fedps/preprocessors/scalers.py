@@ -21,6 +21,7 @@ def _check_feature_range(scaler: MinMaxScaler) -> None:
     row_wise=True,
     by_column=True,
     shows_extremes=True,
+    tuple_options=("feature_range",),
 )
 def fit_min_max_scaler(scaler: MinMaxScaler, table: Table) -> Steps[Parameters]:
     if table.schema.sparse:
@@ -58,6 +59,7 @@ def _check_quantile_range(scaler: RobustScaler) -> None:
     row_wise=True,
     by_column=True,
     shows_extremes=lambda scaler: scaler.with_scaling and {0, 100} & {*scaler.quantile_range},
+    tuple_options=("quantile_range",),
 )
 def fit_robust_scaler(scaler: RobustScaler, table: Table) -> Steps[Parameters]:
     if scaler.with_centering and table.schema.sparse:

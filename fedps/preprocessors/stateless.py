@@ -59,6 +59,7 @@ def _product_domains(
     build=_fit_on_zeros,
     row_wise=True,
     domain=_product_domains,
+    tuple_options=("degree",),
 )
 def fit_stateless(step: Any, table: Table) -> Parameters:
     table.check(CompleteNumbers())

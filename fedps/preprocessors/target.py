@@ -76,6 +76,7 @@ def _domains(encoder: TargetEncoder, domains: Sequence[Domain], width: int) -> l
     needs_target=True,
     domain=_domains,
     guarded=guards.on_categories,
+    encodes_categories=True,
 )
 def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
     target = single_target(table)

@@ -76,6 +76,7 @@ def _check(selector: Any) -> None:
     needs_target=True,
     row_wise=True,
     domain=selected,
+    function_options=("score_func",),
 )
 @fits(
     SelectPercentile,
@@ -84,6 +85,7 @@ def _check(selector: Any) -> None:
     needs_target=True,
     row_wise=True,
     domain=selected,
+    function_options=("score_func",),
 )
 def fit_selector(selector: Any, table: Table) -> Steps[Parameters]:
     if single_target(table).schema.sparse:
