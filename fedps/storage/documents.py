@@ -29,6 +29,10 @@ VERSION = 1
 MAX_FILE_BYTES = 2**29
 
 
+class UnknownClass(ValueError):
+    """A document names a class of estimator that no imported module has declared."""
+
+
 def save(fitted: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator as JSON that every supported scikit-learn can load.
 
@@ -256,7 +260,10 @@ class _Reader:
         return values.decode(node, self.value)
 
     def estimator(self, node: Any) -> Any:
-        declaration = declaration_named(node["class"])
+        try:
+            declaration = declaration_named(node["class"])
+        except ValueError as error:
+            raise UnknownClass(*error.args) from None
         known = inspect.signature(declaration.estimator).parameters
         options = {}
         for name, value in node["options"].items():
