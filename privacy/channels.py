@@ -42,7 +42,10 @@ class Channels:
         memory: MutableMapping[str, bytes],
         label: str = "channels",
     ) -> None:
-        self._session_id, self._name, self._memory, self._label = session_id, name, memory, label
+        self._session_id = session_id
+        self._name = name
+        self._memory = memory
+        self._label = label
         self._pair = KeyPair.kept_in(memory, f"{label}/private")
         self._ciphers: dict[str, AESGCM] = {}
 
@@ -114,7 +117,8 @@ class Channels:
         ProtocolError
             If that peer has no valid public key here.
         """
-        nonce, address = os.urandom(_NONCE_BYTES), _address(self._name, receiver, purpose)
+        nonce = os.urandom(_NONCE_BYTES)
+        address = _address(self._name, receiver, purpose)
         return nonce + self._cipher(receiver).encrypt(nonce, message, address)
 
     def open(self, sender: str, purpose: str, box: bytes) -> bytes:
@@ -139,7 +143,8 @@ class Channels:
         ProtocolError
             If the box is damaged or misdirected, or the sender has no valid public key here.
         """
-        cipher, address = self._cipher(sender), _address(sender, self._name, purpose)
+        cipher = self._cipher(sender)
+        address = _address(sender, self._name, purpose)
         try:
             return cipher.decrypt(box[:_NONCE_BYTES], box[_NONCE_BYTES:], address)
         except (InvalidTag, ValueError):

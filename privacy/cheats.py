@@ -11,7 +11,8 @@ from privacy.mechanism import Mechanism
 from privacy.simulation import Simulation
 from privacy.vector import Block, Vector
 
-_VICTIM, _BLOCKS = "client-0", (Block(8, 64),)
+_VICTIM = "client-0"
+_BLOCKS = (Block(8, 64),)
 _ZEROS = Vector(_BLOCKS, bytes(_BLOCKS[0].nbytes))
 
 
@@ -61,7 +62,7 @@ def run_cheats(
     def start(clients: Any = n_clients) -> Simulation:
         return Simulation(mechanism.carrier, clients, adversary=adversary)
 
-    start()
+    start()  # Unsuitable settings raise here, and so never pass for a refusal.
     return {name: _outcome(cheat, start) for name, cheat in _CHEATS.items()}
 
 
@@ -99,7 +100,8 @@ def _roster(simulation: Simulation) -> Mapping[str, bytes]:
 
 
 def _swapped_key(start: Start) -> Simulation:
-    return _playing_the_others(honest := start(), _roster(honest))
+    simulation = start()
+    return _playing_the_others(simulation, _roster(simulation))
 
 
 def _invented_client(start: Start) -> Simulation:

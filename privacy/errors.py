@@ -26,12 +26,15 @@ class ClientLost(RuntimeError):
     """
 
     def __init__(self, clients: Iterable[str], reason: str = "") -> None:
-        self.clients, self.reason = tuple(sorted(clients)), reason
+        self.clients = tuple(sorted(clients))
+        self.reason = reason
         super().__init__(self.clients, reason)
 
     def __str__(self) -> str:
         names = ", ".join(f'"{name}"' for name in self.clients)
-        return f"no answer from {names}" + (f": {self.reason}" if self.reason else "")
+        if self.reason:
+            return f"no answer from {names}: {self.reason}"
+        return f"no answer from {names}"
 
 
 class BudgetExceeded(RuntimeError):

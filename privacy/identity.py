@@ -59,7 +59,9 @@ def require_signed(memory: Mapping[str, bytes], peer: str, key: bytes) -> None:
 
     Check the key's length too, since any part of the introduction passes.
     """
-    if _HAS_ROSTER in memory and not (key and key in memory.get(_SIGNED + peer, b"")):
+    if _HAS_ROSTER not in memory:
+        return
+    if not key or key not in memory.get(_SIGNED + peer, b""):
         raise Refused(f'the server sent a key in the name of "{peer}", who did not sign it')
 
 

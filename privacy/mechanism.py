@@ -281,7 +281,8 @@ class Aggregator(ABC):
                 set(self.session.clients) - set(present),
                 f"the sum needs {self.session.quorum} clients",
             )
-        self.cohort, self._cohort_is_fixed = present, True
+        self.cohort = present
+        self._cohort_is_fixed = True
 
 
 class Mechanism(ABC):

@@ -16,7 +16,7 @@ from privacy.mechanism import (
     Total,
 )
 from privacy.quorum import check_count, threshold_quorum
-from privacy.vector import Vector
+from privacy.vector import Vector, packed_size
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class _PlainAggregator(Aggregator):
 
 def add_replies(request: Request, replies: Mapping[str, bytes]) -> Vector:
     """The sum of packed vectors, with an error that names whoever sent the wrong length."""
-    size = sum(block.nbytes for block in request.blocks)
+    size = packed_size(request.blocks)
     check_lengths(replies, size)
     return Vector(request.blocks, bytes(size)).combine(plus=replies.values())
 

@@ -1,4 +1,4 @@
-"""The rule that every mechanism with a `threshold` option shares."""
+"""Checks of the counts that mechanisms take as options, and the quorum that a `threshold` sets."""
 
 from privacy.errors import Refused
 from privacy.mechanism import Mechanism, Session

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from privacy.errors import ClientLost, Refused
@@ -80,11 +79,11 @@ class Simulation:
         rebuild: bool = False,
         adversary: str = "passive",
     ) -> None:
-        names = tuple(
-            [f"client-{i}" for i in range(clients)] if isinstance(clients, int) else clients
-        )
+        if isinstance(clients, int):
+            clients = [f"client-{i}" for i in range(clients)]
+        names = tuple(clients)
         parties = (*names, *mechanism.helpers)
-        if not names or len({SERVER, *parties}) <= len(parties):
+        if not names or SERVER in parties or len(set(parties)) < len(parties):
             taken = [SERVER, *mechanism.helpers]
             raise ValueError(f"a session needs clients with distinct names, other than {taken}")
         least = mechanism.quorum(len(names))
@@ -145,10 +144,10 @@ class Simulation:
         layouts = {vector.blocks for vector in vectors.values()}
         if len(layouts) != 1:
             raise ValueError("a sum needs vectors that all have the same blocks")
-        aggregator, self._hash = self._aggregator or self._open(), extended(self._hash, context)
-        request = Request(
-            self._n_sums, context, layouts.pop(), self._hash * bool(self._credentials)
-        )
+        aggregator = self._aggregator or self._open()
+        self._hash = extended(self._hash, context)
+        transcript = self._hash if self._credentials else b""
+        request = Request(self._n_sums, context, layouts.pop(), transcript)
         self._n_sums += 1
 
         def collect(party: Party, message: bytes) -> bytes:
@@ -157,7 +156,8 @@ class Simulation:
             if party.seat.name not in vectors:
                 raise ValueError(f'client "{party.seat.name}" is asked for a vector and has none')
             own = request
-            if (verifier := party.seat.verifier) is not None:
+            verifier = party.seat.verifier
+            if verifier is not None:
                 verifier.learn(self._told.get(party.seat.name, context))
                 own = replace(request, transcript=verifier.transcript)
             return party.contribute(own, vectors[party.seat.name], message)
@@ -166,9 +166,9 @@ class Simulation:
         try:
             step = next(exchange)
             while True:
-                answer = collect if step.collect else lambda party, message: party.respond(message)
                 has_collected = step.collect
-                step = exchange.send(replies := self._exchange(step.messages, answer))
+                replies = self._exchange(step.messages, collect if has_collected else _respond)
+                step = exchange.send(replies)
                 if has_collected and self._credentials:
                     self._agree_on_survivors(replies)
         except StopIteration as finished:
@@ -212,11 +212,12 @@ class Simulation:
     def _open(self) -> Aggregator:
         session = self.session
         for name, own in self._credentials.items():
-            seat, terms = self.seats[name], (session.id, session.clients, session.quorum, b"")
-            self.seats[name] = replace(
-                seat, verifier=TranscriptVerifier(name, own, *terms, seat.records)
+            seat = self.seats[name]
+            verifier = TranscriptVerifier(
+                name, own, session.id, session.clients, session.quorum, b"", seat.records
             )
-        introductions = self._exchange(dict.fromkeys(self.seats, b""), lambda p, _: p.introduce())
+            self.seats[name] = replace(seat, verifier=verifier)
+        introductions = self._exchange(dict.fromkeys(self.seats, b""), _introduce)
         for seat in self.seats.values():
             if seat.verifier is not None:
                 seat.verifier.introductions = introductions
@@ -224,18 +225,13 @@ class Simulation:
         return self._aggregator
 
     def _agree_on_survivors(self, survivors: Mapping[str, bytes]) -> None:
-        def confirm(party: Party, _: bytes) -> bytes:
-            assert party.seat.verifier is not None
-            party.seat.verifier.confirm()
-            return b""
-
-        if self._n_sums == 1 and self.session.quorum < len(self.session.clients):
-            self._hash = extended(self._hash, b"survivors")
-            if (
-                len(replies := self._exchange(dict.fromkeys(survivors, b""), confirm))
-                < self.session.quorum
-            ):
-                raise ClientLost(survivors.keys() - replies.keys(), "too few confirm the survivors")
+        quorum = self.session.quorum
+        if self._n_sums > 1 or quorum == len(self.session.clients):
+            return
+        self._hash = extended(self._hash, b"survivors")
+        replies = self._exchange(dict.fromkeys(survivors, b""), _confirm)
+        if len(replies) < quorum:
+            raise ClientLost(survivors.keys() - replies.keys(), "too few confirm the survivors")
 
     def _exchange(
         self, messages: Mapping[str, bytes], answer: Callable[[Party, bytes], bytes]
@@ -245,17 +241,45 @@ class Simulation:
         for name, message in messages.items():
             self.bytes_down[name] += len(message)
             message = self.deliver(Message(self.rounds, SERVER, name, message))
-            if self.rounds < self._dropouts.get(name, self.rounds + 1):
-                if (verifier := self.seats[name].verifier) is not None and self._evidence:
-                    with suppress(*[Refused] * (name in self._unchecked)):
-                        verifier.hear(self._evidence)
-                reply = answer(self.party(name), message)
-                signature = (
-                    b"" if verifier is None else self._forged.get(name) or verifier.sign(reply)
-                )
-                self.bytes_up[name] += len(reply)
-                replies[name] = self.deliver(Message(self.rounds, name, SERVER, reply))
-                if signature:
-                    evidence[name] = Signed(replies[name], signature)
+            if name in self._dropouts and self.rounds >= self._dropouts[name]:
+                continue
+            self._forward_evidence(name)
+            reply = answer(self.party(name), message)
+            signature = self._signature(name, reply)
+            self.bytes_up[name] += len(reply)
+            replies[name] = self.deliver(Message(self.rounds, name, SERVER, reply))
+            if signature:
+                evidence[name] = Signed(replies[name], signature)
         self._evidence = evidence
         return replies
+
+    def _forward_evidence(self, name: str) -> None:
+        """Have a client check the last round's signed replies."""
+        verifier = self.seats[name].verifier
+        if verifier is None or not self._evidence:
+            return
+        try:
+            verifier.hear(self._evidence)
+        except Refused:
+            if name not in self._unchecked:
+                raise
+
+    def _signature(self, name: str, reply: bytes) -> bytes:
+        verifier = self.seats[name].verifier
+        if verifier is None:
+            return b""
+        return self._forged.get(name) or verifier.sign(reply)
+
+
+def _introduce(party: Party, message: bytes) -> bytes:
+    return party.introduce()
+
+
+def _respond(party: Party, message: bytes) -> bytes:
+    return party.respond(message)
+
+
+def _confirm(party: Party, message: bytes) -> bytes:
+    assert party.seat.verifier is not None
+    party.seat.verifier.confirm()
+    return b""

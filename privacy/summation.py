@@ -1,5 +1,6 @@
 """Add a researcher's own vectors under a mechanism."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -84,7 +85,8 @@ def secure_sum(
     if max(bits, fraction_bits) > _MAX_BITS:
         raise ValueError(f"bits and fraction_bits must be at most {_MAX_BITS}")
 
-    n_limbs = -(-(bits + (len(arrays) - 1).bit_length()) // _LIMB_BITS)
+    headroom = (len(arrays) - 1).bit_length()
+    n_limbs = math.ceil((bits + headroom) / _LIMB_BITS)
     block = Block(first.size, n_limbs * _LIMB_BITS, sensitivity, rho)
     shift = fraction_bits if has_floats else 0
     packed = {}
@@ -115,7 +117,9 @@ def _as_numbers(name: str, vector: Any) -> np.ndarray:
 
 
 def _type_bits(array: np.ndarray) -> int:
-    return 256 if array.dtype == object else 65 if array.dtype == np.uint64 else 64
+    if array.dtype == object:
+        return 256
+    return 65 if array.dtype == np.uint64 else 64
 
 
 def _encode(name: str, values: np.ndarray, block: Block, bits: int, shift: int) -> Vector:
@@ -138,7 +142,8 @@ def _encode(name: str, values: np.ndarray, block: Block, bits: int, shift: int) 
     limbs = np.empty((len(values), block.bits // _LIMB_BITS), "<u4")
     for position in range(limbs.shape[1]):
         higher = np.floor(values / 2.0**_LIMB_BITS)
-        limbs[:, position], values = values - higher * 2.0**_LIMB_BITS, higher
+        limbs[:, position] = values - higher * 2.0**_LIMB_BITS
+        values = higher
     return Vector((block,), limbs.tobytes())
 
 

@@ -7,7 +7,9 @@ from typing import Self
 
 import numpy as np
 
-_LONG_BYTES, _BATCH_ROWS, _MANY_LIMBS = 1 << 15, 32, 8
+_LONG_BYTES = 1 << 15
+_BATCH_ROWS = 32
+_MANY_LIMBS = 8
 _PARTIAL_SUMS = {1: np.uint16, 2: np.uint32, 4: np.int64}
 
 
@@ -54,6 +56,11 @@ class Block:
         return self.length * self.bits // 8
 
 
+def packed_size(blocks: Iterable[Block]) -> int:
+    """The bytes in a vector of these blocks."""
+    return sum(block.nbytes for block in blocks)
+
+
 @dataclass(frozen=True)
 class Vector:
     """Blocks of little-endian integers, end to end. Random bytes make a uniform vector.
@@ -77,7 +84,7 @@ class Vector:
     data: bytes
 
     def __post_init__(self) -> None:
-        expected = sum(block.nbytes for block in self.blocks)
+        expected = packed_size(self.blocks)
         if len(self.data) != expected:
             raise ValueError(f"expected a vector of {expected} bytes, got {len(self.data)}")
 
@@ -139,7 +146,8 @@ class Vector:
         spans: dict[int, list[slice]] = {}
         size = 0
         for bits, blocks in groupby(self.blocks, key=lambda block: block.bits):
-            start, size = size, size + sum(block.nbytes for block in blocks)
+            start = size
+            size += packed_size(blocks)
             spans.setdefault(bits, []).append(slice(start, size))
         tallies = [_Tally(spans[bits], bits // 8) for bits in spans]
         for vectors, operation in ((chain([self.data], plus), np.add), (minus, np.subtract)):
@@ -159,7 +167,8 @@ class Vector:
 
 
 def _pack(block: Block, values: np.ndarray) -> bytes:
-    values, width = np.asarray(values).ravel(), block.bits // 8
+    values = np.asarray(values).ravel()
+    width = block.bits // 8
     if len(values) != block.length:
         raise ValueError(f"expected {block.length} integers, got {len(values)}")
     if values.dtype == np.dtype(f"V{width}"):
@@ -168,7 +177,8 @@ def _pack(block: Block, values: np.ndarray) -> bytes:
         raise ValueError(f"only integers can be summed, not {values.dtype}")
     if values.dtype == object:
         # Tables of categories are mostly zeros.
-        low_bits, filled = (1 << block.bits) - 1, np.flatnonzero(values)
+        filled = np.flatnonzero(values)
+        low_bits = (1 << block.bits) - 1
         packed = [(int(v) & low_bits).to_bytes(width, "little") for v in values[filled].tolist()]
         slots = np.zeros(len(values), f"V{width}")
         slots[filled] = np.frombuffer(b"".join(packed), slots.dtype)
@@ -197,7 +207,8 @@ def _unpack(block: Block, data: bytes) -> np.ndarray:
 
 def _batches(vectors: Iterable[bytes], size: int) -> Iterator[np.ndarray]:
     """Matrices of bytes with a vector in each row. Long vectors come alone, which saves a copy."""
-    vectors, count = iter(vectors), 1 if size > _LONG_BYTES else _BATCH_ROWS
+    vectors = iter(vectors)
+    count = 1 if size > _LONG_BYTES else _BATCH_ROWS
     while batch := list(islice(vectors, count)):
         if set(map(len, batch)) != {size}:
             raise ValueError(f"expected vectors of {size} bytes")
@@ -211,8 +222,10 @@ class _Tally:
     """
 
     def __init__(self, spans: list[slice], width: int) -> None:
+        # `width & -width` is the largest power of two that divides the width.
         limb_bytes = width if width in (1, 2, 4, 8) else min(4, width & -width)
-        self._spans, self._n_limbs = spans, width // limb_bytes
+        self._spans = spans
+        self._n_limbs = width // limb_bytes
         self._limb = np.dtype(f"<u{limb_bytes}")
         is_native = self._n_limbs == 1
         # The narrowest type that holds a batch's sum is the fastest.
@@ -230,7 +243,9 @@ class _Tally:
         _carry(self._total.reshape(-1, self._n_limbs), 8 * self._limb.itemsize)
         data = self._total.astype(self._limb, copy=False).view(np.uint8)
         for span in self._spans:
-            result[span], data = data[: span.stop - span.start], data[span.stop - span.start :]
+            size = span.stop - span.start
+            result[span] = data[:size]
+            data = data[size:]
 
 
 def _carry(slots: np.ndarray, limb_bits: int) -> None:

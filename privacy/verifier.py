@@ -31,7 +31,8 @@ def is_active(adversary: object) -> bool:
 
 def is_new_session(records: MutableMapping[str, bytes], session_id: bytes) -> bool:
     """It records the session. Signatures from an earlier one would pass in a second of its id."""
-    mark, earlier = digest("session", session_id)[:16], records.get(_SESSIONS, b"")
+    mark = digest("session", session_id)[:16]
+    earlier = records.get(_SESSIONS, b"")
     if mark in earlier:
         return False
     records[_SESSIONS] = earlier + mark
@@ -96,8 +97,9 @@ class TranscriptVerifier:
     def sign(self, reply: bytes) -> bytes:
         """Sign the client's reply to this round."""
         content = digest("reply", reply)
-        self._own = content, self._credentials.sign("reply", *self._statement(self._name, content))
-        return self._own[1]
+        signature = self._credentials.sign("reply", *self._statement(self._name, content))
+        self._own = content, signature
+        return signature
 
     def hear(self, evidence: Mapping[str, Signed]) -> None:
         """Check the last round's replies, before anything else in the server's message."""
@@ -106,17 +108,13 @@ class TranscriptVerifier:
             raise self.refusal("did not forward a quorum's signed replies, its own among them")
         contents = {name: digest("reply", evidence[name].reply) for name in names}
         for name, content in contents.items():
-            signature, statement = evidence[name].signature, self._statement(name, content)
-            if not (
-                (content, signature) == self._own
-                if name == self._name
-                else self._credentials.is_signed(name, signature, "reply", *statement)
-            ):
+            if not self._is_genuine(name, content, evidence[name].signature):
                 raise self.refusal(self._forgery(name))
         if self._confirmed_in == self._rounds:
             self.survivors = self.present
         fields = (field for pair in contents.items() for field in pair)
-        self.present, self._heard = names, digest("heard", self._heard, *fields)
+        self.present = names
+        self._heard = digest("heard", self._heard, *fields)
         self._rounds += 1
 
     def learn(self, told: bytes) -> None:
@@ -133,6 +131,12 @@ class TranscriptVerifier:
             raise self.refusal("asked it to confirm a second list of survivors")
         self._confirmed_in = self._rounds
         self.learn(b"survivors")
+
+    def _is_genuine(self, name: str, content: bytes, signature: bytes) -> bool:
+        if name == self._name:
+            return (content, signature) == self._own
+        statement = self._statement(name, content)
+        return self._credentials.is_signed(name, signature, "reply", *statement)
 
     def _statement(self, name: str, content: bytes) -> tuple[bytes | str, ...]:
         return name, self.transcript, self._heard, content

@@ -30,7 +30,7 @@ from privacy.mechanism import (
     Total,
 )
 from privacy.quorum import check_count, check_quorum, threshold_quorum, waits_as_long
-from privacy.vector import Block, Vector
+from privacy.vector import Block, Vector, packed_size
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ class BFV(Mechanism):
         return (KEY_HOLDER,)
 
     def admits(self, run: Mechanism) -> bool:
-        if type(run := run.carrier) is not BFV or type(self) is not BFV:
+        run = run.carrier
+        if type(run) is not BFV or type(self) is not BFV:
             return super().admits(run)
         return waits_as_long(run.threshold, self.threshold)
 
@@ -104,12 +105,13 @@ def _layout(blocks: tuple[Block, ...], session: Session) -> LatticePacking:
     depends on data. With the blind's and the total's own, they shift a coefficient by at most
     (n + 2) / 2, and each shift by one moves the key holder's view by 2**-FLOOD_BITS.
     """
-    packing, n_clients = LatticePacking(blocks, len(session.clients)), len(session.clients)
+    n_clients = len(session.clients)
+    packing = LatticePacking(blocks, n_clients)
     coefficients = packing.count * len(lattice.PLAIN_MODULI) * lattice.DEGREE
-    if coefficients * (n_clients + 2) > 2 << lattice.FLOOD_BITS - STATISTICAL_BITS:
+    if coefficients * (n_clients + 2) > 2 << (lattice.FLOOD_BITS - STATISTICAL_BITS):
         raise ValueError(
             f"BFV cannot hide the noise of {n_clients:,} vectors of "
-            f"{sum(block.nbytes for block in blocks):,} bytes. Sum them in parts, or use "
+            f"{packed_size(blocks):,} bytes. Sum them in parts, or use "
             f"Committee()."
         )
     return packing

@@ -14,7 +14,7 @@ from privacy.identity import require_signed
 from privacy.keys import KEY_BYTES
 from privacy.masking.helpers import HelpedAggregator, HelpedContributor, SumHelper, connect, heading
 from privacy.mechanism import Exchange, Request, Round, Seat, Session
-from privacy.vector import Vector
+from privacy.vector import Vector, packed_size
 
 KEY_HOLDER = "key-holder"
 DISCLOSURES = (
@@ -105,7 +105,8 @@ class KeyHolderAggregator(HelpedAggregator):
         message = prefix + heading(request, self.session, set(self.cohort)) + body
         answers = yield Round({KEY_HOLDER: message})
         self.require_helpers(answers, "nobody else can decrypt the total")
-        answer, size = answers[KEY_HOLDER], sum(block.nbytes for block in request.blocks)
+        answer = answers[KEY_HOLDER]
+        size = packed_size(request.blocks)
         if len(answer) < size:
             raise ProtocolError(f'"{KEY_HOLDER}" sent {len(answer)} bytes, which is too few')
         return answer[size:], Vector(request.blocks, answer[:size])

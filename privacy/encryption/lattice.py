@@ -120,7 +120,7 @@ def flood(ciphertexts: np.ndarray) -> None:
     first = ciphertexts[:, :, 0]
     shape = (*first.shape[:2], 1, DEGREE)
     high, low = (random_bits(shape, bits).astype(object) for bits in (FLOOD_BITS - 32, 32))
-    noise = (high << 32) + low - (1 << FLOOD_BITS - 1)
+    noise = (high << 32) + low - (1 << (FLOOD_BITS - 1))
     add(first, [(noise % _column(MODULI).astype(object)).astype(_WORD)])
 
 
@@ -133,9 +133,11 @@ def random_bits(shape: tuple[int, ...], bits: int) -> np.ndarray:
 def random_plaintexts(count: int) -> np.ndarray:
     bits = max(PLAIN_MODULI).bit_length()
     values = random_bits((count, len(PLAIN_MODULI), DEGREE), bits)
-    while (rejected := values >= _column(PLAIN_MODULI)).any():
+    while True:
+        rejected = values >= _column(PLAIN_MODULI)
+        if not rejected.any():
+            return values
         values[rejected] = random_bits((int(rejected.sum()),), bits)
-    return values
 
 
 def subtract_plaintexts(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -213,6 +215,7 @@ def _load(item: Any, context: Any, residues: np.ndarray, path: Path) -> Any:
 
 
 def _framed(body: bytes) -> bytes:
-    own, size = seal().Serialization.SEALHeader(), _HEADER.size + len(body)
+    own = seal().Serialization.SEALHeader()
+    size = _HEADER.size + len(body)
     version = own.version_major, own.version_minor
     return _HEADER.pack(own.magic, _HEADER.size, *version, 0, 0, size) + body

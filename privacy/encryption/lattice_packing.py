@@ -48,9 +48,11 @@ class LatticePacking:
 
     def pack(self, vector: Vector) -> np.ndarray:
         pieces = np.zeros((len(PLAIN_MODULI), self.count * DEGREE), np.uint64)
-        data, start = np.frombuffer(vector.data, np.uint8), 0
+        data = np.frombuffer(vector.data, np.uint8)
+        start = 0
         for block in self.blocks:
-            limbs, data = self._cut(block, data[: block.nbytes]), data[block.nbytes :]
+            limbs = self._cut(block, data[: block.nbytes])
+            data = data[block.nbytes :]
             guards = random_bits(limbs.shape, self._guard_bits)
             for row, modulus in zip(pieces, map(np.uint64, PLAIN_MODULI), strict=True):
                 lent = raised = guards % modulus
@@ -64,15 +66,19 @@ class LatticePacking:
 
     def unpack(self, totals: np.ndarray) -> Vector:
         """The sum of the clients' vectors, from the sum of their plaintexts."""
-        residues, slots = totals.swapaxes(0, 1).reshape(len(PLAIN_MODULI), -1), []
+        residues = totals.swapaxes(0, 1).reshape(len(PLAIN_MODULI), -1)
+        limb_bits = 8 * self._limb_bytes
+        slots = []
         for block in self.blocks:
-            n_limbs, limb_bits = self._limbs(block), 8 * self._limb_bytes
+            n_limbs = self._limbs(block)
             size = block.length * n_limbs
-            pieces, residues = _signed(residues[:, :size]).reshape(-1, n_limbs), residues[:, size:]
+            pieces = _signed(residues[:, :size]).reshape(-1, n_limbs)
+            residues = residues[:, size:]
             whole = pieces[:, -1]
             for position in reversed(range(n_limbs - 1)):
                 whole = (whole << limb_bits) + pieces[:, position]
-            slots.append(whole >> n_limbs * limb_bits - block.bits)
+            padding = n_limbs * limb_bits - block.bits
+            slots.append(whole >> padding)
         return Vector.of(self.blocks, slots)
 
     def _cut(self, block: Block, data: np.ndarray) -> np.ndarray:
@@ -87,6 +93,7 @@ class LatticePacking:
 
 def _signed(residues: np.ndarray) -> np.ndarray:
     """The integers nearest zero with these residues, by the Chinese remainder theorem."""
-    (first, second), (s, t) = residues.astype(object), PLAIN_MODULI
+    first, second = residues.astype(object)
+    s, t = PLAIN_MODULI
     values = first + (second - first) * (s * pow(s, -1, t))
     return (values + _MODULUS // 2) % _MODULUS - _MODULUS // 2

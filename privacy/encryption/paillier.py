@@ -88,7 +88,8 @@ class Paillier(Mechanism):
         return (KEY_HOLDER,)
 
     def admits(self, run: Mechanism) -> bool:
-        if type(run := run.carrier) is not Paillier or type(self) is not Paillier:
+        run = run.carrier
+        if type(run) is not Paillier or type(self) is not Paillier:
             return super().admits(run)
         return run.key_bits >= self.key_bits and waits_as_long(run.threshold, self.threshold)
 
@@ -135,6 +136,12 @@ def seal_for_decryption(
 def decryption_request(boxes: Sequence[Sealed]) -> bytes:
     """The message that the key holder answers with the blinded plaintexts of all these, in turn."""
     return _SEALED + msgspec.msgpack.encode(boxes)
+
+
+def unblind(key: PublicKey, reply: bytes, blinds: Sequence[int | mpz]) -> list[int]:
+    """The plaintexts in a reply of the key holder, less their blinds."""
+    opened = key.read_plaintexts(reply, len(blinds), KEY_HOLDER)
+    return [int((value - blind) % key.n) for value, blind in zip(opened, blinds, strict=True)]
 
 
 class PaillierKeyHolder(KeyHolder):
@@ -209,9 +216,9 @@ class _PaillierAggregator(KeyHolderAggregator):
 
         rows = [key.read_ciphertexts(replies[name], packing.count, name) for name in self.cohort]
         blinds = [secrets.randbelow(int(key.n)) for _ in range(packing.count)]
-        blinded = map(key.shift, map(key.add, zip(*rows, strict=True)), blinds)
+        encrypted_totals = map(key.add, zip(*rows, strict=True))
+        blinded = map(key.shift, encrypted_totals, blinds)
         plaintexts, masks = yield from self.decrypt(request, key.write_ciphertexts(blinded), _SUM)
 
-        opened = key.read_plaintexts(plaintexts, packing.count, KEY_HOLDER)
-        totals = [int((value - blind) % key.n) for value, blind in zip(opened, blinds, strict=True)]
+        totals = unblind(key, plaintexts, blinds)
         return Total((packing.unpack(totals) - masks).integers(), self.cohort)

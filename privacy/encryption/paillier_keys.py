@@ -53,9 +53,8 @@ class PublicKey:
     @classmethod
     def from_bytes(cls, data: bytes, bits: int) -> Self:
         """Read a key, which must have the agreed number of `bits`."""
-        n, base = (
-            mpz.from_bytes(part, "little") for part in (data[: bits // 8], data[bits // 8 :])
-        )
+        n = mpz.from_bytes(data[: bits // 8], "little")
+        base = mpz.from_bytes(data[bits // 8 :], "little")
         if len(data) != 3 * bits // 8 or n.bit_length() != bits or not 1 < base < n * n - 1:
             raise ProtocolError(f"expected a Paillier public key of {bits} bits")
         return cls(n, base)
@@ -122,7 +121,8 @@ class PrivateKey:
     """The factors of a `public` key."""
 
     def __init__(self, public: PublicKey, p: int, q: int) -> None:
-        self.public, self._factors = public, (p, q)
+        self.public = public
+        self._factors = p, q
 
     @classmethod
     def generate(cls, bits: int) -> Self:
@@ -167,7 +167,7 @@ def _prime(bits: int, partner: int = 3) -> int:
     # Two gcds, the cheaper first, spare about nine candidates in ten the primality test.
     small, larger = gmpy2.primorial(100), gmpy2.primorial(20_000)
     while True:
-        candidate = secrets.randbits(bits) | 3 << (bits - 2) | 3
+        candidate = secrets.randbits(bits) | (0b11 << (bits - 2)) | 0b11
         if (
             gmpy2.gcd(candidate, small) == 1
             and gmpy2.gcd(candidate - 1, partner - 1) == 2
@@ -199,7 +199,8 @@ class FixedBasePowers:
         teeth = min(range(1, self._MAX_TEETH + 1), key=self._multiplications)
         # Rebuilding for every extra tooth would cost more than it saves.
         if teeth >= min(self._teeth + 2, self._MAX_TEETH) and teeth != self._teeth:
-            self._tables, self._teeth = self._build(teeth), teeth
+            self._tables = self._build(teeth)
+            self._teeth = teeth
         return [self._power(exponent, self._tables) for exponent in exponents]
 
     def _spacing(self, teeth: int) -> int:
@@ -224,7 +225,8 @@ class FixedBasePowers:
         packed = exponent.to_bytes(self._TABLES * teeth * self._spacing(teeth) // 8, "little")
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")
         subsets = (1 << np.arange(teeth)) @ bits.reshape(self._TABLES, teeth, -1)
-        power, modulus = mpz(1), self._modulus
+        modulus = self._modulus
+        power = mpz(1)
         for column in subsets.T[::-1].tolist():
             power = power * power % modulus
             for table, subset in zip(tables, column, strict=True):

@@ -48,13 +48,14 @@ class Packing:
         return -(-size // self._piece_bytes)
 
     def pack(self, vector: Vector) -> list[int]:
-        guarded, width = self._guard_slots(vector), self._piece_bytes
+        guarded = self._guard_slots(vector)
+        width = self._piece_bytes
         plaintexts, borrowed = [], 0
         for start in range(0, len(guarded), width):
             # Lending at least 1 keeps the plaintext positive, whatever was borrowed from it.
             lent = 1 + secrets.randbits(8 * self._guard_bytes - self._headroom - 1)
             piece = int.from_bytes(guarded[start : start + width], "little")
-            plaintexts.append(piece + (lent << 8 * width) - borrowed)
+            plaintexts.append(piece + (lent << (8 * width)) - borrowed)
             borrowed = lent
         return plaintexts
 
@@ -62,7 +63,7 @@ class Packing:
         """The sum of the clients' vectors, from the sums of their plaintexts."""
         pieces, carry = [], 0
         for total in totals:
-            carry, piece = divmod(total + carry, 1 << 8 * self._piece_bytes)
+            carry, piece = divmod(total + carry, 1 << (8 * self._piece_bytes))
             pieces.append(piece.to_bytes(self._piece_bytes, "little"))
         guarded = np.frombuffer(b"".join(pieces), np.uint8)
         slots, start = [], 0
@@ -74,9 +75,10 @@ class Packing:
         return Vector(self.blocks, b"".join(slots))
 
     def _guard_slots(self, vector: Vector) -> bytes:
-        largest = (1 << 8 * self._guard_bytes - self._headroom) - 1
+        largest = (1 << (8 * self._guard_bytes - self._headroom)) - 1
         keep = np.frombuffer(largest.to_bytes(self._guard_bytes, "little"), np.uint8)
-        data, guarded, start = np.frombuffer(vector.data, np.uint8), [], 0
+        data = np.frombuffer(vector.data, np.uint8)
+        guarded, start = [], 0
         for block in self.blocks:
             slots = data[start : start + block.nbytes].reshape(-1, block.bits // 8)
             random = np.frombuffer(os.urandom(block.length * len(keep)), np.uint8)

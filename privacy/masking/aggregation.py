@@ -108,10 +108,11 @@ class Masking(Mechanism):
         return 3 if self.threshold else 2
 
     def admits(self, run: Mechanism) -> bool:
-        if type(run := run.carrier) is not Masking or type(self) is not Masking:
+        run = run.carrier
+        if type(run) is not Masking or type(self) is not Masking:
             return super().admits(run)
-        graphs = {(mechanism.neighbours, mechanism.share_threshold) for mechanism in (run, self)}
-        is_as_dense = run.neighbours is None or len(graphs) == 1
+        is_alike = (run.neighbours, run.share_threshold) == (self.neighbours, self.share_threshold)
+        is_as_dense = run.neighbours is None or is_alike
         return is_as_dense and waits_as_long(run.threshold, self.threshold)
 
     def check_active(self, n_clients: int, colluders: int = 0) -> None:
@@ -145,7 +146,8 @@ class Masking(Mechanism):
         int
             The fewest honest clients in any sum that they can isolate.
         """
-        fewest, n_clients = super().fewest_honest(session, colluders), len(session.clients)
+        fewest = super().fewest_honest(session, colluders)
+        n_clients = len(session.clients)
         degree = n_clients if self.neighbours is None else self.neighbours + self.neighbours % 2
         may_be_sparse = degree < n_clients - 1
         if self.threshold is None:

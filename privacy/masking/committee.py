@@ -72,7 +72,8 @@ class Committee(Mechanism):
         return tuple(f"member-{i}" for i in range(self.members))
 
     def admits(self, run: Mechanism) -> bool:
-        if type(run := run.carrier) is not Committee or type(self) is not Committee:
+        run = run.carrier
+        if type(run) is not Committee or type(self) is not Committee:
             return super().admits(run)
         # A larger committee includes the smaller one, and one honest member is enough.
         return run.members >= self.members and waits_as_long(run.threshold, self.threshold)

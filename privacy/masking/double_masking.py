@@ -62,7 +62,8 @@ class DoubleContributor(PairwiseContributor):
         if _DEALERS in self.seat.memory:
             raise self.refusal("mask a second vector before the first sum has ended")
         self.claim(request)
-        session_id, introductions = self.seat.session.id, self.roster[1]
+        session_id = self.seat.session.id
+        introductions = self.neighbourhood.introductions
         keys = {
             peer: _mask_key(self._one_time, self.names[peer], introductions[peer], session_id)
             for peer in self._keep_shares(message)
@@ -79,9 +80,9 @@ class DoubleContributor(PairwiseContributor):
     def _one_time(self) -> KeyPair:
         return _one_time_pair(self._secrets[KEY_PART], self.seat.session.id)
 
-    def _deal(self, roster: bytes) -> bytes:
-        self.accept_roster(roster)
-        graph = self.roster[0]
+    def _deal(self, message: bytes) -> bytes:
+        self.accept_neighbourhood(message)
+        graph = self.neighbourhood.graph
         circle = graph.circle(self.index)
         needed = _shares_needed(graph, len(circle), *self._thresholds)
         shares = dict(zip(circle, shamir.share(self._secrets, needed, len(circle)), strict=True))
@@ -91,13 +92,13 @@ class DoubleContributor(PairwiseContributor):
 
     def _keep_shares(self, message: bytes) -> list[int]:
         """Open the boxes from the neighbours that dealt, and return those neighbours."""
-        graph, start = self.roster[0], set_bytes(len(self.names))
+        graph, introductions = self.neighbourhood
+        start = set_bytes(len(self.names))
         dealers = self._read_subset(message[:start], graph.members)
-        if (verifier := self.seat.verifier) is not None and self._named(
-            dealers
-        ) != verifier.present:
+        verifier = self.seat.verifier
+        if verifier is not None and self._named(dealers) != verifier.present:
             raise verifier.refusal("sent another list of dealers than the one that is signed")
-        peers = [peer for peer in self.roster[1] if dealers[peer]]
+        peers = [peer for peer in introductions if dealers[peer]]
         if len(message) != start + len(peers) * _BOX_BYTES:
             raise self.damaged("list of shares")
         shares = {
@@ -110,16 +111,16 @@ class DoubleContributor(PairwiseContributor):
         return peers
 
     def _release(self, message: bytes) -> bytes:
-        memory, graph = self.seat.memory, self.roster[0]
+        memory = self.seat.memory
+        graph = self.neighbourhood.graph
         if _COHORT in memory:
             raise self.refusal("release shares twice: both kinds would unmask a client")
         if _DEALERS not in memory:
             raise self.refusal("release shares before it has sent its vector")
         dealers = unpack_set(memory[_DEALERS], len(self.names))
         survivors = self._read_subset(message, dealers)
-        if (verifier := self.seat.verifier) is not None and self._named(
-            survivors
-        ) != verifier.survivors:
+        verifier = self.seat.verifier
+        if verifier is not None and self._named(survivors) != verifier.survivors:
             raise verifier.refusal("sent a list of survivors that no quorum has signed")
         if not graph.connects(survivors):
             raise self.refusal("release shares: the remaining clients are not connected")
@@ -167,10 +168,10 @@ class DoubleAggregator(PairwiseAggregator):
     def sum(self, request: Request) -> Exchange[Total]:
         if self._silent:
             raise ClientLost(self._silent, "earlier totals include its share")
-        if self.has_sent_rosters:
+        if self.has_sent_neighbourhoods:
             return (yield from super().sum(request))
 
-        deals = yield Round({name: DEAL + roster for name, roster in self.rosters().items()})
+        deals = yield Round({name: DEAL + own for name, own in self.neighbourhoods().items()})
         self.cohort = tuple(name for name in self.cohort if name in deals)
         self.require_quorum(self.cohort)
         dealers = self.as_set(set(self.cohort))
@@ -191,7 +192,8 @@ class DoubleAggregator(PairwiseAggregator):
         return Total(apply_masks(request, masked, plus, minus).integers(), self.cohort)
 
     def _deliveries(self, deals: Mapping[str, bytes], dealers: np.ndarray) -> dict[str, bytes]:
-        names, head = self.session.clients, pack_set(dealers)
+        names = self.session.clients
+        head = pack_set(dealers)
         inboxes = {client: [head] for client in np.flatnonzero(dealers).tolist()}
         for dealer in inboxes:
             deal = deals[names[dealer]]
@@ -206,7 +208,8 @@ class DoubleAggregator(PairwiseAggregator):
         self, dealers: np.ndarray, survivors: np.ndarray, present: Iterable[str]
     ) -> dict[int, dict[int, int]]:
         """For each secret that masks the total, just enough of its holders, by share point."""
-        is_present, chosen = self.as_set(set(present)).tolist(), {}
+        is_present = self.as_set(set(present)).tolist()
+        chosen = {}
         for owner in np.flatnonzero(dealers).tolist():
             circle = self._circles[owner]
             holders = [(x, holder) for x, holder in enumerate(circle, 1) if is_present[holder]]
@@ -220,7 +223,9 @@ class DoubleAggregator(PairwiseAggregator):
     def _recover(
         self, releases: Mapping[str, bytes], dealers: np.ndarray, survivors: np.ndarray
     ) -> dict[int, bytes]:
-        names, has_dealt, shares = self.session.clients, dealers.tolist(), {}
+        names = self.session.clients
+        has_dealt = dealers.tolist()
+        shares = {}
         present = [name for name in self.cohort if name in releases]
         for holder in np.flatnonzero(self.as_set(set(present))).tolist():
             release = releases[names[holder]]
@@ -269,7 +274,9 @@ class DoubleAggregator(PairwiseAggregator):
 def _shares_needed(
     graph: Graph, circle_size: int, threshold: int, share_threshold: int | None
 ) -> int:
-    return threshold if graph.is_complete else share_threshold or circle_size // 2 + 1
+    if graph.is_complete:
+        return threshold
+    return share_threshold or circle_size // 2 + 1
 
 
 def _one_time_pair(secret: bytes, session_id: bytes) -> KeyPair:

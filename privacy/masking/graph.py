@@ -25,7 +25,8 @@ class Graph:
         if not self.is_complete:
             lots = np.frombuffer(Stream(seed).expand(bytes(16), bytes(8 * size)), "<u8")
             # The low bits break ties, so that every machine's sort gives the same order.
-            lots = lots >> np.uint64(24) << np.uint64(24) | np.arange(size, dtype=np.uint64)
+            high_bits = lots >> np.uint64(24) << np.uint64(24)
+            lots = high_bits | np.arange(size, dtype=np.uint64)
             self._ring = self._ring[np.argsort(lots)]
 
     def circle(self, client: int) -> list[int]:
@@ -53,14 +54,17 @@ def safe_ring(n: int, colluders: int, dropouts: int) -> tuple[int | None, int | 
     from scipy.stats import hypergeom
 
     for degree in range(2, n - 1, 2):
-        if (cut := n * ((colluders + dropouts) / n) ** (degree / 2)) >= _EXPOSED:
+        # The chance that colluders and dropouts cut the ring.
+        cut = n * ((colluders + dropouts) / n) ** (degree / 2)
+        if cut >= _EXPOSED:
             continue
         if not dropouts:
             return degree, None
         shares = np.arange(degree // 2 + 1, degree + 1)
         exposed = cut + n * hypergeom.sf(shares - 1, n - 1, colluders, degree)
         stopped = n * hypergeom.sf(degree - shares, n - 1, dropouts, degree)
-        if len(safe := shares[(exposed < _EXPOSED) & (stopped < _STOPPED)]):
+        safe = shares[(exposed < _EXPOSED) & (stopped < _STOPPED)]
+        if len(safe):
             return degree, int(safe[0])
     return None, None
 

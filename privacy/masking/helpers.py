@@ -17,10 +17,10 @@ from privacy.channels import Channels
 from privacy.errors import ClientLost, ProtocolError, Refused
 from privacy.keys import KEY_BYTES
 from privacy.masking.graph import pack_set, set_bytes, unpack_set
-from privacy.masking.masks import Stream, apply_masks
+from privacy.masking.masks import Stream, apply_masks, claim_sum
 from privacy.masking.pairwise import split
 from privacy.mechanism import Aggregator, Contributor, Party, Request, Seat, Session
-from privacy.vector import Block, Vector
+from privacy.vector import Block, Vector, packed_size
 
 _NUMBER_BYTES = 4
 # A helper builds a vector of whatever shape the server names.
@@ -70,10 +70,8 @@ class Order(msgspec.Struct, array_like=True):
 
 
 def _claim(seat: Seat, number: int) -> None:
-    """Use up a sum's number, since two answers for one sum could be subtracted."""
-    if number < int(seat.memory.get(_NEXT_SUM, b"0")):
+    if not claim_sum(seat.memory, _NEXT_SUM, number):
         raise Refused(f'"{seat.name}" will not answer twice for sum {number}')
-    seat.memory[_NEXT_SUM] = b"%d" % (number + 1)
 
 
 def _streams(seat: Seat, peers: tuple[str, ...], public_keys: bytes) -> Iterable[Stream]:
@@ -112,7 +110,8 @@ class SumHelper(Party):
         return channels(self.seat).public_key
 
     def respond(self, message: bytes) -> bytes:
-        seat, clients = self.seat, self.seat.session.clients
+        seat = self.seat
+        clients = seat.session.clients
         start = _NUMBER_BYTES + set_bytes(len(clients))
         if len(message) < start:
             raise self.damaged()
@@ -138,11 +137,12 @@ class SumHelper(Party):
             request = order.request(number)
         except (msgspec.DecodeError, ValueError):
             raise self.damaged() from None
-        sizes = [block.nbytes for block in request.blocks]
-        if max([sum(sizes), *(block.bits // 8 for block in request.blocks)]) > _MAX_VECTOR_BYTES:
+        size = packed_size(request.blocks)
+        widest_slot = max((block.bits // 8 for block in request.blocks), default=0)
+        if max(size, widest_slot) > _MAX_VECTOR_BYTES:
             raise self.damaged()
         streams = _streams(self.seat, cohort, order.public_keys)
-        return apply_masks(request, Vector(request.blocks, bytes(sum(sizes))), streams, ()).data
+        return apply_masks(request, Vector(request.blocks, bytes(size)), streams, ()).data
 
     def damaged(self) -> ProtocolError:
         return ProtocolError(f'the server sent "{self.seat.name}" a damaged request')
@@ -155,7 +155,8 @@ class HelpedAggregator(Aggregator, ABC):
         self, session: Session, introductions: Mapping[str, bytes], helpers: tuple[str, ...]
     ) -> None:
         super().__init__(session, introductions)
-        self.helpers, self._has_sent_keys = helpers, False
+        self.helpers = helpers
+        self._has_sent_keys = False
         self.require_helpers(introductions, "clients need every helper's public key")
         self.check_introductions(self.cohort)
 

@@ -1,7 +1,7 @@
 """Expand keys into uniform vectors with AES-256-CTR."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, MutableMapping
 
 from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.algorithms import AES
@@ -9,10 +9,9 @@ from cryptography.hazmat.primitives.ciphers.modes import CTR
 
 from privacy.keys import derive_key
 from privacy.mechanism import Request
-from privacy.vector import Block, Vector
+from privacy.vector import Vector
 
 _FIRST_BLOCK = CTR(bytes(16))
-_PIECE_BYTES = 96 * 1024
 
 
 class Stream:
@@ -28,12 +27,8 @@ class Stream:
 
     def expand(self, counter: bytes, zeros: bytes) -> bytes:
         """As much keystream as `zeros` is long, from a 16-byte `counter` on."""
-        return self.starting_at(counter)(zeros)
-
-    def starting_at(self, counter: bytes) -> Callable[[bytes], bytes]:
-        """`expand` in pieces: each call goes on where the last has ended."""
         self._context.reset_nonce(counter)
-        return self._context.update
+        return self._context.update(zeros)
 
 
 def apply_masks(
@@ -41,29 +36,20 @@ def apply_masks(
 ) -> Vector:
     """Add and subtract the masks that the streams give for this request."""
     counter = _counter(request)
-    added, subtracted = (
-        [stream.bound_to(request.transcript).starting_at(counter) for stream in streams]
-        for streams in (plus, minus)
-    )
+    zeros = bytes(len(vector.data))
 
-    def masked(piece: Vector) -> bytes:
-        zeros = bytes(len(piece.data))
-        return piece.combine((f(zeros) for f in added), (f(zeros) for f in subtracted)).data
+    def mask(stream: Stream) -> bytes:
+        return stream.bound_to(request.transcript).expand(counter, zeros)
 
-    return Vector(vector.blocks, b"".join(map(masked, _pieces(vector))))
+    return vector.combine(map(mask, plus), map(mask, minus))
 
 
-def _pieces(vector: Vector) -> Iterator[Vector]:
-    """A long vector in parts whose masks stay in the processor's cache."""
-    if len(vector.data) <= 4 * _PIECE_BYTES:
-        yield vector
-        return
-    start = 0
-    for block in vector.blocks:
-        step = max(1, 8 * _PIECE_BYTES // block.bits)
-        for done in range(0, block.length, step):
-            part = Block(min(step, block.length - done), block.bits)
-            yield Vector((part,), vector.data[start : (start := start + part.nbytes)])
+def claim_sum(memory: MutableMapping[str, bytes], entry: str, number: int) -> bool:
+    """Use up a sum's number, or give False. Two vectors under one mask show their difference."""
+    if number < int(memory.get(entry, b"0")):
+        return False
+    memory[entry] = b"%d" % (number + 1)
+    return True
 
 
 def _counter(request: Request) -> bytes:

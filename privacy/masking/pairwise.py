@@ -3,6 +3,7 @@
 import os
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from privacy.errors import ClientLost, ProtocolError, Refused
 from privacy.identity import require_signed
 from privacy.keys import KEY_BYTES
 from privacy.masking.graph import Graph, pack_set, set_bytes, unpack_set
-from privacy.masking.masks import Stream, apply_masks
+from privacy.masking.masks import Stream, apply_masks, claim_sum
 from privacy.mechanism import (
     Aggregator,
     Contributor,
@@ -25,14 +26,21 @@ from privacy.mechanism import (
 from privacy.plain import add_replies, check_lengths
 from privacy.vector import Vector
 
-_ROSTER, _NEXT_SUM = "masking/roster", "masking/next-sum"
+_NEIGHBOURHOOD, _NEXT_SUM = "masking/roster", "masking/next-sum"
+
+
+class Neighbourhood(NamedTuple):
+    """What a client knows of the others: the graph, and each neighbour's introduction."""
+
+    graph: Graph
+    introductions: dict[int, bytes]
 
 
 class PairwiseContributor(Contributor):
     """Adds a mask for each later neighbour and subtracts one for each earlier.
 
-    The server's first message is the roster: the graph's seed, its members, and this client's
-    neighbours' introductions.
+    The server's first message is the client's neighbourhood: the graph's seed, its members, and
+    the neighbours' introductions.
     """
 
     introduction_bytes = KEY_BYTES
@@ -49,24 +57,23 @@ class PairwiseContributor(Contributor):
 
     def contribute(self, request: Request, vector: Vector, message: bytes) -> bytes:
         self.claim(request)
-        if _ROSTER not in self.seat.memory:
-            self.accept_roster(message)
+        if _NEIGHBOURHOOD not in self.seat.memory:
+            self.accept_neighbourhood(message)
         elif message:
             raise self.damaged("request")
         return apply_masks(request, vector, *self._streams).data
 
     def claim(self, request: Request) -> None:
-        """Use up a sum's number, since two vectors under one mask show their difference."""
-        if request.number < int(self.seat.memory.get(_NEXT_SUM, b"0")):
+        if not claim_sum(self.seat.memory, _NEXT_SUM, request.number):
             raise self.refusal(f"mask a second vector for sum {request.number}")
-        self.seat.memory[_NEXT_SUM] = b"%d" % (request.number + 1)
 
-    def accept_roster(self, roster: bytes) -> None:
-        if _ROSTER in self.seat.memory:
+    def accept_neighbourhood(self, message: bytes) -> None:
+        if _NEIGHBOURHOOD in self.seat.memory:
             raise self.refusal("take a second set of neighbours")
-        graph, introductions = self._read_roster(roster)
+        graph, introductions = self._read_neighbourhood(message)
         self.require_quorum(int(graph.members.sum()))
-        if (verifier := self.seat.verifier) is not None:
+        verifier = self.seat.verifier
+        if verifier is not None:
             given = {self.names[peer]: keys for peer, keys in introductions.items()}
             if given | {self.seat.name: self.introduce()} != verifier.introductions:
                 raise verifier.refusal("swapped a key, or left one out")
@@ -75,19 +82,18 @@ class PairwiseContributor(Contributor):
         self.channels.connect(
             {self.names[peer]: keys[:KEY_BYTES] for peer, keys in introductions.items()}
         )
-        self.seat.memory[_ROSTER] = roster
-        self.roster = graph, introductions
+        self.seat.memory[_NEIGHBOURHOOD] = message
+        self.neighbourhood = Neighbourhood(graph, introductions)
 
     @cached_property
-    def roster(self) -> tuple[Graph, dict[int, bytes]]:
-        """The graph, and each neighbour's introduction."""
-        if _ROSTER not in self.seat.memory:
+    def neighbourhood(self) -> Neighbourhood:
+        if _NEIGHBOURHOOD not in self.seat.memory:
             raise ProtocolError(f'"{self.seat.name}" has not been sent its neighbours yet')
-        return self._read_roster(self.seat.memory[_ROSTER])
+        return self._read_neighbourhood(self.seat.memory[_NEIGHBOURHOOD])
 
     def peers(self) -> Iterable[int]:
         """The neighbours that take part in every sum."""
-        return self.roster[1]
+        return self.neighbourhood.introductions
 
     def require_quorum(self, n_clients: int) -> None:
         if n_clients < self.seat.session.quorum:
@@ -106,19 +112,19 @@ class PairwiseContributor(Contributor):
         keys = {peer: self.channels.shared_key(self.names[peer], "mask") for peer in self.peers()}
         return signed_streams(self.index, keys)
 
-    def _read_roster(self, roster: bytes) -> tuple[Graph, dict[int, bytes]]:
+    def _read_neighbourhood(self, message: bytes) -> Neighbourhood:
         start = KEY_BYTES + set_bytes(len(self.names))
-        if len(roster) < start:
+        if len(message) < start:
             raise self.damaged("list of neighbours")
-        members = unpack_set(roster[KEY_BYTES:start], len(self.names))
+        members = unpack_set(message[KEY_BYTES:start], len(self.names))
         if not members[self.index]:
             raise self.damaged("list of neighbours")
-        graph = Graph(members, self.degree, roster[:KEY_BYTES])
+        graph = Graph(members, self.degree, message[:KEY_BYTES])
         neighbours = graph.neighbours(self.index)
-        if len(roster) != start + len(neighbours) * self.introduction_bytes:
+        if len(message) != start + len(neighbours) * self.introduction_bytes:
             raise self.damaged("list of neighbours")
-        introductions = split(roster[start:], self.introduction_bytes)
-        return graph, dict(zip(neighbours, introductions, strict=True))
+        introductions = split(message[start:], self.introduction_bytes)
+        return Neighbourhood(graph, dict(zip(neighbours, introductions, strict=True)))
 
 
 class PairwiseAggregator(Aggregator):
@@ -132,19 +138,23 @@ class PairwiseAggregator(Aggregator):
         # All pairs need no lot, and clients that replay the fit must get the same messages.
         self._seed = bytes(KEY_BYTES) if degree is None else os.urandom(KEY_BYTES)
         self.graph = Graph(self.as_set(introductions), degree, self._seed)
-        self.has_sent_rosters = False
+        self.has_sent_neighbourhoods = False
 
     def sum(self, request: Request) -> Exchange[Total]:
-        messages = dict.fromkeys(self.cohort, b"") if self.has_sent_rosters else self.rosters()
+        if self.has_sent_neighbourhoods:
+            messages = dict.fromkeys(self.cohort, b"")
+        else:
+            messages = self.neighbourhoods()
         replies = yield Round(messages, collect=True)
         self.settle(replies)
         replies = {name: replies[name] for name in self.cohort}
         return Total(add_replies(request, replies).integers(), self.cohort)
 
-    def rosters(self) -> dict[str, bytes]:
+    def neighbourhoods(self) -> dict[str, bytes]:
         self.require_quorum(self.cohort)
-        self.has_sent_rosters = True
-        names, head = self.session.clients, self._seed + pack_set(self.graph.members)
+        self.has_sent_neighbourhoods = True
+        names = self.session.clients
+        head = self._seed + pack_set(self.graph.members)
         keys = [self.introductions.get(name, b"") for name in names]
         return {
             names[client]: head + b"".join([keys[peer] for peer in self.graph.neighbours(client)])

@@ -46,7 +46,8 @@ def recover(points: Sequence[int], shares: Sequence[bytes]) -> bytes:
 
 @lru_cache(maxsize=4)
 def _powers(n_points: int, n_powers: int) -> np.ndarray:
-    points, powers = np.arange(1, n_points + 1), np.ones((n_points, n_powers), np.int64)
+    points = np.arange(1, n_points + 1)
+    powers = np.ones((n_points, n_powers), np.int64)
     for exponent in range(1, n_powers):
         powers[:, exponent] = powers[:, exponent - 1] * points % PRIME
     return powers.astype(float)
@@ -57,7 +58,9 @@ def _lagrange_at_zero(points: tuple[int, ...]) -> np.ndarray:
     # The weight of point i is the product of all points, over x_i times each x_j - x_i.
     xs = np.array(points, np.int64)
     factors = xs[:, None] - xs + np.diag(xs)
-    numerator, denominators = 1, np.ones_like(xs)
+    numerator = 1
+    denominators = np.ones_like(xs)
     for point, row in zip(points, factors, strict=True):
-        numerator, denominators = numerator * point % PRIME, denominators * row % PRIME
+        numerator = numerator * point % PRIME
+        denominators = denominators * row % PRIME
     return np.array([numerator * pow(d, -1, PRIME) % PRIME for d in denominators.tolist()])

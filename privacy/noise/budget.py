@@ -67,7 +67,10 @@ def _first_order(holds: Callable[[float], bool], delta: float) -> float:
     low, high = -100.0, min(100.0, math.log1p(-delta) - math.log(delta))
     for _ in range(64):
         middle = (low + high) / 2
-        low, high = (low, middle) if holds(math.exp(middle)) else (middle, high)
+        if holds(math.exp(middle)):
+            high = middle
+        else:
+            low = middle
     return math.exp(high)
 
 
@@ -98,6 +101,10 @@ class _Record(msgspec.Struct, omit_defaults=True):
     order: Order | None = None
 
 
+def _version_for(order: int | None) -> Literal[1, 2]:
+    return 2 if order else 1
+
+
 def read_record(records: Mapping[str, bytes]) -> tuple[Fraction, int | None]:
     """All that this client has ever spent, under any settings, and the order that is pinned."""
     if RECORD not in records:
@@ -105,7 +112,7 @@ def read_record(records: Mapping[str, bytes]) -> tuple[Fraction, int | None]:
     try:
         record = msgspec.json.decode(records[RECORD], type=_Record)
         spent = Fraction(record.rho)
-        if spent < sys.float_info.max and (record.version == 2) == bool(record.order):
+        if spent < sys.float_info.max and record.version == _version_for(record.order):
             return spent, record.order
     except (msgspec.DecodeError, ValueError):
         pass
@@ -133,4 +140,4 @@ def charge(
             f"request costs. Give earlier fits a smaller share of the budget, or raise epsilon."
         )
     order = pinned or order
-    records[RECORD] = msgspec.json.encode(_Record(2 if order else 1, str(spent + cost), order))
+    records[RECORD] = msgspec.json.encode(_Record(_version_for(order), str(spent + cost), order))

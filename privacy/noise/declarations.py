@@ -23,7 +23,9 @@ def check_number(option: str, value: Any, low: float, high: float) -> float:
 def check_range(option: str, value: Any) -> tuple[float, float] | str:
     if isinstance(value, str) and value == PRIVATE:
         return PRIVATE
-    if not _is_listing(value) or isinstance(value, Set) or len(pair := tuple(value)) != 2:
+    is_ordered = _is_collection(value) and not isinstance(value, Set)
+    pair = tuple(value) if is_ordered else ()
+    if len(pair) != 2:
         raise ValueError(f'{option} must be a (low, high) pair or "{PRIVATE}", not {value!r}')
     largest = float(np.finfo(float).max)
     low, high = (check_number(f"each end of {option}", end, -largest, largest) for end in pair)
@@ -35,13 +37,15 @@ def check_range(option: str, value: Any) -> tuple[float, float] | str:
 def check_labels(option: str, value: Any) -> tuple[Any, ...] | str:
     if isinstance(value, str) and value == PRIVATE:
         return PRIVATE
-    if not _is_listing(value):
+    if not _is_collection(value):
         raise ValueError(f'{option} must be a list of values or "{PRIVATE}", not {value!r}')
     labels = [label.item() if isinstance(label, np.generic) else label for label in value]
     for label in labels:
         if not isinstance(label, str | int | float | None):
             raise ValueError(f"{option} may hold text, numbers and None, not {label!r}")
-    if not labels or len({label if label == label else math.nan for label in labels}) < len(labels):
+    # NaN differs from itself, so a set would keep each one.
+    distinct = {label if label == label else math.nan for label in labels}
+    if not labels or len(distinct) < len(labels):
         raise ValueError(f"{option} must list at least one value, and none twice")
     # The order of a set differs between processes, and the parties must agree.
     return tuple(sorted(labels, key=repr) if isinstance(value, Set) else labels)
@@ -72,6 +76,6 @@ def to_json(declaration: Any) -> Any:
     return declaration
 
 
-def _is_listing(value: Any) -> bool:
+def _is_collection(value: Any) -> bool:
     is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
     return isinstance(value, Iterable) and not is_scalar and not isinstance(value, Mapping)

@@ -116,10 +116,8 @@ class DifferentialPrivacy(NoisyMechanism):
         return self.over
 
     def settings(self) -> dict[str, Any]:
-        own, agreed = (
-            super().settings(),
-            ("mechanism", "epsilon", "delta", *DECLARATIONS, "colluders"),
-        )
+        own = super().settings()
+        agreed = ("mechanism", "epsilon", "delta", *DECLARATIONS, "colluders")
         return {**{key: own[key] for key in agreed}, "over": self.over.settings()}
 
     def admits(self, run: Mechanism) -> bool:
@@ -184,7 +182,8 @@ def _widened(request: Request, plans: Sequence[NoisePlan]) -> Request:
 class _NoisyContributor(Contributor):
     def __init__(self, seat: Seat, mechanism: DifferentialPrivacy) -> None:
         super().__init__(seat)
-        self._mechanism, self._inner = mechanism, mechanism.over.contributor(seat)
+        self._mechanism = mechanism
+        self._inner = mechanism.over.contributor(seat)
 
     def introduce(self) -> bytes:
         return self._inner.introduce()
@@ -197,7 +196,8 @@ class _NoisyContributor(Contributor):
             raise ValueError("the vector does not have the blocks of the request")
         plans = self._mechanism._plan(request.blocks, self.seat.session)
         cost = self._mechanism._cost(self.seat, request.blocks)
-        self._mechanism.charge(self.seat, cost, any(b.sampling_rate < 1 for b in request.blocks))
+        sampled = any(block.sampling_rate < 1 for block in request.blocks)
+        self._mechanism.charge(self.seat, cost, sampled)
         noisy = perturb(vector, plans, os.urandom)
         return self._inner.contribute(_widened(request, plans), noisy, message)
 
@@ -207,7 +207,8 @@ class _NoisyAggregator(Aggregator):
         self, session: Session, introductions: Mapping[str, bytes], mechanism: DifferentialPrivacy
     ) -> None:
         super().__init__(session, introductions)
-        self._mechanism, self._inner = mechanism, mechanism.over.aggregator(session, introductions)
+        self._mechanism = mechanism
+        self._inner = mechanism.over.aggregator(session, introductions)
 
     def sum(self, request: Request) -> Exchange[Total]:
         plans = self._mechanism._plan(request.blocks, self.session)

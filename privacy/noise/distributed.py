@@ -49,14 +49,17 @@ class NoisePlan:
 @lru_cache(maxsize=4096)
 def plan_noise(block: Block, n_shares: int, n_clients: int) -> NoisePlan:
     """The plan by which any `n_shares` of `n_clients` shares of noise give the block its ρ."""
-    sensitivity, rho = _positive("sensitivity", block.sensitivity), _positive("rho", block.rho)
+    sensitivity = _positive("sensitivity", block.sensitivity)
+    rho = _positive("rho", block.rho)
     if _positive("sampling_rate", block.sampling_rate) > 1:
         raise Refused("a block's `sampling_rate` must be at most 1")
-    variance, shift = sensitivity**2 / (2 * rho * n_shares), 0
+    variance = sensitivity**2 / (2 * rho * n_shares)
     if not Fraction(1, MAX_VARIANCE) <= variance <= MAX_VARIANCE:
         raise Refused("a block's sensitivity and rho ask for noise beyond 2**±400; rescale it")
+    shift = 0
     while variance < MIN_SIGMA**2:
-        variance, shift = variance * 256**2, shift + 1
+        variance *= 256**2
+        shift += 1
 
     # A sum of n discrete Gaussians is not quite one. Kairouz, Liu and Steinke (2021) bound the
     # extra ρ per slot by 10 Σ exp(−2π²σ²k / (k+1)) over k < n; at σ ≥ 4 a term is under 2**-227.
@@ -100,5 +103,6 @@ def _resize(data: bytes, width: int, shift: int, new_width: int) -> bytes:
     slots = np.frombuffer(data, np.uint8).reshape(-1, width)
     resized = np.zeros((len(slots), max(new_width, shift + width)), np.uint8)
     resized[:, shift : shift + width] = slots
-    resized[:, shift + width :] = (slots[:, -1:] >> 7) * 255
+    # An arithmetic shift spreads the sign bit over a whole byte.
+    resized[:, shift + width :] = (slots[:, -1:].view(np.int8) >> 7).view(np.uint8)
     return resized[:, :new_width].tobytes()

@@ -30,7 +30,8 @@ def discrete_gaussian(variance: Fraction, size: int, random_bytes: RandomBytes) 
     if not 1 <= variance <= MAX_VARIANCE:
         raise ValueError("the variance must be from 1 to 2**800")
     width = math.isqrt(math.ceil(variance * Fraction(1387, 1000))) + 1  # 1.387 > 2 ln 2
-    batches, missing = [np.zeros(0, np.int64)], size
+    batches = [np.zeros(0, np.int64)]
+    missing = size
     while missing > 0:
         batches.append(_accepted(variance, width, min(2 * missing + 16, _BATCH), random_bytes))
         missing -= len(batches[-1])
@@ -56,7 +57,8 @@ def _accepted(variance: Fraction, width: int, count: int, random_bytes: RandomBy
             band += 1
         value = (band * width + int(offsets[i])) ^ -int(sides[i])
         if _is_below(int(prefixes[i]), band, value * value / (2 * variance), random_bytes):
-            values[i], accepted[i] = value, True
+            values[i] = value
+            accepted[i] = True
     return values[accepted]
 
 
@@ -64,7 +66,7 @@ def _uniform_below(bound: int, count: int, random_bytes: RandomBytes) -> np.ndar
     """Up to `count` uniform integers. Words beyond the last multiple of `bound` are dropped."""
     n_bytes = 4 if bound < 2**24 else 8 * -(-(bound.bit_length() + 8) // 64)
     data = random_bytes(n_bytes * count)
-    largest = (1 << 8 * n_bytes) // bound * bound - 1
+    largest = (1 << (8 * n_bytes)) // bound * bound - 1
     if n_bytes <= 8:
         words = np.frombuffer(data, f"<u{n_bytes}")
         return (words[words <= largest] % bound).astype(np.int64)
@@ -74,7 +76,8 @@ def _uniform_below(bound: int, count: int, random_bytes: RandomBytes) -> np.ndar
 
 def _is_below(prefix: int, band: int, gamma: Fraction, random_bytes: RandomBytes) -> bool:
     """Whether the uniform real that starts with `prefix` is below 2**`band` · exp(−`gamma`)."""
-    bits, exponent = _PREFIX_BITS, -gmpy2.mpq(gamma.numerator, gamma.denominator)
+    exponent = -gmpy2.mpq(gamma.numerator, gamma.denominator)
+    bits = _PREFIX_BITS
     while True:
         # MPFR rounds correctly, so rounding every step one way gives a true bound.
         bounds = []
@@ -85,4 +88,5 @@ def _is_below(prefix: int, band: int, gamma: Fraction, random_bytes: RandomBytes
             return True
         if prefix >= bounds[1]:
             return False
-        prefix, bits = prefix << 32 | int.from_bytes(random_bytes(4)), bits + 32
+        prefix = (prefix << 32) | int.from_bytes(random_bytes(4))
+        bits += 32

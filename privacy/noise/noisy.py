@@ -197,8 +197,10 @@ class NoisyMechanism(Mechanism):
         order = account_of(self, seat).order if self.credits_sampling else None
         total = Fraction(0)
         for block in blocks:
-            rho, rate = block.rho or 0.0, block.sampling_rate
-            total += Fraction(sampled_cost(rho, rate, order) if order and rate < 1 else rho)
+            rho = block.rho or 0.0
+            if order and block.sampling_rate < 1:
+                rho = sampled_cost(rho, block.sampling_rate, order)
+            total += Fraction(rho)
         return total
 
     @abstractmethod
@@ -236,6 +238,8 @@ def account_of(mechanism: Mechanism, seat: Seat) -> budget.Account:
     if not (pinned or mechanism.credits_sampling):
         return budget.Account(spent)
     order = pinned or own.order
-    limits = ((order, own), (mechanism.order, mechanism))
-    cap = min(budget.rho_at(at, limit.epsilon, limit.delta) for at, limit in limits)
+    cap = min(
+        budget.rho_at(order, own.epsilon, own.delta),
+        budget.rho_at(mechanism.order, mechanism.epsilon, mechanism.delta),
+    )
     return budget.Account(spent, order, cap, bool(pinned))

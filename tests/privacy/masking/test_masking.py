@@ -154,7 +154,7 @@ class Cutting(Simulation):
 
     def deliver(self, message):
         if message.round == COLLECT:
-            self._dropouts = lose(self.choose(self.party("client-0").roster[0]), COLLECT)
+            self._dropouts = lose(self.choose(self.party("client-0").neighbourhood.graph), COLLECT)
         return message.payload
 
 
@@ -175,7 +175,7 @@ def test_the_server_asks_for_no_shares_when_too_few_holders_remain():
 
 def test_no_client_releases_shares_when_the_graph_splits():
     simulation = paused_before(UNMASK, Masking(6, neighbours=2), 10)
-    survivors = set(range(10)) - set(simulation.party("client-0").roster[0].neighbours(0))
+    survivors = set(range(10)) - set(simulation.party("client-0").neighbourhood.graph.neighbours(0))
     for client in survivors:
         with pytest.raises(Refused, match="not connected"):
             simulation.party(f"client-{client}").respond(release(survivors, 10))
@@ -183,7 +183,7 @@ def test_no_client_releases_shares_when_the_graph_splits():
 
 def test_a_client_with_too_few_neighbours_left_releases_nothing():
     simulation = paused_before(UNMASK, Masking(6, neighbours=4), 10)
-    lost = simulation.party("client-0").roster[0].neighbours(0)[:3]
+    lost = simulation.party("client-0").neighbourhood.graph.neighbours(0)[:3]
     with pytest.raises(Refused, match="too few of its neighbours"):
         simulation.party("client-0").respond(release(set(range(10)) - set(lost), 10))
 
@@ -311,7 +311,7 @@ def test_the_graph_is_drawn_anew_for_each_session():
     def neighbours():
         simulation = Simulation(Masking(neighbours=4), 20)
         simulation.sum(vectors(20))
-        return [simulation.party("client-0").roster[0].neighbours(i) for i in range(20)]
+        return [simulation.party("client-0").neighbourhood.graph.neighbours(i) for i in range(20)]
 
     assert neighbours() != neighbours()
 
