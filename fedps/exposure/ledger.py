@@ -133,14 +133,18 @@ class Ledger:
     def __str__(self) -> str:
         if not self.fits:
             return "No fits yet."
-        opening = [_text(self._heading(), self.verdict(), [])] * (len(self.fits) > 1)
-        return "\n\n".join([*opening, *map(str, self.fits)])
+        parts = [str(fit) for fit in self.fits]
+        if len(self.fits) > 1:
+            parts.insert(0, _text(self._heading(), self.verdict(), []))
+        return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
         if not self.fits:
             return "<p>No fits yet.</p>"
-        opening = [_html(self._heading(), self.verdict(), [])] * (len(self.fits) > 1)
-        return "\n".join([*opening, *(fit._repr_html_() for fit in self.fits)])
+        parts = [fit._repr_html_() for fit in self.fits]
+        if len(self.fits) > 1:
+            parts.insert(0, _html(self._heading(), self.verdict(), []))
+        return "\n".join(parts)
 
     def _heading(self) -> str:
         return f"Under {self.fits[0].mechanism}, all {len(self.fits)} fits: {_costs(self)}"
@@ -154,7 +158,7 @@ class Ledger:
 
 def _exposure(fits: Sequence[FitLedger]) -> pd.DataFrame:
     return exposure_of(
-        ((fit.columns, reading) for fit in fits for reading in fit.readings),
+        ((fit.columns, exposure) for fit in fits for exposure in fit.readings),
         list(dict.fromkeys(party for fit in fits for party in fit.parties)),
         list(dict.fromkeys(column for fit in fits for column in fit.columns)),
         max((fit.n_rows for fit in fits), default=0),
@@ -162,8 +166,8 @@ def _exposure(fits: Sequence[FitLedger]) -> pd.DataFrame:
 
 
 def _verdict(fits: Sequence[FitLedger], epsilon: float | None) -> list[str]:
-    readings = [reading for fit in fits for reading in fit.readings]
-    lines = findings(_exposure(fits), readings, max((fit.n_rows for fit in fits), default=0))
+    exposures = [exposure for fit in fits for exposure in fit.readings]
+    lines = findings(_exposure(fits), exposures, max((fit.n_rows for fit in fits), default=0))
     if epsilon is not None:
         lines.append(f"What any party learns about one row is bounded by ε = {epsilon:.4g}.")
     elif not lines:
@@ -177,10 +181,11 @@ def _text(heading: str, verdict: list[str], entries: list[tuple[str, str]]) -> s
         wrapper = textwrap.TextWrapper(100, f"  {mark} ", "    ")
         return [part for line in lines for part in wrapper.wrap(printable(line))]
 
-    details = listed((f"{party}: {learned}" for party, learned in entries), "-")
-    return "\n".join(
-        [printable(heading), *listed(verdict, "*"), *["In detail:"] * bool(details), *details]
-    )
+    lines = [printable(heading), *listed(verdict, "*")]
+    if entries:
+        lines.append("In detail:")
+        lines += listed((f"{party}: {learned}" for party, learned in entries), "-")
+    return "\n".join(lines)
 
 
 def _html(heading: str, verdict: list[str], entries: list[tuple[str, str]]) -> str:
@@ -240,7 +245,8 @@ def _details(entries: list[Disclosure]) -> str:
     if rho := sum(entry.rho or 0 for entry in entries):
         noise = max(entry.noise or 0 for entry in entries)
         details.append(f"ρ = {rho:.3g}, noise σ up to {noise:.3g}")
-    if (last := entries[-1]).noise_multiplier:
+    last = entries[-1]
+    if last.noise_multiplier:
         sampling = f"rate {last.sampling_rate:.3g}, noise multiplier {last.noise_multiplier:.3g}"
         details.append(f"{len(entries):,} steps at {sampling}")
     return f" [{'; '.join(details)}]" if details else ""

@@ -24,7 +24,7 @@ def note_cells(
     """`readable` and `rare` are counts for each of the table's columns, or one for them all."""
     ledger, lineage = table.context.server.ledger, table.lineage
     counts = np.array([np.broadcast_to(c, table.width) for c in (readable, rare)], dtype=np.int64)
-    counts *= lineage.states < State.BLURRED
+    counts[:, lineage.states >= State.BLURRED] = 0
     if table.noisy or not (counts.any() or rows):
         return
     own = lineage.origins >= 0
@@ -34,11 +34,11 @@ def note_cells(
     columns = np.flatnonzero(readable)
     # A recoded column may hold values that were never in the input, such as imputed ones.
     bound = bound or bool(lineage.states[counts[0] > 0].any())
-    reading = Exposure(party, table.step, columns, readable[columns], rare[columns], bound, rows)
+    exposure = Exposure(party, table.step, columns, readable[columns], rare[columns], bound, rows)
     if not table.context.server.is_active:
-        ledger.readings.append(reading)
+        ledger.readings.append(exposure)
     elif party == SERVER:
-        ledger.readings += [reading, replace(reading, party=CLIENTS)]
+        ledger.readings += [exposure, replace(exposure, party=CLIENTS)]
 
 
 def note_counts(table: Table, columns: Sequence[Any], party: str = SERVER) -> None:
@@ -54,7 +54,9 @@ def note_counts(table: Table, columns: Sequence[Any], party: str = SERVER) -> No
 
 def note_rows(table: Table, count: int, with_target: bool, parties: Sequence[str]) -> None:
     """For at most `count` whole rows."""
-    for party in parties if count else ():
+    if not count:
+        return
+    for party in parties:
         note_cells(table, count, count, True, party, rows=count)
         if with_target:
             note_cells(table.target(), count, count, True, party)
@@ -74,14 +76,19 @@ def note_moments(table: Table, parts: Sequence[Moments], has_squares: bool = Tru
     """
     readable, rare, lone = np.zeros((3, table.width))
     for moments in parts:
-        n, mean, variance = moments.count, moments.mean, moments.variance
-        is_few = (n <= 1 + has_squares) & (not table.weighted)
+        n = moments.count
         minority = _minority(moments) if has_squares else np.zeros(table.width)
-        is_read = is_few | (minority > 0) | (has_squares & (variance == 0) & ~np.isnan(mean))
-        cells = np.where(is_read, ALL if table.weighted else np.rint(n), 0)
-        readable += cells
-        sizes = np.array([minority, n - minority])
-        rare += cells if table.weighted else is_read * (sizes * (sizes < RARE)).sum(axis=0)
+        is_read = minority > 0
+        if has_squares:
+            is_read |= (moments.variance == 0) & ~np.isnan(moments.mean)
+        if table.weighted:
+            readable[is_read] += ALL
+            rare[is_read] += ALL
+        else:
+            is_read |= n <= (2 if has_squares else 1)
+            sizes = np.array([minority, n - minority])
+            readable += np.where(is_read, np.rint(n), 0)
+            rare += np.where(is_read & (sizes < RARE), sizes, 0).sum(axis=0)
         lone += (minority == 1) & (n > 2)
     if len(parts) == 1:
         for j in np.flatnonzero(lone).tolist():

@@ -85,7 +85,8 @@ def with_table_checks(context: Context, program: Steps[T]) -> Steps[T]:
     if np.count_nonzero(units) > 1:
         note = Disclosure(SERVER, "the units of the dates that were read as numbers")
         (units,) = yield [Ask(OWN_TABLE, TimeUnits(True), note)]
-        if len(used := [TIME_UNITS[j] for j in np.flatnonzero(units)]) > 1:
+        used = [TIME_UNITS[j] for j in np.flatnonzero(units)]
+        if len(used) > 1:
             raise ValueError(
                 f"dates or durations are stored in the units {quoted(used)}, and scikit-learn "
                 f'reads each as a count of its unit. Convert them all, as with dt.as_unit("us").'

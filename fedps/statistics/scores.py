@@ -12,7 +12,7 @@ from fedps.protocol.disclosures import ALL
 from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
-from fedps.protocol.steps import Steps, together
+from fedps.protocol.steps import Steps, done, together
 from fedps.statistics.categories import name_counts
 from fedps.statistics.categories.class_spellings import meaning_of
 from fedps.statistics.categories.counts import require_classes
@@ -61,7 +61,9 @@ class Graded(_AgainstClasses, tag="fedps/graded"):
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         places = self.places(others[0])
-        grades = (_numbers(rows)[:, 0] == places) + 2.0 * places * self.by_class
+        grades = np.where(_numbers(rows)[:, 0] == places, 1.0, 0.0)
+        if self.by_class:
+            grades += 2 * places
         return rows.holding(grades[:, None])
 
 
@@ -109,13 +111,15 @@ def compared(table: Table, derivation: Derivation, label: str, width: int = 1) -
 
 def regression_score(errors: Table, target: Table, metric: str) -> Steps[float]:
     """Several columns of y count alike, as in scikit-learn."""
-    found, *own = yield from together(errors.moments(), *[target.moments()] * (metric == "r2"))
+    found, of_y = yield from together(
+        errors.moments(), target.moments() if metric == "r2" else done(None)
+    )
     rmse = np.hypot(found.mean, found.deviation)
     if metric == "rmse":
         return float(rmse.mean())
     errors.require(found.count.min() > 1, f"{errors.step} needs at least two rows")
     with np.errstate(all="ignore"):
-        unexplained = np.where(own[0].deviation > 0, (rmse / own[0].deviation) ** 2, rmse > 0)
+        unexplained = np.where(of_y.deviation > 0, (rmse / of_y.deviation) ** 2, rmse > 0)
     return float(1 - unexplained.mean())
 
 
@@ -233,7 +237,8 @@ def _area(everyone: Table, positives: Table, negatives: Table) -> Steps[float]:
     So does a pair within one bin, and bins are split until such pairs are within the tolerance.
     """
     edges = keys_of(np.append(np.linspace(0, 1, _FAN + 1)[:-1], np.nextafter(1, 2)))
-    low, high, n_pairs, lead, doubt = edges[:-1], edges[1:], 0.0, 0.0, 0.0
+    low, high = edges[:-1], edges[1:]
+    n_pairs = lead = doubt = 0.0
     while len(low):
         bins = Intervals(np.zeros(len(low), np.int32), low, high, _FAN)
         query = ScoreHistogram(bins, _EVERY_ROW, 40)
@@ -241,10 +246,14 @@ def _area(everyone: Table, positives: Table, negatives: Table) -> Steps[float]:
             positives.ask(query), negatives.ask(query), everyone.ask(ScoreProbe(bins, _EVERY_ROW))
         )
         ones, zeros = (np.reshape(count, (-1, _FAN)).astype(np.float64) for count in counts)
-        # Pairs in different bins were counted in an earlier round, unless this is the first.
-        lead += _lead(ones, zeros) if n_pairs else _lead(ones.ravel(), zeros.ravel())
-        if not (n_pairs := n_pairs or ones.sum() * zeros.sum()):
-            return np.nan
+        if n_pairs:
+            # Pairs in different bins were counted in an earlier round.
+            lead += _lead(ones, zeros)
+        else:
+            n_pairs = ones.sum() * zeros.sum()
+            if not n_pairs:
+                return np.nan
+            lead = _lead(ones.ravel(), zeros.ravel())
         low, high = bins.edges()[:, :-1].ravel(), bins.edges()[:, 1:].ravel()
         is_tied = np.repeat(bins.read_probes(probes)[0], _FAN) | (high - low == 1)
         open_pairs = np.where(is_tied, 0, (ones * zeros).ravel())
@@ -252,7 +261,8 @@ def _area(everyone: Table, positives: Table, negatives: Table) -> Steps[float]:
         n_left = np.searchsorted(
             open_pairs[order].cumsum(), 2 * AUC_TOLERANCE * n_pairs - doubt, side="right"
         )
-        doubt, split = doubt + open_pairs[order[:n_left]].sum(), np.sort(order[n_left:])
+        doubt += open_pairs[order[:n_left]].sum()
+        split = np.sort(order[n_left:])
         low, high = low[split], high[split]
     return 0.5 + lead / n_pairs / 2
 

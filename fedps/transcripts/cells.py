@@ -87,8 +87,9 @@ def read_cells(
         for column, value, count, row in _cells(each, vector, histogram, decimals or {}):
             place = None if row is None else rows.setdefault((number, row), len(rows))
             derived = each.derived and column not in target_labels(1)
-            key = column, derived and each.step, repr(_rounded(value)), place
-            if count > found.get(key, (0, 0, 0))[2]:
+            key = column, each.step if derived else None, repr(_rounded(value)), place
+            known_count = found[key][2] if key in found else 0
+            if count > known_count:
                 found[key] = column, value, count, derived, place
     frame = pd.DataFrame(list(found.values()), columns=_FIELDS, dtype=object)
     return frame.astype({"count": "int64", "derived": bool, "row": "Int64"})
@@ -108,8 +109,10 @@ def _cells(
         items = iblt.peel(vector, query.salt) or {}
         for column, counts in zip(columns, from_items(items, query.width), strict=False):
             yield from ((column, value_of(name), count, None) for name, count in counts.items())
-    elif type(query) is DeclaredCounts or isinstance(query, KnownCounts):
-        yield from _declared(columns, getattr(query, "declared", None) or query.known, vector)  # type: ignore[union-attr]
+    elif type(query) is DeclaredCounts:
+        yield from _declared(columns, query.declared, vector)
+    elif isinstance(query, KnownCounts):
+        yield from _declared(columns, query.known, vector)
     elif type(query) in (RankHistogram, RankProbe, RankPairs):
         yield from _ranks(query, columns, vector, histogram, decimals)
     elif isinstance(query, PeakProbe) and not query.absolute:
@@ -119,7 +122,10 @@ def _cells(
         ):
             is_maximum, j = divmod(int(peak), len(columns))
             yield columns[j], float(value if is_maximum else 0.0 - value), 1, None
-    elif isinstance(query, PackedPowerSums) and (fields := query.read(vector)) is not None:
+    elif isinstance(query, PackedPowerSums):
+        fields = query.read(vector)
+        if fields is None:
+            return
         for column, n, *own in zip(columns, *fields, strict=False):
             yield from _moments(column, n, *(mpq(total, 2**FRACTION_BITS) for total in own))
     elif isinstance(query, RealQuery) and not query.retry:
@@ -153,21 +159,18 @@ def _ranks(
                 # An offset of 0 may stand for no row.
                 for offset in filter(None, {(total - gap) // 2, (total + gap) // 2}):
                     value = floats_of(intervals.low[k : k + 1] + offset)[0]
-                    yield labels[k], float(value), 1 + (not gap), None
+                    yield labels[k], float(value), 1 if gap else 2, None
     elif isinstance(query, RankProbe) and histogram is not None:
         single, keys = intervals.read_probes(vector)
         counts = histogram.sum(axis=1)
         for k in np.flatnonzero(single).tolist():
-            yield (
-                labels[k],
-                float(floats_of(keys[k : k + 1])[0]),
-                1 if is_weighted else counts[k],
-                None,
-            )
+            value = float(floats_of(keys[k : k + 1])[0])
+            yield labels[k], value, 1 if is_weighted else counts[k], None
     elif isinstance(query, RankHistogram) and not is_weighted:
         counts, edges = _counts(query, vector), floats_of(intervals.edges())
         for k, part in zip(*np.nonzero(counts), strict=True):
-            if (scale := 10.0 ** decimals.get(labels[k], np.nan)) and abs(edges[k, part]) < 1e15:
+            scale = 10.0 ** decimals.get(labels[k], np.nan)
+            if scale and abs(edges[k, part]) < 1e15:
                 first, stop = np.ceil(edges[k, part : part + 2].clip(-1e15, 1e15) * scale)
                 if stop - first == 1:
                     yield labels[k], float(first / scale), int(counts[k, part]), None
@@ -221,12 +224,11 @@ def _moments(column: Label, n: Any, first: Any, second: Any = None) -> Iterator[
         yield column, float(mean), int(n), None
     elif n == 2 and spread is not None and spread > 0:
         yield from ((column, float(mean) + s * math.sqrt(spread), 1, None) for s in (-1, 1))
-    elif (
-        second is not None
-        and 0 < (ones := round(float(first))) < n
-        and abs(first - ones) + abs(second - ones) < _CLOSE
-    ):
-        yield from ((column, 0.0, int(n) - ones, None), (column, 1.0, ones, None))
+    elif second is not None:
+        ones = round(float(first))
+        if 0 < ones < n and abs(first - ones) + abs(second - ones) < _CLOSE:
+            yield column, 0.0, int(n) - ones, None
+            yield column, 1.0, ones, None
 
 
 def _products(labels: Sequence[Label], gram: np.ndarray) -> Iterator[Cell]:

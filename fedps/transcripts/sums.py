@@ -115,9 +115,11 @@ def read_sums(transcript: Sequence[Message] | None) -> list[Sum]:
     sessions: dict[bytes, _Session] = {}
     for message in transcript:
         envelope = decode(message.payload)
-        if isinstance(body := envelope.body, Hello):
+        body = envelope.body
+        session = sessions.get(envelope.session)
+        if isinstance(body, Hello):
             sessions.setdefault(envelope.session, _Session(len(sessions)))
-        elif (session := sessions.get(envelope.session)) is None:
+        elif session is None:
             continue
         elif isinstance(body, Welcome) and body.metadata and not session.tables:
             session.tables.append((body.metadata.table.labels, False))
@@ -132,7 +134,8 @@ def _sums(session: _Session, key: bytes, transcript: Transcript) -> Iterator[Sum
     for own_round, (number, work) in session.work.items():
         for view in work.views:
             session.tables.append(_table(view, session.tables))
-        if not work.queries or (total := transcript.totals.get((key, work.number))) is None:
+        total = transcript.totals.get((key, work.number))
+        if not work.queries or total is None:
             continue
         queries = [unpack(task.request, Query) for task in work.queries]
         blocks = request_for(work.number, work.queries, queries).blocks
@@ -175,9 +178,14 @@ def subtract(later: Sequence[Sum], earlier: Sequence[Sum]) -> list[Sum]:
         For each query that both fits asked of the same columns, the difference of its totals.
         Pass them to `read_cells`.
     """
-    before = {(s.step, s.columns, pack(s.query)): s.total for s in reversed(earlier)}
-    return [
-        replace(each, total=each.total - before[key], replies={})
-        for each in later
-        if (key := (each.step, each.columns, pack(each.query))) in before
-    ]
+    before = {_question(each): each.total for each in reversed(earlier)}
+    differences = []
+    for each in later:
+        total = before.get(_question(each))
+        if total is not None:
+            differences.append(replace(each, total=each.total - total, replies={}))
+    return differences
+
+
+def _question(each: Sum) -> tuple[Any, ...]:
+    return each.step, each.columns, pack(each.query)

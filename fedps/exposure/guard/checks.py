@@ -118,7 +118,8 @@ def guard_gaps(marked: Table, parts: dict[int, tuple[Table, Table]]) -> Steps[No
     least, width = _least_group(marked), marked.width
     joined = _with_factors(marked, Factors(gaps=True))
     leasts = [least] * width + [max(least, FEWEST_ROWS)] * width
-    if finding := _known_groups(marked, least) or (yield from _screen(joined, leasts, True, width)):
+    finding = _known_groups(marked, least) or (yield from _screen(joined, leasts, True, width))
+    if finding is not None:
         if gappy := [j - width for j in finding.columns if j >= width]:
             raise _gap_refusal(marked, gappy)
         raise _refusal(joined, finding, width)
@@ -156,7 +157,8 @@ def flagged_columns(table: Table) -> Steps[list[int]]:
     while kept:
         joined = _with_factors(table.select(kept), Factors(gaps=True))
         leasts = [_least_group(table)] * joined.width
-        if (finding := (yield from _screen(joined, leasts, True, len(kept)))) is None:
+        finding = yield from _screen(joined, leasts, True, len(kept))
+        if finding is None:
             break
         flagged = {kept[j % len(kept)] for j in finding.columns} or set(kept)
         kept = [j for j in kept if j not in flagged]
@@ -172,10 +174,11 @@ def _applies(table: Table) -> bool:
 
 
 def _least_group(table: Table) -> int:
-    job, least = table.context.job, max(table.context.min_count, 2)
-    return (
-        least if job.allow_row_disclosure else max(least, _declared_group(job.recipe, table.path))
-    )
+    job = table.context.job
+    least = max(table.context.min_count, 2)
+    if job.allow_row_disclosure:
+        return least
+    return max(least, _declared_group(job.recipe, table.path))
 
 
 def _declared_group(step: Any, wanted: str, path: str = "") -> int:

@@ -15,7 +15,7 @@ from fedps.protocol.disclosures import RARE
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
-from fedps.protocol.schema import quoted
+from fedps.protocol.schema import counted, quoted
 from fedps.protocol.steps import Steps, done, together
 from fedps.statistics import sanity
 from fedps.statistics.categories import name_counts
@@ -86,7 +86,7 @@ def warn_of_rare(table: Table, columns: Sequence[Sequence[int]]) -> None:
         exposed = table.select(np.flatnonzero(n_rare).tolist())
         warn(
             table,
-            f"it names {total:,} value{'s' * (total > 1)} that fewer than {RARE} rows hold, in "
+            f"it names {counted(total, 'value')} that fewer than {RARE} rows hold, in "
             f"column {quoted(exposed.labels)}. Rules(min_count={RARE}) would keep such values from "
             f"every party; grouping infrequent categories does not.",
         )
@@ -169,11 +169,12 @@ def declared_categories(
     if count and table.context.min_count:
         return [*(yield from common_declared(table, declared, strict, Needs()))]
     named = tuple(tuple(map(names.name_of, column)) for column in declared)
-    query = (DeclaredCounts if count else DeclaredCheck)(named, strict)
-    asks = [table.ask(query)] if count or strict else []
-    types, *totals = yield from together(table.column_types(), *asks)
+    query = DeclaredCounts(named, strict) if count else DeclaredCheck(named, strict)
+    types, totals = yield from together(
+        table.column_types(), table.ask(query) if count or strict else done(None)
+    )
     ends = np.cumsum([len(column) + 1 for column in named])
-    slots = np.split(totals[0] if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
+    slots = np.split(totals if count else np.zeros(ends[-1], dtype=np.int64), ends[:-1])
     if count:
         _check_counts(table, slots)
     note_counts(table, [column[:-1] for column in slots])

@@ -1,6 +1,6 @@
 """Under `min_count`: which values keep their names, and which fold into one unknown group.
 
-It is all decided under tags, so a value that is too rare is never spelled.
+It is all decided under tags, so the name of a value that is too rare is never decoded.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from fedps.statistics.categories.tags import (
     Names,
     Tagged,
     counts_people,
-    spelled,
+    decode_names,
     tag_counts,
     verified_sizes,
 )
@@ -132,7 +132,7 @@ def common_values(
         columns = [_Column(table, tagged, j, needs, kept[j], own) for j, own in enumerate(sizes)]
         yield from _fold(table, tagged, needs, columns)
         kept, sizes = [column.kept for column in columns], [column.sizes for column in columns]
-    found = yield from spelled(table, Chosen(tagged, tuple(kept)), sum(map(len, kept)))
+    found = yield from decode_names(table, Chosen(tagged, tuple(kept)), sum(map(len, kept)))
     others = [n_rows - sum(counts.values()) for counts in found]
     sanity.require(table, np.array(others) >= 0, "a count is negative")
     return [
@@ -186,6 +186,10 @@ class _Column:
             # Folding the last name would hide only how many rows have some other value.
             is_small[_UNKNOWN] = False
         return is_small | ((by_fold > 0) & (by_fold < LEAST_IN_FOLD)).any(axis=1)
+
+    def to_mend(self) -> np.ndarray:
+        """The groups that are too small, as long as a name is left to fold."""
+        return self.too_small() if self.kept else np.zeros(len(self.sizes), dtype=bool)
 
     def mend(self, is_unsafe: np.ndarray) -> Steps[None]:
         """Fold the unsafe groups. If only the unknown one is, the rarest value joins it."""
@@ -243,7 +247,7 @@ def _fold(table: Table, tagged: Tagged, needs: Needs, columns: list[_Column]) ->
 
     has_flagged = bool(needs.flagged)
     while True:
-        unsafe = [column.too_small() & bool(column.kept) for column in columns]
+        unsafe = [column.to_mend() for column in columns]
         if not _any(unsafe) and has_flagged:
             has_flagged = False
             yield from together(*map(fold_flagged, columns))
@@ -263,7 +267,7 @@ def _one_outside(table: Table, groups: Groups, columns: list[_Column]) -> Steps[
     if not any(column.is_summed for column in columns):
         return []
     # No client is sent a size that has not been checked, and against 0 none raises a flag.
-    pooled = [c.sizes[:, PEOPLE:] if c.is_summed else 0 * c.sizes[:, PEOPLE:] for c in columns]
+    pooled = [c.sizes[:, PEOPLE:] if c.is_summed else np.zeros_like(c.sizes[:, PEOPLE:]) for c in columns]
     raised = yield from table.ask(OneOutside(groups, np.vstack(pooled)))
     return groups.by_column(raised != 0)
 

@@ -35,7 +35,7 @@ from fedps.statistics.categories.tags import (
     ROWS,
     Groups,
     TagCounts,
-    spelled,
+    decode_names,
     tag_counts,
     verified_sizes,
 )
@@ -205,8 +205,9 @@ def _sieved(table: Table, apart: tuple[bytes, ...], error: float) -> Steps[list[
 def _sketch_error(table: Table) -> float | None:
     sketch = table.context.job.sketch
     # A sketch names some rare values.
-    is_exact = sketch is None or sketch.rank_error < _FINEST or table.context.min_count
-    return None if sketch is None or is_exact else sketch.rank_error
+    if sketch is None or table.context.min_count or sketch.rank_error < _FINEST:
+        return None
+    return sketch.rank_error
 
 
 def frequent_categories(table: Table) -> Steps[list[Categories]]:
@@ -255,7 +256,7 @@ def _exact_modes(table: Table, marker: Any) -> Steps[list[Any]]:
         if n_observed[j] and not most[j]
     }
     columns, *fills = yield from together(
-        spelled(table, choice, len(contests)), *stand_ins.values()
+        decode_names(table, choice, len(contests)), *stand_ins.values()
     )
     if [max(counts.values(), default=0) for counts in columns] != most:
         raise ProtocolError(f"{table.step}: two counts of a most frequent value disagree")
@@ -327,15 +328,18 @@ def _sketched(
 ) -> Steps[list[tuple[Counts, int]]]:
     """Each column's listed counts and its number of other rows. Names `apart` are always listed."""
     is_plain = not table.context.mechanism.hides_inputs
+    sketch = _merged if is_plain else _sieved
     totals, found = yield from together(
-        table.ask(DeclaredCounts((apart,) * table.width, False)),
-        (_merged if is_plain else _sieved)(table, apart, error),
+        table.ask(DeclaredCounts((apart,) * table.width, False)), sketch(table, apart, error)
     )
     totals = totals.reshape(table.width, -1)
     rest = totals[:, -1]
     least = rest * error / (2 if is_plain else 1)
     rates = _SAMPLE / np.maximum(rest, 1)
-    while any(lacking := list(map(_lacks_example, found, rest, least))):
+    while True:
+        lacking = list(map(_lacks_example, found, rest, least))
+        if not any(lacking):
+            break
         nothing = np.zeros((table.width, _DEPTH, 1), dtype=np.uint8)
         sample = table.derive(Sifted(apart, nothing, np.where(lacking, rates, 0.0)))
         sampled = yield from pooled_names(sample, SiftedTable, _SAMPLE * sum(lacking))

@@ -83,7 +83,10 @@ def _lone_items(cells: list[int], salt: int) -> dict[bytes, tuple[int, int, byte
         term = cell // count
         item = term.to_bytes(CELL_BITS // 8, "little")[_COUNT_BITS // 8 + _CHECK_BYTES :]
         item = item[:ITEM_BYTES]
-        if item not in lone and term == _term(item, digest := _digest(item, salt)):
+        if item in lone:
+            continue
+        digest = _digest(item, salt)
+        if term == _term(item, digest):
             lone[item] = count, cell, digest
     return lone
 

@@ -112,7 +112,8 @@ def pooled_names(
         if expected > MAX_CATEGORIES:
             raise ValueError(f"{table.step}: the columns {quoted(table.labels)} go {_ADVICE}")
         # The first growth keeps the salt, so that clients need not hash again.
-        salt += cells != first
+        if cells != first:
+            salt += 1
         if salt == _MOST_SALTS or cells > 3 * MAX_CATEGORIES:
             raise ProtocolError(f"{table.step}: the sum of the clients' categories is damaged")
         # Peeling needs 1.3 cells an item, and the rest covers the census's error.

@@ -142,7 +142,8 @@ def classes_of(table: Table) -> Steps[np.ndarray]:
     table.require(
         not is_missing.any(), f"{table.step}: y has a missing label. Leave those rows out."
     )
-    if len(classes := column.values[~is_missing]) < 2:
+    classes = column.values[~is_missing]
+    if len(classes) < 2:
         advice = " that noise lets it see. List them in target_classes." if table.noisy else ""
         raise ValueError(f"{table.step} needs at least 2 classes, and y has {len(classes)}{advice}")
     return np.array(classes.tolist()) if is_missing.any() else classes

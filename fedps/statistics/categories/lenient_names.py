@@ -26,8 +26,9 @@ def _name_in(rows: Rows, value: Any) -> bytes:
     """Under DP a cell has the same name whichever type one other row gives its column."""
     if not rows.site.mechanism.noisy:
         return _name(value)
-    if isinstance(value, str) and (number := spelled_number(value)) is not None:
-        return _name(number)
+    if isinstance(value, str):
+        number = spelled_number(value)
+        return _name(value if number is None else number)
     if type(value) is int and not isinstance(rows, Labels):
         # As a float column would round it.
         return _name(float(value)) if abs(value) <= LARGEST else NAN

@@ -1,4 +1,4 @@
-"""Counts under keyed tags, after which the server has only the values that it may know spelled out.
+"""Counts under keyed tags, after which the server decodes only the names that it may know.
 
 Hiding a small count after decoding its name would protect nothing. The server lacks the key, so
 it can neither read a tag nor test a guess against one.
@@ -37,7 +37,7 @@ ROWS, PEOPLE, BY_FOLD = range(3)
 
 
 class Tagged(Derivation, tag="fedps/tagged"):
-    """The table with a tag for each value but the `omitted` ones, spelled as its `traits` say.
+    """The table with a tag for each value but the `omitted` ones, in the type that `traits` give.
 
     Where a column's names are `declared`, all its other values share one tag. With `people`,
     a tag's count is of different people and not of rows.
@@ -71,8 +71,9 @@ class Tagged(Derivation, tag="fedps/tagged"):
             return dict(zip(tags(rows.site, scope, counts), counts.items(), strict=True))
 
         declared = self.declared and self.declared[column]
-        spelling = self.type_of(column).respells and self.traits[column]
-        return rows.cached((self.scope, column, spelling, self.omitted, declared), find)
+        # The traits change a column's tags only if they change its names.
+        traits = self.traits[column] if self.type_of(column).respells else 0
+        return rows.cached((self.scope, column, traits, self.omitted, declared), find)
 
     def sizes(self, rows: Rows, column: int, listed: Names, folds: int = 0) -> np.ndarray:
         """At this client, the sizes of each `listed` tag's group, and then of all other values."""
@@ -158,7 +159,7 @@ class TagSizes(Query, tag="fedps/tag-sizes"):
 def verified_sizes(
     table: Table, groups: Groups, claimed: list[Counts], unit: int
 ) -> Steps[list[np.ndarray]]:
-    """The groups' sizes. A client that replays checks them here, before any name is spelled.
+    """The groups' sizes. A client that replays checks them here, before any name is decoded.
 
     `claimed` has the server's word for each listed tag's ROWS or PEOPLE, as `unit` says.
     """
@@ -213,7 +214,7 @@ def tag_counts(
         units = [tagged, replace(tagged, people=True)] if counts_people(table) else [tagged]
         return together(*(pooled_names(table.derive(unit), TagTable, room) for unit in units))
 
-    # Each table has its own tags, or what one spells out would name another's counts.
+    # Each table has its own tags, or what one decodes would name another's counts.
     tagged = Tagged(next(table.context.scopes), (0,) * table.width, omitted, declared)
     early = count(tagged) if server.has_key else server.share_key()
     types, counts = yield from together(table.column_types(), early)
@@ -224,7 +225,7 @@ def tag_counts(
     return TagCounts(types, tagged, counts[0], counts[-1])
 
 
-def spelled(table: Table, choice: Derivation, n_names: int) -> Steps[list[Counts]]:
+def decode_names(table: Table, choice: Derivation, n_names: int) -> Steps[list[Counts]]:
     """The names that a derivation such as `Chosen` keeps."""
     if not n_names:
         return [{} for _ in range(table.width)]

@@ -228,16 +228,19 @@ def _power_sums(group: np.ndarray, y: np.ndarray, n_groups: int) -> np.ndarray:
 def exact_target_moments(
     coded: Table, sizes: Sequence[int], classes: int, folds: int, spread: bool, apart: bool = False
 ) -> Steps[list[TargetMoments]]:
-    found = yield from _target_moments(coded, [n + apart for n in sizes], classes, folds, spread)
     if not apart:
-        return found
+        return (yield from _target_moments(coded, sizes, classes, folds, spread))
+    # Unknown values get a slot of their own, and count only towards the moments of all rows.
+    found = yield from _target_moments(coded, [n + 1 for n in sizes], classes, folds, spread)
     return [TargetMoments(*(np.delete(f, -2, axis=1) for f in vars(m).values())) for m in found]
 
 
 def _target_moments(
     coded: Table, sizes: Sequence[int], classes: int, folds: int, spread: bool
 ) -> Steps[list[TargetMoments]]:
-    sizes, depth = tuple(sizes), classes or 2 + spread
+    sizes = tuple(sizes)
+    powers = 3 if spread else 2
+    depth = classes or powers
     if sum(sizes) * folds * depth > MAX_TARGET_SUMS:
         raise ValueError(
             f"{coded.step}: {sum(sizes):,} categories with {classes or 'no'} classes need over "
@@ -262,7 +265,8 @@ def _target_moments(
         coded.disclose(SERVER, f"the y of each row that is alone in {where}{joins}")
     if spread and not classes and (counts == 2).any():
         coded.disclose(SERVER, f"both values of y where {where} has two rows")
-    return [(_of_classes if classes else _of_reals)(_training_sums(block)) for block in blocks]
+    moments_of = _of_classes if classes else _of_reals
+    return [moments_of(_training_sums(block)) for block in blocks]
 
 
 def _cells_of_y(sums: np.ndarray) -> int:
@@ -285,5 +289,8 @@ def _of_classes(counts: np.ndarray) -> TargetMoments:
 
 def _of_reals(sums: np.ndarray) -> TargetMoments:
     rows, shape = sums.reshape(-1, sums.shape[2]).T, (*sums.shape[:2], 1)
-    found = moments_from(np.array([*rows, rows[0] * 0][:3]))
+    if len(rows) == 2:
+        # No squares were summed, so the variances are not used.
+        rows = np.array([*rows, rows[0] * 0])
+    found = moments_from(rows)
     return TargetMoments(*(a.reshape(shape) for a in (found.count, found.mean, found.variance)))

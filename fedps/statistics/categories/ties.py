@@ -109,7 +109,8 @@ class _Entry(Frozen):
         contest = self.contest
 
         def least() -> tuple[bytes, bytes] | None:
-            if not (tied := self.tied(rows)):
+            tied = self.tied(rows)
+            if not tied:
                 return None
             if contest.mixed or len({_family(value) for _, value in tied}) > 1:
                 return min((order_key(f"{type(v)}\0{v}"), tag) for tag, v in tied)
@@ -117,7 +118,8 @@ class _Entry(Frozen):
             return order_key(value).rstrip(b"\0"), tag
 
         place = self.tagged.scope, contest.column, contest.count, contest.tags, contest.mixed
-        if (own := rows.cached((place, contest.tag_start), least)) is None:
+        own = rows.cached((place, contest.tag_start), least)
+        if own is None:
             return None
         key = own[0].ljust(len(contest.prefix), b"\0")
         is_in = key == contest.prefix if contest.settled else key.startswith(contest.prefix)
@@ -147,7 +149,11 @@ class TieFlags(FlagQuery, tag="fedps/tie-flags"):
         if (own := self.entry.contender(rows)) is None:
             return flags(np.zeros(self.length))
         rest = own[0][len(self.entry.contest.prefix) :]
-        return flags(np.arange(self.length) >= 2 * sum(rest[:1]) + (len(rest) > 1))
+        # Each byte has two flags: for a key that ends with it, and for one that goes on.
+        first = 2 * rest[0] if rest else 0
+        if len(rest) > 1:
+            first += 1
+        return flags(np.arange(self.length) >= first)
 
 
 class TieProbe(Query, tag="fedps/tie-probe"):

@@ -83,7 +83,8 @@ def backpropagate(
     errors, pairs = output_errors(logits, codes), []
     for depth in reversed(range(len(layers))):
         (matrix, _), (units, operand) = layers[depth], inputs[depth]
-        pairs.append((operand, error := scaled(errors, 1e-20)))
+        error = scaled(errors, 1e-20)
+        pairs.append((operand, error))
         if depth:
             errors = _product(matrix.digits, matrix.scale, error)
             errors *= slope(units)
@@ -147,7 +148,8 @@ class GradientSum(Query, tag="fedps/gradient-sum"):
                 for sums, (inputs, errors) in zip(network.layers(total), pairs, strict=True):
                     weighted = errors.digits * weights
                     sums[:-1] += inputs.digits @ weighted.T
-                    sums[-1] += network.has_bias * weighted.sum(axis=1)
+                    if network.has_bias:
+                        sums[-1] += weighted.sum(axis=1)
         if not np.abs(total).max() < 2**62 / _UNIT / len(seat.session.clients):
             raise ValueError(
                 f'client "{seat.name}": the gradients are too large to sum. Scale the columns and '

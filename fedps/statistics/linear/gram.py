@@ -209,10 +209,16 @@ def _wide_cholesky(matrix: np.ndarray) -> np.ndarray:
     # What is left of a column below 2**-56 of its norm is the clients' rounding.
     negligible = 1 << 2 * (_FACTOR_BITS - 56)
     factor = np.zeros((size, size), dtype=object)
-    residual, rest, rank = fixed.diagonal().copy(), np.arange(size), 0
-    while len(rest) and residual[pivot := rest[residual[rest].argmax()]] > negligible:
+    residual = fixed.diagonal().copy()
+    rest = np.arange(size)
+    rank = 0
+    while len(rest):
+        pivot = rest[residual[rest].argmax()]
+        if residual[pivot] <= negligible:
+            break
         row = fixed[pivot, rest] - factor[:rank, pivot] @ factor[:rank, rest]
         factor[rank, rest] = row // isqrt(residual[pivot])
         residual[rest] -= factor[rank, rest] ** 2
-        rest, rank = rest[rest != pivot], rank + 1
+        rest = rest[rest != pivot]
+        rank += 1
     return np.ldexp(factor[:rank].astype(np.float64), -_FACTOR_BITS)

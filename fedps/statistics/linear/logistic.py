@@ -182,8 +182,10 @@ def _triangle(size: int) -> int:
 
 
 def newton_weights(table: Table, loss: LogisticLoss) -> Steps[tuple[np.ndarray, int]]:
-    free, width = len(loss.classes) - 1, table.width + loss.fit_intercept
-    if (unknowns := free * (table.width + 1)) > MAX_UNKNOWNS:
+    free = len(loss.classes) - 1
+    width = table.width + 1 if loss.fit_intercept else table.width
+    unknowns = free * (table.width + 1)
+    if unknowns > MAX_UNKNOWNS:
         raise ValueError(
             f"{table.step} needs a Hessian {unknowns:,} wide for {table.width:,} columns and "
             f"{free + 1:,} classes, and the limit is {MAX_UNKNOWNS:,}. Use fewer of either."
@@ -191,15 +193,19 @@ def newton_weights(table: Table, loss: LogisticLoss) -> Steps[tuple[np.ndarray, 
     moments, class_weights, _ = yield from together(
         table.moments(), _class_weights(table, loss), guard_products(table, classes=loss.classes)
     )
-    if not (total := moments.count.max() * class_weights.max()) > 0:
+    total = moments.count.max() * class_weights.max()
+    if not total > 0:
         raise ValueError(f"{table.step} needs at least one row with a weight above 0")
     # A column with no value is refused by the clients, in the next round.
     mean, deviation = np.nan_to_num([moments.mean, moments.deviation])
-    centre, shrinkage = mean * loss.fit_intercept, np.sqrt(loss.alpha / total)
+    centre = mean if loss.fit_intercept else np.zeros_like(mean)
+    shrinkage = np.sqrt(loss.alpha / total)
     scale = np.hypot(np.hypot(deviation, mean - centre), shrinkage)
     scale[scale == 0] = 1
     # Of several classes, scikit-learn penalises each one's distance from their mean.
-    coupling = np.eye(free) - (free > 1) / (free + 1)
+    coupling = np.eye(free)
+    if free > 1:
+        coupling -= 1 / (free + 1)
     penalty = np.kron(coupling, np.diag(np.append((shrinkage / scale) ** 2, 0)[:width]))
     start = NewtonSums(loss.classes, class_weights / total, centre, scale, np.zeros((free, width)))
     start = replace(start, vouched=table.context.min_count)
@@ -219,7 +225,9 @@ def newton_weights(table: Table, loss: LogisticLoss) -> Steps[tuple[np.ndarray, 
             stacklevel=2,
         )
         shifts = np.array([_in_units(row.reshape(free, width), start).ravel() for row in idle]).T
-        counts = np.resize(np.append(np.ones(table.width), not loss.alpha), weights.size)
+        # As with the penalty, the intercept's size does not count, unless there is no penalty.
+        of_intercept = 0.0 if loss.alpha else 1.0
+        counts = np.resize(np.append(np.ones(table.width), of_intercept), weights.size)
         amounts = np.linalg.lstsq(shifts * counts[:, None], weights.ravel() * counts, None)[0]
         weights -= (shifts @ amounts).reshape(weights.shape)
     return weights, n_iter
@@ -249,9 +257,13 @@ def _minimise(
         return table.context.server.agreed(step, partial(are_close, step, floor=slack)), flat
 
     step, idle = newton_step(point)
-    flat, floor, length, stalls = idle, _NEGLIGIBLE * point.loss, 1.0, 0
+    flat = idle
+    floor = _NEGLIGIBLE * point.loss
+    length = 1.0
+    stalls = 0
     for n_iter in range(1, max_iter + 1):
-        query, gain = point.moved(length * step), -point.gradient @ step.ravel()
+        query = point.moved(length * step)
+        gain = -point.gradient @ step.ravel()
         size = (np.abs(step) / np.maximum(np.abs(point.query.theta), 1)).max()
         stalls = 0 if is_at_most(floor, gain) else stalls + 1
         if is_at_most(size, _LAST_STEP) or stalls == 3:
@@ -264,7 +276,9 @@ def _minimise(
             break
         trial = yield from _evaluate(table, query, penalty)
         if is_at_most(trial.loss - point.loss, floor - 1e-4 * length * gain):
-            point, length, (step, flat) = trial, 1.0, newton_step(trial)
+            point = trial
+            step, flat = newton_step(point)
+            length = 1.0
         else:
             # The lowest point of the parabola through both losses.
             fall = length * gain

@@ -45,7 +45,8 @@ class ClassSums(RealQuery, tag="fedps/class-sums"):
 
     @property
     def size(self) -> int:
-        return len(self.classes) * (self.width + 1) + self.spread * self.width
+        n_squares = self.width if self.spread else 0
+        return len(self.classes) * (self.width + 1) + n_squares
 
     def values(self, rows: Rows) -> np.ndarray:
         require_checked(rows, self.vouched)
@@ -56,7 +57,8 @@ class ClassSums(RealQuery, tag="fedps/class-sums"):
         for code in np.unique(codes):
             members = np.flatnonzero(codes == code)
             _, first, second = power_sums(X[members], has_nan=False)
-            sums[code], squares = [len(members), *first], squares + second
+            sums[code] = [len(members), *first]
+            squares += second
         return np.append(sums, squares) if self.spread else sums
 
 

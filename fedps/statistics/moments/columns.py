@@ -71,7 +71,10 @@ def exact_moments(table: Table) -> Steps[Moments]:
 def _moments(table: Table, query: PowerSums) -> Steps[Moments]:
     def moments_of(sums: np.ndarray) -> Moments:
         rows = sums.reshape(-1, table.width)
-        return moments_from(np.array([*rows, rows[0] * 0][:3]))
+        if len(rows) == 2:
+            # No squares were summed, so the variances are not used.
+            rows = np.array([*rows, rows[0] * 0])
+        return moments_from(rows)
 
     sums, parts = yield from seen_sums(table, query)
     pooled = moments_of(sums)
@@ -83,7 +86,10 @@ def _moments(table: Table, query: PowerSums) -> Steps[Moments]:
 
 def _check(table: Table, sums: np.ndarray, moments: Moments) -> None:
     sanity.require(table, moments.count >= 0, "a count is negative")
-    sanity.check(table, mean=moments.mean, **({} if table.weighted else {"count": moments.count}))
+    if table.weighted:
+        sanity.check(table, mean=moments.mean)
+    else:
+        sanity.check(table, mean=moments.mean, count=moments.count)
     if len(sums) == 3:
         # Rounding can leave a constant's variance a little below 0.
         count, first, second = sums[:, ~(moments.variance > 0)]
@@ -251,7 +257,8 @@ def capped_variances(table: Table) -> Steps[np.ndarray]:
     moments, n_rows = yield from together(table.moments(), table.row_count())
     variances = moments.variance.copy()
     # A range is at least two deviations, so it cannot be below a variance of 4 or less.
-    if len(wide := np.flatnonzero((moments.count == n_rows) & (variances > 4))):
+    wide = np.flatnonzero((moments.count == n_rows) & (variances > 4))
+    if len(wide):
         low, high = yield from table.select(wide.tolist()).extremes()
         variances[wide] = np.minimum(variances[wide], high - low)
     return variances

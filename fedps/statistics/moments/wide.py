@@ -66,7 +66,9 @@ def table_moments(table: Table) -> Steps[Moments]:
         return (yield from moments.exact_moments(table))
     query = PackedPowerSums(table.width)
     note_rounding(table)
-    if (sums := query.read((yield from table.ask(query)))) is None:
+    total = yield from table.ask(query)
+    sums = query.read(total)
+    if sums is None:
         table.disclose("server", "that some client has a very large or very small sum")
         return (yield from moments.exact_moments(table))
     pooled, is_sound = _moments(*sums)
@@ -123,9 +125,17 @@ def _slots(centred: np.ndarray, values: np.ndarray, n_observed: np.ndarray) -> b
 
 def _product(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rounded product, and its error (Dekker, 1971)."""
-    a_high, b_high = ((scaled := x * (2.0**27 + 1)) - (scaled - x) for x in (a, b))
-    a_low, b_low, rounded = a - a_high, b - b_high, a * b
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    rounded = a * b
     return rounded, a_high * b_high - rounded + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Veltkamp's split into two floats of 26 bits each, whose products are exact."""
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
 
 
 def _limbs(terms: Sequence[np.ndarray], fraction: int, bits: int) -> np.ndarray:

@@ -75,14 +75,14 @@ def exact_extremes(table: Table) -> Steps[tuple[np.ndarray, np.ndarray]]:
     peaks = yield from _search(table, 2 * table.width, absolute=False)
     low, high = 0.0 - peaks[: table.width], peaks[table.width :]
     sanity.check(table, low=low, high=high)
-    _note_peaks(table, 2 * (low < high), is_constant=low == high)
+    _note_peaks(table, np.where(low < high, 2, 0), is_constant=low == high)
     return low, high
 
 
 def exact_max_abs(table: Table) -> Steps[np.ndarray]:
     table.disclose(SERVER, "each column's largest magnitude, which is some person's own value")
     largest = yield from _search(table, table.width, absolute=True)
-    _note_peaks(table, 1 * (largest > 0), is_constant=largest == 0)
+    _note_peaks(table, np.where(largest > 0, 1, 0), is_constant=largest == 0)
     return largest
 
 

@@ -19,7 +19,7 @@ from fedps.statistics.order.intervals import (
     keys_of,
     upper_product,
 )
-from fedps.statistics.order.search_readings import SearchReadings
+from fedps.exposure.searches import SearchExposure
 from fedps.statistics.order.sorted_columns import SortedColumns, sorted_columns
 
 # A wide fan saves rounds, until there are so many intervals that bytes matter more.
@@ -89,7 +89,8 @@ class RankHistogram(_RankQuery, tag="fedps/rank-histogram"):
         if intervals.fan and data.weights is None:
             start, stop = self.spans(rows).T
             # Where there are fewer values than parts, it is quicker to place each value.
-            if (sizes := stop - start).sum() < 2 * self.length:
+            sizes = stop - start
+            if sizes.sum() < 2 * self.length:
                 home = np.repeat(np.arange(len(sizes)), sizes)
                 keys = keys_of(data.values[np.arange(len(home)) + (stop - sizes.cumsum())[home]])
                 part = (keys - intervals.low[home]).view(np.uint64) // intervals.steps[home]
@@ -127,9 +128,11 @@ class RankPairs(_RankQuery, tag="fedps/rank-pairs"):
         counts, first, last = self.contents(rows)
         held = counts > 0
         low = self.intervals.low[held]
-        a, b = (first - low).view(np.uint64), ((last - low) * (counts[held] == 2)).view(np.uint64)
+        a = (first - low).view(np.uint64)
+        b = np.where(counts[held] == 2, last - low, 0).view(np.uint64)
         squares = a * a + b * b
-        upper = upper_product(a, a) + upper_product(b, b) + (squares < a * a)
+        carry = (squares < a * a).astype(np.uint64)
+        upper = upper_product(a, a) + upper_product(b, b) + carry
         words = np.zeros((len(counts), 4), "<u8")
         words[held] = np.column_stack([a + b, np.zeros_like(a), squares, upper])
         return words.view("V16")
@@ -169,7 +172,8 @@ def order_statistics(
     place = np.flatnonzero(totals[home] > 0)
     home, within = home[place], ranks.ravel()[place]
     is_end = (within == 0) | (within == totals[home] - 1)
-    counting, readings = counting._replace(seeks_extremes=bool(is_end.any())), SearchReadings(table)
+    counting = counting._replace(seeks_extremes=bool(is_end.any()))
+    exposure = SearchExposure(table)
     if counting.seeks_extremes:
         refuse_extremes(table)
     while True:
@@ -194,9 +198,10 @@ def order_statistics(
         both_wanted = np.isin(child, child[within == 0]) & np.isin(child, child[within == 1])
         paired = unfound & ((count == 1) | ((count == 2) & both_wanted))
         left = unfound & ~paired
-        _note_round(readings, split, edges, child[exact], child[unfound])
+        _note_round(exposure, split, edges, child[exact], child[unfound])
         small, small_home = _distinct(table, children, child, paired)
-        parent, has_gaps = home, ~split.counts.all(axis=1)
+        parent = home
+        has_gaps = ~split.counts.all(axis=1)
         large, home = _distinct(table, children, child, left)
         # Equal values stay together, or leave gaps between them.
         is_tied = (count == running[parent, -1]) | ((count >= 8) & has_gaps[parent])
@@ -210,11 +215,10 @@ def order_statistics(
         sizes = np.zeros(len(small), np.int64)
         sizes[small_home] = count[paired]
         are_two = (sizes == 2) & (pairs[:, 0] != pairs[:, 1])
-        readings.found(
-            np.repeat(small.columns, 1 + are_two), np.repeat(sizes - are_two, 1 + are_two)
-        )
+        n_values = np.where(are_two, 2, 1)
+        exposure.found(np.repeat(small.columns, n_values), np.repeat(sizes // n_values, n_values))
         if not left.any():
-            readings.note(result.reshape(ranks.shape))
+            exposure.note(result.reshape(ranks.shape))
             return result.reshape(ranks.shape)
         if (split.counts.sum(axis=1)[home] != count[left]).any():
             raise ValueError(f"{table.step}: a client's rows changed during the fit. Fit again.")
@@ -229,16 +233,16 @@ def refuse_extremes(table: Table) -> None:
 
 
 def _note_round(
-    readings: SearchReadings, split: Split, edges: np.ndarray, found: np.ndarray, kept: np.ndarray
+    exposure: SearchExposure, split: Split, edges: np.ndarray, found: np.ndarray, kept: np.ndarray
 ) -> None:
     """`found` and `kept` number the parts whose one value is now known, and those split further."""
     columns, found = split.intervals.columns, np.unique(found)
-    readings.found(columns[found // split.intervals.parts], split.counts.ravel()[found])
+    exposure.found(columns[found // split.intervals.parts], split.counts.ravel()[found])
     is_left = np.ones(split.counts.shape, dtype=bool)
     is_left.ravel()[np.r_[found, kept]] = False
-    readings.passed(columns, edges, split.counts, is_left)
+    exposure.passed(columns, floats_of(edges), split.counts, is_left)
     for own in split.shares:
-        readings.probed(columns, own, is_left)
+        exposure.probed(columns, own, is_left)
 
 
 def _distinct(

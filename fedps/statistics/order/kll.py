@@ -77,7 +77,9 @@ def _values_at(sketch: "kll_doubles_sketch", zeros: int, ranks: np.ndarray) -> n
     values = np.array(sketch.get_quantiles(((own + 0.5) / sketch.n).tolist(), inclusive=True))
     values[(ranks >= negatives) & (ranks < negatives + zeros)] = 0
     # The sample may have lost the extremes, which a sketch keeps apart.
-    ends = [sketch.get_min_value(), sketch.get_max_value(), *[0.0] * bool(zeros)]
+    ends = [sketch.get_min_value(), sketch.get_max_value()]
+    if zeros:
+        ends.append(0.0)
     values[ranks == 0], values[ranks == sketch.n + zeros - 1] = min(ends), max(ends)
     return values + 0.0
 

@@ -19,7 +19,7 @@ from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
-from fedps.statistics.order.search_readings import decimals_of
+from fedps.exposure.searches import decimals_of
 
 # Each round after the first narrows the bracket eightfold, and a parabola closes it.
 _ROUNDS = 5
@@ -38,7 +38,8 @@ class SignedLogs(Derivation, tag="fedps/signed-logs"):
         X = rows.numbers()
         if not self.box_cox:
             return rows.holding(np.copysign(np.log1p(np.abs(X)), X), rows.labels)
-        if (invalid := (X <= 0).any(axis=0)).any():
+        invalid = (X <= 0).any(axis=0)
+        if invalid.any():
             problem = "Box-Cox needs strictly positive values. Use Yeo-Johnson instead."
             raise rows.error(int(invalid.argmax()), problem)
         return rows.holding(np.log(X), rows.labels)
@@ -139,7 +140,8 @@ class _Search:
         left, best, right = self._bracket()
         rise_left, rise_right = (self.variances[z] - self.variances[best] for z in (left, right))
         a, b = best - left, right - best
-        if (curvature := rise_left * b + rise_right * a) > 0:
+        curvature = rise_left * b + rise_right * a
+        if curvature > 0:
             best += (rise_left * b * b - rise_right * a * a) / (2 * curvature)
         return float(self.exponents(np.array(best)))
 
@@ -156,7 +158,7 @@ def exact_exponents(table: Table, box_cox: bool) -> Steps[np.ndarray]:
         [decimals_of(np.array(ends)) is not None for ends in zip(low, high, strict=True)]
     )
     is_solvable = is_rounded | (table.context.server.ledger.n_rows <= _N_SUMS)
-    cells = ALL * (is_solvable & ~np.isnan(exponents))
+    cells = np.where(is_solvable & ~np.isnan(exponents), ALL, 0)
     note_cells(table, cells, cells, bound=True)
     for j in np.flatnonzero(~np.isnan(exponents)):
         exponents[j] = within_overflow_bounds(exponents[j], low[j], high[j], box_cox)

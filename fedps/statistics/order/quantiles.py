@@ -57,7 +57,8 @@ def pooled_quantiles(
     implicit_zeros: bool = True,
 ) -> Steps[np.ndarray]:
     grid = _checked_levels(table, levels, method)
-    if (step := max(1, _MOST_SEARCHES // max(len(grid), 1))) < table.width:
+    step = max(1, _MOST_SEARCHES // max(len(grid), 1))
+    if step < table.width:
         found = np.empty(grid.shape)
         for start in range(0, table.width, step):
             block = list(range(start, min(start + step, table.width)))
@@ -88,7 +89,7 @@ def pooled_quantiles(
         counts = split.counts.sum(axis=1)
         note_size(table, counts.max())
         ranks, share = _ranks(counts, grid, method)
-        _check_listing(table, ranks, counts, rank_error)
+        _check_ranks_shown(table, ranks, counts, rank_error)
         values = yield from histogram_search.order_statistics(
             table, counting, split, ranks, rank_error
         )
@@ -149,7 +150,7 @@ def _weighted(
     last = np.maximum(totals - 1, 0)
     target = levels * totals
     ranks = np.where(levels == 1, last, np.clip(np.ceil(target).astype(np.int64) - 1, 0, last))
-    _check_listing(table, ranks, np.where(totals > 0, int(n_rows), 0), rank_error)
+    _check_ranks_shown(table, ranks, np.where(totals > 0, int(n_rows), 0), rank_error)
     if method == "averaged_inverted_cdf":
         # As in scikit-learn, a level within one machine epsilon below a step counts as on it.
         slack = int(2.0 ** (min(shift, _WEIGHT_BITS) - 52))
@@ -161,7 +162,7 @@ def _weighted(
         return np.where(lower == upper, lower, (lower + upper) / 2)
 
 
-def _check_listing(table: Table, ranks: np.ndarray, counts: np.ndarray, rank_error: float) -> None:
+def _check_ranks_shown(table: Table, ranks: np.ndarray, counts: np.ndarray, rank_error: float) -> None:
     distinct = 1 + np.count_nonzero(np.diff(np.sort(ranks, axis=0), axis=0), axis=0)
     # A histogram search that may stop at two rows or more does not single them out.
     listed = np.where(rank_error * counts < 2, distinct, 0)

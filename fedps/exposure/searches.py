@@ -1,0 +1,83 @@
+"""The cells that a histogram search shows: the values that it finds, and the parts beside them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedps.core.table import Table
+from fedps.exposure.noting import note_cells
+from fedps.protocol.disclosures import ALL, CLIENTS, RARE
+
+_MOST_DECIMALS = 6
+
+
+def decimals_of(values: np.ndarray) -> int | None:
+    """The fewest decimals that write all these values, or None if they look unrounded."""
+    values = values[np.abs(values) < 2**53]
+    fitting = (d for d in range(_MOST_DECIMALS + 1) if (values.round(d) == values).all())
+    return next(fitting, None) if len(values) else None
+
+
+@dataclass
+class SearchExposure:
+    """Each list has arrays of columns and counts. `_beside` also has its parts' two ends."""
+
+    table: Table
+    _found: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    _alone: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    _beside: list[tuple[np.ndarray, ...]] = field(default_factory=list)
+
+    def found(self, columns: np.ndarray, counts: np.ndarray) -> None:
+        """Values that the search has found, with how many rows hold each."""
+        self._found.append((columns, counts))
+
+    def passed(
+        self, columns: np.ndarray, edges: np.ndarray, counts: np.ndarray, is_left: np.ndarray
+    ) -> None:
+        """One round's parts, and those of them that the search leaves behind."""
+        home, part = np.nonzero(is_left & (counts > 0))
+        self._beside.append((columns[home], counts[home, part], *edges[home, [part, part + 1]]))
+
+    def probed(self, columns: np.ndarray, own: np.ndarray, is_left: np.ndarray) -> None:
+        """A client's own counts under Plain. Its probe shows a value if it has no other nearby."""
+        lone = np.count_nonzero(own, axis=1) == 1
+        self._alone.append((columns[lone], (own[lone] * is_left[lone]).sum(axis=1)))
+
+    def note(self, values: np.ndarray) -> None:
+        """`values` are the search's results. They tell the precision of each column."""
+        table = self.table
+        if table.weighted:
+            table.disclose(
+                "server",
+                "the weights of single rows near each quantile, which can join one row's cells "
+                "across columns",
+            )
+            note_cells(table, ALL, ALL, bound=True)
+        else:
+            decimals = np.array([decimals_of(column) for column in values.T], dtype=np.float64)
+            guessed = [self._on_grid(decimals, *parts) for parts in self._beside]
+            possible, found = self._tally([*guessed, *self._alone]), self._tally(self._found)
+            note_cells(table, found[0], found[1])
+            note_cells(table, possible[0], possible[1], bound=True)
+        named = self._tally([(columns, np.sign(counts)) for columns, counts in self._found])[0]
+        one_if_rare = [(columns, np.where(counts < RARE, 1, 0)) for columns, counts in self._found]
+        rare = self._tally(one_if_rare)[0]
+        note_cells(table, named, named if table.weighted else rare, bound=True, party=CLIENTS)
+
+    def _on_grid(
+        self, decimals: np.ndarray, columns: np.ndarray, counts: np.ndarray, *ends: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The parts that have room for only one value of their column's precision."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            low, high = (np.ceil(end * 10 ** decimals[columns]) for end in ends)
+            is_read = (high - low <= 1) | (np.nextafter(ends[0], np.inf) == ends[1])
+        return columns[is_read], counts[is_read]
+
+    def _tally(self, parts: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """For each column, the cells of these parts, and then those of the rare parts."""
+        width = self.table.width
+        readable, rare = np.zeros((2, width))
+        for columns, counts in parts:
+            readable += np.bincount(columns, counts, width)
+            rare += np.bincount(columns, np.where(counts < RARE, counts, 0), width)
+        return np.array([readable, rare])
