@@ -10,6 +10,7 @@ from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.protocol.steps import Steps, done, together
 from fedps.sklearn_compat.versions import SKLEARN
+from fedps.statistics.order.interval_moments import exact_interval_moments
 
 # The defaults of scikit-learn's KMeans. The tolerance is relative to the column's variance.
 _MAX_STEPS, _TOLERANCE = 300, 1e-4
@@ -24,11 +25,12 @@ def exact_line_centres(
     (low, high), moments = yield from together(ranged.extremes(), table.unweighted().moments())
     centres = even_centres(low, high, counts)
     if table.context.job.sketch is None:
-        return low, high, (yield from _settle(table, centres, moments, table.interval_moments))
+        bins_between = partial(exact_interval_moments, table)
+        return low, high, (yield from _settle(table, centres, moments, bins_between))
     # The second histogram is finest where the first has put the most centres.
     for _ in range(2):
         cuts = {j: _fine_cuts(low[j], own, high[j]) for j, own in enumerate(centres)}
-        histogram = yield from table.interval_moments(padded(cuts, table.width))
+        histogram = yield from exact_interval_moments(table, padded(cuts, table.width))
         centres = yield from _settle(table, centres, moments, partial(_regrouped, histogram))
     return low, high, centres
 
