@@ -40,7 +40,7 @@ from fedps.exposure.change.history import History
 from fedps.protocol.rows import Rows
 from fedps.statistics.categories import iblt
 from fedps.statistics.categories.name_counts import from_items
-from fedps.statistics.categories.tags import Chosen, spelled, tag_counts
+from fedps.statistics.categories.tags import Chosen, decode_names, tag_counts
 from fedps.storage.documents import dumps
 from fedps.transcripts import read_cells, read_sums
 from privacy import Refused
@@ -280,7 +280,7 @@ def test_a_client_refuses_a_query_that_ignores_min_count(recipe, parts, sketch):
 def test_a_client_will_not_spell_a_tag_of_four_rows():
     def program(table):
         _, tagged, counts, _ = yield from tag_counts(table)
-        yield from spelled(table, Chosen(tagged, tuple(counts)), 4)
+        yield from decode_names(table, Chosen(tagged, tuple(counts)), 4)
 
     with pytest.raises(Refused, match=r"refuses Cheat: .*asks for a rarer value"):
         cheat(program, SITES, FIVE)

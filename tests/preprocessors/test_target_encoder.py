@@ -78,7 +78,7 @@ def test_a_rebuilt_client_keeps_its_folds(monkeypatch, folds):
     answer = Client._answer
 
     def forgetful(self, state, body):
-        self._views = {0: self._views[0]}
+        self._views.built = {0: self._views.own}
         return answer(self, state, body)
 
     monkeypatch.setattr(Client, "_answer", forgetful)

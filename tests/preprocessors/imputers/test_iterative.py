@@ -186,7 +186,8 @@ def test_a_client_applies_each_regression_once_and_keeps_one_table(monkeypatch):
         return apply(self, rows)
 
     def watching(self, message):
-        kept.append(sum(isinstance(rows, Imputation) for rows in self._views.values()))
+        if self._views is not None:
+            kept.append(sum(isinstance(rows, Imputation) for rows in self._views.built.values()))
         return handle(self, message)
 
     monkeypatch.setattr(Refilled, "apply", counting)
