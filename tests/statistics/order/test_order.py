@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from fedps import Plain
+from fedps.statistics.order.interval_moments import exact_interval_moments
 from fedps.statistics.order.intervals import floats_of, keys_of, upper_product
 from tests.pooled import split
 from tests.statistics.asking import ask
@@ -127,7 +128,7 @@ def test_interval_moments_match_each_bin(scale):
     rng = np.random.default_rng(0)
     X, weights = rng.integers(0, 9, (60, 3)) * 1.0, rng.random(60)
     cuts = np.array([[2, np.nan, -1], [5.5, np.nan, np.inf]]) * scale
-    bins = ask(split(X * scale), lambda t: t.interval_moments(cuts), split(weights))
+    bins = ask(split(X * scale), lambda t: exact_interval_moments(t, cuts), split(weights))
     for position, inside in enumerate([X[:, 0] <= 2, (X[:, 0] > 2) & (X[:, 0] < 6), X[:, 0] > 5]):
         assert bins.count[position, 0] == pytest.approx(weights[inside].sum())
         mean = np.average(X[inside, 0], weights=weights[inside])
