@@ -23,7 +23,7 @@ from fedps.csvfiles.cells import CHUNK_CELLS, read_chunks
 from fedps.csvfiles.chunks import Chunk, is_text
 from fedps.csvfiles.names import matched, require
 from fedps.csvfiles.tables import naming, to_frame
-from fedps.protocol.schema import quoted
+from fedps.protocol.schema import counted, quoted
 from fedps.storage.files import replacing
 
 
@@ -113,13 +113,14 @@ def applied(
     `fitted` is altered to count unknowns.
     """
     try:
-        unknown, outliers = _count_unknown(fitted), Outliers(fitted)
+        unknown = _count_unknown(fitted)
+        outliers = Outliers(fitted)
     except (TypeError, AttributeError, LookupError, ArithmeticError) as error:
         raise ValueError(f"the fitted steps are damaged: {error}") from None
     step = max(4 * CHUNK_CELLS // max(product.width, 1), 1)
     for number, chunk in enumerate(chunks):
         chunk = chunk.spelled_as(columns.names)
-        if not number:
+        if number == 0:
             _check_columns(chunk, columns, options, carry)
         carried = [n for n in dict.fromkeys(matched(carry, chunk.columns)) if n != columns.target]
         for start in range(0, max(len(chunk), 1), step):
@@ -129,10 +130,11 @@ def applied(
             before = {name: _untouched(part.columns[name]) for name in carried}
             yield appended(_apply(product, X, part), target_of(part, columns), before)
     outliers.warn()
-    for name, count in (+unknown).items():
+    for name, count in unknown.items():
+        if count == 0:
+            continue
         warnings.warn(
-            f'column "{name}" has {count:,} unknown value{"s" * (count > 1)}, outside the fitted '
-            f"categories",
+            f'column "{name}" has {counted(count, "unknown value")}, outside the fitted categories',
             stacklevel=2,
         )
 
@@ -175,14 +177,14 @@ def _count_unknown(fitted: Any) -> Counter[str]:
     unknown: Counter[str] = Counter()
 
     def counting(encoder: Any, transform: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        def counted(X: Any) -> Any:
+        def transform_and_count(X: Any) -> Any:
             for (name, column), known in zip(
                 pd.DataFrame(X).items(), encoder.categories_, strict=True
             ):
                 unknown[str(name)] += int(np.count_nonzero(~column.isin(known)))
             return transform(X)
 
-        return counted
+        return transform_and_count
 
     for step in leaves(fitted):
         if hasattr(step, "categories_"):

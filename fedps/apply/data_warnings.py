@@ -1,10 +1,10 @@
-"""The notes of a description, as far as a fit's own parameters allow them."""
+"""Warnings about rows that differ from what was fitted, judged by the fit's own parameters."""
 
 import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,8 @@ def _first_steps(fitted: Any) -> Iterator[tuple[Any, int, str]]:
     for step in leaves(fitted):
         names = list(getattr(step, "feature_names_in_", ()))
         yield from ((step, j, name) for j, name in enumerate(names) if name not in changed)
-        changed.update(() if isinstance(step, SimpleImputer) else names)
+        if not isinstance(step, SimpleImputer):
+            changed.update(names)
 
 
 def figures_of(fitted: Any, noisy: bool = False) -> Figures:
@@ -35,10 +36,8 @@ def figures_of(fitted: Any, noisy: bool = False) -> Figures:
             column.quartiles[1] = float(step.center_[j])
         elif isinstance(step, StandardScaler) and step.var_ is not None:
             column.count = n = float(np.broadcast_to(step.n_samples_seen_, step.var_.shape)[j])
-            column.mean, column.std = (
-                float(step.mean_[j]),
-                math.sqrt(step.var_[j] * n / max(n - 1, 1)),
-            )
+            column.mean = float(step.mean_[j])
+            column.std = math.sqrt(step.var_[j] * n / max(n - 1, 1))
         elif hasattr(step, "categories_"):
             column.is_number = False
             column.categories = dict.fromkeys(step.categories_[j].tolist(), math.nan)
@@ -53,37 +52,32 @@ def warn_of_differences(client: str, X: pd.DataFrame, fitted: Any, noisy: bool) 
         warnings.warn(f"{place}: {note}", stacklevel=2)
 
 
+class _Fences(NamedTuple):
+    """Few fitted values were outside `low` to `high`, and none outside `lowest` to `highest`."""
+
+    low: float
+    high: float
+    lowest: float = -math.inf
+    highest: float = math.inf
+
+
 class Outliers:
     """Counts, chunk by chunk, the numbers that lie far outside what was fitted."""
 
     def __init__(self, fitted: Any) -> None:
-        # By column: ends that few fitted values were beyond, and ends that none was.
-        self._ends: dict[str, tuple[float, ...]] = {}
+        self._fences: dict[str, _Fences] = {}
         self._seen, self._far, self._beyond = Counter[str](), Counter[str](), Counter[str]()
         for step, j, name in _first_steps(fitted):
-            if isinstance(step, StandardScaler) and step.var_ is not None:
-                mean, deviation = step.mean_[j], step.scale_[j]
-                # No value among n is more than √n deviations from their mean.
-                reach = deviation * max(math.sqrt(np.max(step.n_samples_seen_)), 10)
-                low = max(mean - 5 * deviation, mean / 10 if mean > 2 * deviation else -math.inf)
-                self._ends[name] = low, mean + 5 * deviation, mean - reach, mean + reach
-            elif isinstance(step, RobustScaler) and step.with_centering and step.with_scaling:
-                # A scale of 1 stands in for quartiles that are equal.
-                reach = math.inf if step.scale_[j] == 1 else 10 * step.scale_[j]
-                self._ends[name] = (
-                    step.center_[j] - reach,
-                    step.center_[j] + reach,
-                    -math.inf,
-                    math.inf,
-                )
-            elif (ends := _range_of(step, j)) is not None:
-                low, high = ends
-                self._ends[name] = low, high, low - (high - low or 1), high + (high - low or 1)
-        self._ends = {name: tuple(map(float, ends)) for name, ends in self._ends.items()}
+            if fences := _fences_of(step, j):
+                # A damaged fitted file must fail here, and not in the middle of the rows.
+                self._fences[name] = _Fences(*map(float, fences))
 
     def count(self, X: pd.DataFrame) -> None:
-        for name, (low, high, lowest, highest) in self._ends.items():
-            if name in X and (values := X[name].to_numpy()).dtype.kind == "f":
+        for name, (low, high, lowest, highest) in self._fences.items():
+            if name not in X:
+                continue
+            values = X[name].to_numpy()
+            if values.dtype.kind == "f":
                 self._seen[name] += int((~np.isnan(values)).sum())
                 self._far[name] += int(((values < low) | (values > high)).sum())
                 self._beyond[name] += int(((values < lowest) | (values > highest)).sum())
@@ -91,12 +85,34 @@ class Outliers:
     def warn(self) -> None:
         for name, seen in self._seen.items():
             is_most = self._far[name] > max(seen / 2, 4)
-            if count := self._far[name] if is_most else self._beyond[name]:
+            count = self._far[name] if is_most else self._beyond[name]
+            if count:
                 warnings.warn(
                     f'column "{name}" has {count:,} of {seen:,} values far outside what was '
                     f"fitted. Check its units and its marks for a missing value.",
                     stacklevel=2,
                 )
+
+
+def _fences_of(step: Any, j: int) -> _Fences | None:
+    if isinstance(step, StandardScaler) and step.var_ is not None:
+        mean, deviation = step.mean_[j], step.scale_[j]
+        # No value among n is more than √n deviations from their mean.
+        reach = deviation * max(math.sqrt(np.max(step.n_samples_seen_)), 10)
+        low = mean - 5 * deviation
+        if mean > 2 * deviation:
+            low = max(low, mean / 10)
+        return _Fences(low, mean + 5 * deviation, mean - reach, mean + reach)
+    if isinstance(step, RobustScaler) and step.with_centering and step.with_scaling:
+        # A scale of 1 stands in for quartiles that are equal.
+        reach = math.inf if step.scale_[j] == 1 else 10 * step.scale_[j]
+        return _Fences(step.center_[j] - reach, step.center_[j] + reach)
+    ends = _range_of(step, j)
+    if ends is None:
+        return None
+    low, high = ends
+    margin = 1 if low == high else high - low
+    return _Fences(low, high, low - margin, high + margin)
 
 
 def _range_of(step: Any, j: int) -> Any:

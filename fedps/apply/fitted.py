@@ -19,7 +19,7 @@ from fedps.csvfiles.tables import Types
 from fedps.exposure.ledger import Ledger
 from fedps.protocol.schema import printable
 from fedps.registry import is_fitted
-from fedps.storage.documents import dumps, loads, read_document
+from fedps.storage.documents import UnknownClass, dumps, loads, read_document
 from fedps.storage.earlier import set_aside
 from fedps.storage.files import replacing, write_atomically
 
@@ -46,7 +46,9 @@ class Columns(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def names(self) -> list[str]:
-        return [*self.types, *([] if self.target is None else [self.target])]
+        if self.target is None:
+            return list(self.types)
+        return [*self.types, self.target]
 
     @classmethod
     def of(cls, types: dict[str, ColumnType], target: str | None, options: ReadOptions) -> Self:
@@ -184,7 +186,10 @@ def load_fitted(path: Path, takes_tables: bool = False) -> tuple[Any, Columns | 
                 raise ValueError("it is damaged: its column types are not those of its estimator")
             # Tools that rewrite JSON may sort its keys.
             columns = msgspec.structs.replace(columns, types={n: columns.types[n] for n in names})
+    except UnknownClass as error:
+        raise ValueError(
+            f"cannot load {path}: {error} Then name its module with --import."
+        ) from None
     except (ValueError, TypeError, AttributeError) as error:
-        hint = " Then name its module with --import." * ("fedps.fits" in str(error))
-        raise ValueError(f"cannot load {path}: {error}{hint}") from None
+        raise ValueError(f"cannot load {path}: {error}") from None
     return fitted, columns

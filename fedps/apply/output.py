@@ -72,7 +72,8 @@ def write_tables(tables: Iterable[pa.Table], path: Path) -> int:
             lengths.append(len(table))
             yield table
 
-    kind, rest = format_of(path), counted()
+    kind = format_of(path)
+    rest = counted()
     first = next(rest)
     parts = chain([first], rest)
     if kind == "parquet":
@@ -82,8 +83,9 @@ def write_tables(tables: Iterable[pa.Table], path: Path) -> int:
     elif kind == "xlsx":
         write_workbook(map(_finite, parts), first.schema, path)
     else:
+        pieces = _json(parts) if kind == "json" else _delimited(parts, SEPARATORS[kind])
         with pa.output_stream(path, compression_of(path)) as sink:
-            for piece in _json(parts) if kind == "json" else _delimited(parts, SEPARATORS[kind]):
+            for piece in pieces:
                 sink.write(piece)
     return sum(lengths)
 
@@ -97,7 +99,7 @@ def _delimited(tables: Iterable[pa.Table], separator: str) -> Iterator[Any]:
         is_lone = len(columns) == 1
         if is_lone and is_text(columns[0]):
             columns, is_lone = [columns[0].fill_null("")], False
-        options = pyarrow.csv.WriteOptions(include_header=not number, delimiter=separator)
+        options = pyarrow.csv.WriteOptions(include_header=number == 0, delimiter=separator)
         buffer = pa.BufferOutputStream()
         pyarrow.csv.write_csv(pa.table(columns, names=names), buffer, options)
         text = buffer.getvalue()
@@ -106,7 +108,8 @@ def _delimited(tables: Iterable[pa.Table], separator: str) -> Iterator[Any]:
 
 def _json(tables: Iterable[pa.Table]) -> Iterator[bytes]:
     """A list with an object for each row."""
-    encoder, before = msgspec.json.Encoder(decimal_format="number"), b"\n"
+    encoder = msgspec.json.Encoder(decimal_format="number")
+    before = b"\n"
     yield b"["
     for table in tables:
         if len(set(table.column_names)) < table.num_columns:
@@ -129,7 +132,8 @@ def _finite(table: pa.Table) -> pa.Table:
 
 
 def _is_risky(cells: Any) -> Any:
-    return pc.and_not(*(pc.match_substring_regex(cells, p) for p in (_FORMULA, _HARMLESS)))
+    is_formula = pc.match_substring_regex(cells, _FORMULA)
+    return pc.and_not(is_formula, pc.match_substring_regex(cells, _HARMLESS))
 
 
 def _escaped(cells: Any) -> Any:

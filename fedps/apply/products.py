@@ -45,7 +45,8 @@ def transformed(fitted: Any, columns: Columns) -> Product:
 
 def predicted(fitted: Any, columns: Columns, probabilities: bool) -> Product:
     """The column "prediction", and with `probabilities` one more for each class."""
-    if (model := model_in(fitted)) is None:
+    model = model_in(fitted)
+    if model is None:
         raise ValueError(
             "it has no model, so use `fedps transform`. To predict, end the recipe with a model "
             "such as LogisticRegression, and fit again."
@@ -58,7 +59,7 @@ def predicted(fitted: Any, columns: Columns, probabilities: bool) -> Product:
         width = int(max(model.n_features_in_, *hidden, 1 if labels is None else len(labels)))
     except Exception as error:
         raise ValueError(f"its model is damaged: {error}") from None
-    name = "prediction" + "_" * (columns.target == "prediction")
+    name = "prediction_" if columns.target == "prediction" else "prediction"
 
     def table(X: pd.DataFrame) -> pa.Table:
         values = np.asarray(fitted.predict(X) if len(X) else np.empty(0))

@@ -31,7 +31,9 @@ def leaves(fitted: Any) -> Iterator[Any]:
 
 def named_values(fitted: Any) -> Iterator[str]:
     """How many values of each column the fitted steps name."""
-    for step in (step for step in leaves(fitted) if hasattr(step, "categories_")):
+    for step in leaves(fitted):
+        if not hasattr(step, "categories_"):
+            continue
         names = getattr(step, "feature_names_in_", range(step.n_features_in_))
         for name, values in zip(names, step.categories_, strict=True):
             yield f'{type(step).__name__} names {len(values):,} values of "{name}" to every site'
@@ -81,8 +83,8 @@ def _model(model: Any, names: Sequence[Any]) -> Iterator[str]:
         coef = np.atleast_2d(model.coef_).T
         largest = np.argsort(-np.abs(coef).max(axis=1), kind="stable")[:MAX_COEFFICIENTS]
         yield from _aligned([["column", "coef"], *([names[j], coef[j]] for j in largest)])
-        if (more := len(names) - len(largest)) > 0:
-            yield f"  and {more:,} more, with smaller coefficients"
+        if len(names) > len(largest):
+            yield f"  and {len(names) - len(largest):,} more, with smaller coefficients"
         yield f"  intercept: {_shown(model.intercept_)}"
     if hasattr(model, "classes_"):
         yield f"  classes: {_shown(model.classes_)}"

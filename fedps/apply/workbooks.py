@@ -34,7 +34,8 @@ def write_workbook(tables: Iterable[pa.Table], schema: pa.Schema, path: Path) ->
         with pa.ipc.new_stream(spool, schema) as writer:
             n_rows = 0
             for table in tables:
-                _check(n_rows := n_rows + len(table), MAX_ROWS, "rows")
+                n_rows += len(table)
+                _check(n_rows, MAX_ROWS, "rows")
                 for column in filter(is_text, table.columns):
                     _check_texts(column)
                 writer.write_table(table, 2**10)
@@ -70,10 +71,13 @@ def _escaped(text: str) -> str:
 def _cells(sheet: Any, values: Iterable[Any]) -> list[Any]:
     from openpyxl.cell import WriteOnlyCell
 
-    cells = []
+    cells: list[Any] = []
     for value in values:
-        if value is None or value != value or isinstance(value, bool):
-            cells.append(value if isinstance(value, bool) else None)
+        if value is None or value != value:
+            cells.append(None)
+            continue
+        if isinstance(value, bool):
+            cells.append(value)
             continue
         # Left to itself, openpyxl takes "=1" for a formula and rounds numbers to 16 digits.
         cell = WriteOnlyCell(sheet, _escaped(str(value)))

@@ -1,4 +1,4 @@
-"""Users' own CSV and Parquet files. A file that could be misread is refused, with the way out."""
+"""Users' CSV, Parquet and Excel files. One that could be misread is refused, with the way out."""
 
 from fedps.csvfiles.options import ReadOptions
 from fedps.csvfiles.tables import read_table

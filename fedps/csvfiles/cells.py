@@ -14,14 +14,13 @@ from fedps.csvfiles.footers import without_footer
 from fedps.csvfiles.formats import check_supported, is_parquet, is_workbook
 from fedps.csvfiles.harmonising import harmonised
 from fedps.csvfiles.headers import (
-    SKIP_TITLE,
     TOP_ROWS,
     may_have_title,
     named_chunks,
     note_title,
     title_length,
 )
-from fedps.csvfiles.options import ReadOptions
+from fedps.csvfiles.options import SKIP_TITLE, LayoutError, ReadOptions
 from fedps.csvfiles.parquet import parquet_chunks
 from fedps.csvfiles.xlsx import Row, sheet_rows
 
@@ -49,9 +48,12 @@ def read_chunks(
         else:
             chunks = _text_chunks(path, options, reading, find_header)
         for chunk in chunks:
-            yield harmonised(chunk, options, reading != "lenient") if options.columns else chunk
+            if options.columns:
+                yield harmonised(chunk, options, strict=reading != "lenient")
+            else:
+                yield chunk
     except UnicodeError:
-        raise ValueError(
+        raise LayoutError(
             f"it is not {options.encoding} text. Name its encoding, such as --encoding cp1252 "
             f"(Excel on Windows) or --encoding utf-16."
         ) from None
@@ -80,7 +82,7 @@ def _workbook_chunks(
     if reading != "lenient":
         return without_footer(chunks, options)
     whole = joined(list(chunks))
-    return iter([whole.rows(0, max(len(whole) - (options.skip_footer or 0), 0))])
+    return iter([whole.without_last(options.skip_footer or 0)])
 
 
 def _below_title(rows: Iterator[Row]) -> Iterator[Row]:
@@ -99,7 +101,7 @@ def _sheet_batches(rows: Iterator[Row], options: ReadOptions, reading: Reading) 
         if too_long:
             fault = f"row {too_long[0]} has values beyond the {width} columns of the first"
             if reading != "lenient":
-                raise ValueError(f"{fault}. {SKIP_TITLE} Otherwise name those columns.")
+                raise LayoutError(f"{fault}. {SKIP_TITLE} Otherwise name those columns.")
             warnings.warn(f"{fault}, which are left out", stacklevel=2)
         padded = [(cells + [""] * width)[:width] for _, cells in batch]
         columns = [trimmed(cells) for cells in zip(*padded, strict=True)]

@@ -49,6 +49,9 @@ class Chunk:
         columns = {name: cells[start:stop] for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[start:stop])
 
+    def without_last(self, n_rows: int) -> "Chunk":
+        return self.rows(0, max(len(self) - n_rows, 0))
+
     def spelled_as(self, wanted: Iterable[str]) -> "Chunk":
         """With the wanted names in place of those that differ from them only in letter case."""
         names = respelled(self.columns, wanted)

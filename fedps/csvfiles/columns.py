@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from fedps.csvfiles.chunks import Chunk, is_text
 from fedps.csvfiles.names import argument
-from fedps.csvfiles.options import USUAL_MARKS, ReadOptions
+from fedps.csvfiles.options import USUAL_MARKS, LayoutError, ReadOptions
 from fedps.csvfiles.records import NUMERAL
 
 # A "code" is text in which the usual marks, such as NA, are values like any other.
@@ -51,9 +51,7 @@ def infer(chunk: Chunk, name: str, options: ReadOptions) -> ColumnType | None:
     is_date = _matches(values, _DATE) & ~_matches(values, r"[0-9][. ][0-9]{3}($|[. ])")
     like_number = is_number | (_matches(values, _WRITTEN_NUMBER) & ~is_date)
     if like_number.mean() >= 0.5 or counts[like_number].sum() >= counts.sum() / 2:
-        raise ValueError(
-            _not_a_number(chunk, name, pc.is_in(cells, values.filter(~is_number)), options)
-        )
+        raise _not_a_number(chunk, name, pc.is_in(cells, values.filter(~is_number)), options)
     _check_text(chunk, name, values, options)
     if is_date.all():
         warnings.warn(
@@ -67,18 +65,20 @@ def infer(chunk: Chunk, name: str, options: ReadOptions) -> ColumnType | None:
 def _check_fits_a_float(chunk: Chunk, name: str) -> None:
     cells = chunk.columns[name]
     for end in pc.min_max(cells).values():
-        if abs(value := end.as_py() or 0) > 2**53 and value == int(value):
+        value = end.as_py()
+        if value is not None and abs(value) > 2**53 and value == int(value):
             raise ValueError(_loses_digits(chunk, name, pc.equal(cells, end)))
 
 
 def _check_no_codes(chunk: Chunk, name: str, values: Any, options: ReadOptions) -> None:
     cells = chunk.columns[name]
-    if (is_code := _matches(_spelled_plainly(values, options), _CODE)).any():
+    is_code = _matches(_spelled_plainly(values, options), _CODE)
+    if is_code.any():
         raise ValueError(_loses_digits(chunk, name, pc.is_in(cells, values.filter(is_code))))
     if options.decimal is None and chunk.separator == ";":
         dotted = values.filter(_matches(values, r"\."))
         if len(dotted) and _matches(dotted, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$").all():
-            raise ValueError(
+            raise LayoutError(
                 f"{chunk.place(name, pc.is_in(cells, dotted))}, whose point may mark thousands. "
                 f"Pass --decimal , --thousands . if it does, or else --decimal ."
             )
@@ -100,7 +100,8 @@ def _check_text(chunk: Chunk, name: str, values: Any, options: ReadOptions) -> N
             stacklevel=2,
         )
     usual = [mark for mark in USUAL_MARKS if mark not in options.named_marks]
-    if not (marked := pc.is_in(cells, pa.array(usual, cells.type))).true_count:
+    marked = pc.is_in(cells, pa.array(usual, cells.type))
+    if not marked.true_count:
         return
     if options.missing is None:
         fate = f"is read as missing. If it is a category, pass --text {argument(name)}"
@@ -146,7 +147,7 @@ def _parsed(chunk: Chunk, name: str, options: ReadOptions, strict: bool) -> Any:
     unreadable = pc.invert(pc.match_substring_regex(cells, _NUMBER)).fill_null(False)
     if unreadable.true_count:
         if strict:
-            raise ValueError(_not_a_number(chunk, name, unreadable, options))
+            raise _not_a_number(chunk, name, unreadable, options)
         warnings.warn(f"{chunk.place(name, unreadable)}, which is read as missing", stacklevel=2)
     return pc.if_else(unreadable, None, cells).cast(pa.float64())
 
@@ -165,31 +166,32 @@ def _spelled_plainly(cells: Any, options: ReadOptions) -> Any:
     return cells
 
 
-def _not_a_number(chunk: Chunk, name: str, found: Any, options: ReadOptions) -> str:
+def _not_a_number(chunk: Chunk, name: str, found: Any, options: ReadOptions) -> ValueError:
     faulty = chunk.columns[name].filter(found)
     value = faulty[0].as_py()
     mark = f"--also-missing {shlex.quote(value[:100])}"
     row = pc.index(found, True).as_py()
     beside = [str(c[row].as_py() or "") for other, c in chunk.columns.items() if other != name]
     is_top = chunk.lines[row] <= options.skip_rows + 3 and not row
+    has_digits = any(map(str.isdigit, value))
+    has_numbers_beside = any(map(NUMERAL.fullmatch, beside))
+    error_class = ValueError
     if notations := _notations(chunk, name, faulty, options):
+        error_class = LayoutError
         advice = "Pass " + ", or ".join(notations)
-    elif len(beside) > 1 and not any(beside) and not any(map(str.isdigit, value)):
+    elif len(beside) > 1 and not any(beside) and not has_digits:
         advice = "The line has nothing else, so delete it"
-    elif (
-        is_top
-        and not any(map(NUMERAL.fullmatch, beside))
-        and not _matches(faulty[:1], _WRITTEN_NUMBER)[0]
-    ):
+    elif is_top and not has_numbers_beside and not _matches(faulty[:1], _WRITTEN_NUMBER)[0]:
+        error_class = LayoutError
         advice = (
             "The line has no number. If it holds units, delete it; if it holds the columns' names, "
             f"check --header and --skip-rows. If it is a row that lacks this value, pass {mark}"
         )
-    elif any(map(str.isdigit, value)) and not value.startswith("#"):
+    elif has_digits and not value.startswith("#"):
         advice = "Write each cell as a plain number, without units and signs other than a minus"
     else:
         advice = f"If it means that there is no value, pass {mark}"
-    return (
+    return error_class(
         f"{chunk.place(name, found)} where a number is expected. {advice}. "
         f"To fit the column as categories, pass --text {argument(name)}."
     )
@@ -200,7 +202,8 @@ def _notations(chunk: Chunk, name: str, faulty: Any, options: ReadOptions) -> li
     if not _matches(faulty[:1], _DIGITS_AND_MARKS)[0]:
         return []
     values = chunk.columns[name].unique()
-    values, found = values.filter(_matches(values, _DIGITS_AND_MARKS)), []
+    values = values.filter(_matches(values, _DIGITS_AND_MARKS))
+    found = []
     for decimal, word, other in ((",", "commas", "."), (".", "points", ",")):
         for thousands in (None, other, " ", "'"):
             trial = msgspec.structs.replace(options, decimal=decimal, thousands=thousands)

@@ -17,14 +17,13 @@ from fedps.csvfiles.chunks import Batch, Reading, is_filled, trimmed
 from fedps.csvfiles.formats import check_not_misnamed, compression_of
 from fedps.csvfiles.headers import (
     EMPTY,
-    SKIP_TITLE,
     TOP_ROWS,
     may_have_title,
     names_misfit,
     note_title,
     title_length,
 )
-from fedps.csvfiles.options import ReadOptions
+from fedps.csvfiles.options import SKIP_TITLE, LayoutError, ReadOptions
 from fedps.csvfiles.records import Dialect, Record, checked, independent_rows, numbered, records
 
 MAX_COLUMNS = 100_000
@@ -57,10 +56,11 @@ def _below_declared_separator(path: Path, options: ReadOptions, reading: Reading
     declared = _DECLARED_SEPARATOR.fullmatch(line.rstrip("\r\n"))
     if not declared or declared[1] in "\r\n":
         return options
-    mark, skip_rows = declared[1], options.skip_rows + 1
+    mark = declared[1]
+    skip_rows = options.skip_rows + 1
     may_be_a_row = reading != "exact" and not options.has_header
     if may_be_a_row or options.separator not in (",", mark):
-        raise ValueError(
+        raise LayoutError(
             f"it starts with {line.strip()!r:.60}. Pass --skip-rows {skip_rows} --sep "
             f"{_sep_value(mark)}."
         )
@@ -68,8 +68,10 @@ def _below_declared_separator(path: Path, options: ReadOptions, reading: Reading
 
 
 def _below_title(path: Path, options: ReadOptions) -> ReadOptions:
-    for mark in _USUAL_SEPARATORS if options.separator == "," else options.separator:
-        dialect, top = Dialect(mark), []
+    candidates = _USUAL_SEPARATORS if options.separator == "," else options.separator
+    for mark in candidates:
+        dialect = Dialect(mark)
+        top = []
         # Quotes may well be unbalanced under a separator that is not the file's.
         with _lines(path, options, "exact") as lines, suppress(ValueError):
             for number, (_, record) in enumerate(records(lines, dialect), options.skip_rows + 1):
@@ -93,7 +95,7 @@ def _with_separator(path: Path, options: ReadOptions, reading: Reading) -> ReadO
         sniffed = _sniff(path, options)
         if sniffed in marks:
             return replace(options, sep=sniffed)
-    raise ValueError(
+    raise LayoutError(
         f"its first line, {options.separator.join(first)!r:.60}, is full of "
         f"{_SEPARATORS[marks[0]]}. {SKIP_TITLE} If they separate the columns, pass --sep "
         f"{_sep_value(marks[0])}; if they are part of a name, --header."
@@ -102,7 +104,8 @@ def _with_separator(path: Path, options: ReadOptions, reading: Reading) -> ReadO
 
 def _other_separators(first: list[str], options: ReadOptions) -> list[str]:
     # Decimal commas or commas in names may have cut the line into a few cells.
-    line, found = options.separator.join(first), []
+    line = options.separator.join(first)
+    found = []
     for mark in _SEPARATORS:
         if mark == options.separator:
             continue
@@ -143,7 +146,7 @@ def _lines(path: Path, options: ReadOptions, reading: Reading) -> Iterator[Itera
 def _without_nul(text: str) -> str:
     """pandas would drop the rest of a cell after a NUL, without a word."""
     if "\0" in text:
-        raise ValueError("it has NUL characters. It is damaged, or needs another --encoding.")
+        raise LayoutError("it has NUL characters. It is damaged, or needs another --encoding.")
     return text
 
 
@@ -175,7 +178,7 @@ def text_batches(
         return
     first = _first_cells(path, options, reading)
     if len(first) < len(options.names):
-        raise ValueError(names_misfit(first, options))
+        raise LayoutError(names_misfit(first, options))
     _check_width(len(first))
     with _lines(path, options, reading) as source:
         rows = records(source, Dialect(options.separator))
@@ -185,7 +188,7 @@ def text_batches(
             lines = frame.index.to_numpy() + options.skip_rows + 1
             too_long = lines[is_filled(spare)]
             if len(too_long):
-                raise ValueError(_too_long(too_long[0], first, options))
+                raise LayoutError(_too_long(too_long[0], first, options))
             filled = np.logical_or.reduce([is_filled(cells) for cells in columns])
             if not filled.all():
                 columns, lines = [cells.filter(filled) for cells in columns], lines[filled]
@@ -213,8 +216,9 @@ def _frames(
     except pd.errors.EmptyDataError:
         raise ValueError(EMPTY) from None
     except pd.errors.ParserError as error:
+        # pandas gives the line's number only in its message.
         if line := re.search(r"fields in line (\d+)", str(error)):
-            raise ValueError(_too_long(int(line[1]) + options.skip_rows, first, options)) from None
+            raise LayoutError(_too_long(int(line[1]) + options.skip_rows, first, options)) from None
         raise ValueError(f"it is not a table ({str(error).split('error: ')[-1].strip()})") from None
 
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from fedps.csvfiles.chunks import Chunk, is_filled, joined
 from fedps.csvfiles.columns import numbers_as_written
-from fedps.csvfiles.options import ReadOptions
+from fedps.csvfiles.options import LayoutError, ReadOptions
 
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?", re.IGNORECASE)
 # Totals may be followed by averages and a note.
@@ -40,7 +40,8 @@ def without_footer(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[Ch
         yield from chunks
         return
     n_skipped = options.skip_footer or 0
-    held, earlier = next(chunks), _Tallies(options)
+    held = next(chunks)
+    earlier = _Tallies(options)
     for chunk in chunks:
         if len(chunk) > n_skipped + _SAMPLE_ROWS:
             earlier.add(held)
@@ -48,7 +49,7 @@ def without_footer(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[Ch
             held = chunk
         else:
             held = joined([held, chunk])
-    kept = held.rows(0, max(len(held) - n_skipped, 0))
+    kept = held.without_last(n_skipped)
     n_summaries = earlier.summary_rows(kept)
     if n_summaries:
         fault = (
@@ -56,7 +57,7 @@ def without_footer(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[Ch
             f"Pass --skip-footer {n_skipped + n_summaries}"
         )
         if not n_skipped:
-            raise ValueError(f"{fault}, or --skip-footer 0 if it is data.")
+            raise LayoutError(f"{fault}, or --skip-footer 0 if it is data.")
         warnings.warn(f"{fault}, unless it is data.", stacklevel=2)
     elif len(held):
         _check_last_row(held, earlier, n_skipped)
@@ -70,7 +71,7 @@ def _check_last_row(held: Chunk, earlier: "_Tallies", n_skipped: int) -> None:
     labels = next(iter(held.columns.values()))
     is_footer = is_note or (_TOTAL.fullmatch(first) and pc.equal(labels, first).true_count == 1)
     if is_footer and not n_skipped:
-        raise ValueError(
+        raise LayoutError(
             f"line {held.lines[-1]}, the last, starts with {first!r:.60} and looks like a "
             f"total or a note. Pass --skip-footer 1, or --skip-footer 0 if it is data."
         )
@@ -120,7 +121,8 @@ class _Tallies:
         tallies = self._columns or self._numeric_columns(last)
         values = {name: self._numbers(last.columns[name]) for name in tallies}
         for n_cut in range(min(_LAST_ROWS, len(last)), 0, -1):
-            row, surprise = len(last) - n_cut, 0.0
+            row = len(last) - n_cut
+            surprise = 0.0
             for name, tally in tallies.items():
                 above, value = values[name][:row], float(values[name][row])
                 if math.isfinite(value):
@@ -153,8 +155,10 @@ def _surprise(value: float, tally: _Tally, recent: np.ndarray) -> float:
         return 0.0
     grain = 10.0 ** int(Decimal(repr(value)).normalize().as_tuple().exponent)
     last_digit = max(min(grain, 1.0), 1e-12 * tally.largest, 1e-300)
-    # The terms of a sum with decimals may each have been rounded for display.
-    slack = last_digit / 2 * (1 if value.is_integer() else math.sqrt(tally.count))
+    slack = last_digit / 2
+    if not value.is_integer():
+        # The terms of a sum with decimals may each have been rounded for display.
+        slack *= math.sqrt(tally.count)
     is_sum = abs(value - tally.total) <= slack
     if is_sum and abs(value) > tally.largest and tally.n_nonzero >= 2:
         digits = math.log10(abs(value) / max(grain, last_digit))

@@ -50,7 +50,7 @@ def harmonised(chunk: Chunk, options: ReadOptions, strict: bool) -> Chunk:
 def _become_days(cells: Any, rule: ColumnRule) -> bool:
     if rule.gives_dates:
         return True
-    if rule.scale is not None or rule.offset is not None or not is_text(cells):
+    if rule.rescales or not is_text(cells):
         return False
     return bool(pc.match_substring_regex(cells, f"^{_ISO.pattern}").true_count)
 
@@ -68,8 +68,8 @@ def _converted(
         if rule.date or not stays_text:
             marked = is_marked(chunk, pa.array(values, text.type), options).to_pylist()
             values = [
-                v if m else _days(v, rule.date, options)
-                for v, m in zip(values, marked, strict=True)
+                value if is_mark else _days(value, rule.date, options)
+                for value, is_mark in zip(values, marked, strict=True)
             ]
         cells = pa.array(values, text.type).take(encoded.indices)
         if cells.null_count:
@@ -79,11 +79,13 @@ def _converted(
                 raise ValueError(f"{fault}. Mend it, or set date or missing under [columns].")
             warnings.warn(f"{fault}, and is read as missing", stacklevel=2)
             cells = cells.fill_null("")
-    if rule.scale is None and rule.offset is None:
+    if not rule.rescales:
         return cells
     own = replace(chunk, columns=chunk.columns | {name: cells})
+    scale = 1 if rule.scale is None else rule.scale
+    offset = 0 if rule.offset is None else rule.offset
     with np.errstate(over="ignore"):
-        scaled = numbers(own, name, options, strict) * (rule.scale or 1) + (rule.offset or 0)
+        scaled = numbers(own, name, options, strict) * scale + offset
     return pa.array(scaled, from_pandas=True)
 
 
@@ -95,11 +97,12 @@ def _recoded(distinct: Any, rule: ColumnRule, options: ReadOptions, stays_text: 
     if not by_text:
         return values
     by_number = {}
-    for key, to in () if stays_text else pairs:
-        # A key may be written as in the file, or with a point as in TOML.
-        for notation in (ReadOptions(), options):
-            (number,) = numbers_in(pa.array([str(key)], distinct.type), notation).tolist()
-            by_number[number] = _spelled(to, options)
+    if not stays_text:
+        for key, to in pairs:
+            # A key may be written as in the file, or with a point as in TOML.
+            for notation in (ReadOptions(), options):
+                (number,) = numbers_in(pa.array([str(key)], distinct.type), notation).tolist()
+                by_number[number] = _spelled(to, options)
     return [
         by_text.get(_composed(value), by_number.get(number, value))
         for value, number in zip(values, numbers_in(distinct, options).tolist(), strict=True)

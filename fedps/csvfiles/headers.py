@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from fedps.csvfiles.chunks import Batch, Chunk, Reading, is_filled, trimmed
 from fedps.csvfiles.names import distinct
-from fedps.csvfiles.options import USUAL_MARKS, ReadOptions
+from fedps.csvfiles.options import SKIP_TITLE, USUAL_MARKS, LayoutError, ReadOptions
 from fedps.csvfiles.records import NUMERAL
 
-SKIP_TITLE = "If a title stands above the header, skip its lines with --skip-rows."
 EMPTY = "it is empty. A file with no rows still needs its header."
 # How many of a file's first rows are searched for the header.
 TOP_ROWS = 50
@@ -85,7 +84,7 @@ def named_chunks(
             elif is_filled(cells).any():
                 fault = f"column {number} has values but no name"
                 if not is_lenient:
-                    raise ValueError(f"{fault}. {_unnamed_advice(number, columns, lines)}")
+                    raise LayoutError(f"{fault}. {_unnamed_advice(number, columns, lines)}")
                 warnings.warn(f"{fault}, so it is left out", stacklevel=2)
         yield Chunk(named, lines, separator=options.separator)
     if names is None:
@@ -99,14 +98,14 @@ def _names(first: list[str], options: ReadOptions) -> list[str]:
     by_number = [f"column{number}" for number in range(1, len(first) + 1)]
     if options.names:
         if len(first) < len(options.names) or any(first[len(options.names) :]):
-            raise ValueError(names_misfit(first, options))
+            raise LayoutError(names_misfit(first, options))
         names = [*options.names, *[""] * (len(first) - len(options.names))]
     elif not options.has_header:
         names = by_number
     else:
         numbers = [cell for cell in first if NUMERAL.fullmatch(cell)]
         if numbers and options.header is None:
-            raise ValueError(
+            raise LayoutError(
                 f"its first line has the number {numbers[0]:.30} where a column's name should be. "
                 f"Pass --names or --no-header if that line is data, or else --header. {SKIP_TITLE}"
             )
@@ -114,7 +113,7 @@ def _names(first: list[str], options: ReadOptions) -> list[str]:
         for column, stand_in in enumerate(by_number):
             if not names[column] and stand_in in options.drop:
                 names[column] = stand_in
-    return distinct(names, SKIP_TITLE)
+    return distinct(names, may_be_title=True)
 
 
 def names_misfit(first: list[str], options: ReadOptions) -> str:
@@ -142,7 +141,7 @@ def _check_no_header(header: list[str], columns: list[Any], lines: np.ndarray) -
         same &= pc.equal(cells, name).to_numpy(zero_copy_only=False)
         if not same.any():
             return
-    raise ValueError(
+    raise LayoutError(
         f"line {lines[same][0]} repeats the columns' names. Delete it, or check --header, "
         f"--no-header and --names."
     )

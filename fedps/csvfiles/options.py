@@ -13,6 +13,24 @@ from fedps.storage.files import as_struct
 
 USUAL_MARKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", r"\N")
 
+# These decide which bytes of a file are its columns' names. Names travel in clear, so a deployed
+# site takes none of these from the server.
+HEADER_OPTIONS = (
+    "sep",
+    "encoding",
+    "header",
+    "names",
+    "skip_rows",
+    "skip_footer",
+    "multiline",
+    "sheet",
+)
+SKIP_TITLE = "If a title stands above the header, skip its lines with --skip-rows."
+
+
+class LayoutError(ValueError):
+    """Its way out is an option, such as `sep`, that suits one file and could misread another."""
+
 
 class ColumnRule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How one of a site's columns becomes an agreed one. The fields apply in this order."""
@@ -25,24 +43,33 @@ class ColumnRule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     offset: float | None = None
 
     def __post_init__(self) -> None:
-        if self.scale == 0 or not math.isfinite((self.scale or 1) + (self.offset or 0)):
+        given = [number for number in (self.scale, self.offset) if number is not None]
+        if self.scale == 0 or not math.isfinite(sum(given)):
             raise ValueError("scale and offset must be finite, and scale must not be 0")
         if "…" in (self.source, self.date, *self.missing, *self.map.values()):
             raise ValueError('a note leaves "…" for you to fill in')
-        if self.date not in (None, "ISO"):
-            try:
-                datetime.strptime(datetime.now(UTC).strftime(self.date), self.date)
-            except (ValueError, re.error):
-                is_valid = False
-            else:
-                is_valid = bool(re.search("%[YyxcG]", str(self.date)))
-            if not is_valid:
-                raise ValueError(f'date must be "ISO" or such as "%d.%m.%Y", not {self.date!r:.60}')
+        if self.date is not None and not _is_date_format(self.date):
+            raise ValueError(f'date must be "ISO" or such as "%d.%m.%Y", not {self.date!r:.60}')
+
+    @property
+    def rescales(self) -> bool:
+        return self.scale is not None or self.offset is not None
 
     @property
     def gives_dates(self) -> bool:
         """Whether it names a format, and leaves the days since 1970 as they are."""
-        return self.date is not None and self.scale is None and self.offset is None
+        return self.date is not None and not self.rescales
+
+
+def _is_date_format(form: str) -> bool:
+    if form == "ISO":
+        return True
+    try:
+        datetime.strptime(datetime.now(UTC).strftime(form), form)
+    except (ValueError, re.error):
+        return False
+    has_year = re.search("%[YyxcG]", form) is not None
+    return has_year
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -168,7 +195,8 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             For an unknown option, or a value that it cannot take.
         """
         columns = table.get("columns")
-        for name, rule in columns.items() if isinstance(columns, Mapping) else ():
+        rules = columns if isinstance(columns, Mapping) else {}
+        for name, rule in rules.items():
             try:
                 if not isinstance(rule, Mapping):
                     raise ValueError('it must be a table, such as { from = "NAME" }')

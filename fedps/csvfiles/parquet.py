@@ -21,13 +21,14 @@ def parquet_chunks(
     with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
         # pandas stores an unnamed index as a column.
         fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_")]
-        names, start = distinct([f.name for f in fields]), 1
+        names = distinct([f.name for f in fields])
         dropped = set(matched(options.drop, names))
         kept = {name: f for name, f in zip(names, fields, strict=True) if name not in dropped}
         batch_size = max(n_cells // max(len(names), 1), 100)
         batches = file.iter_batches(batch_size, columns=[f.name for f in kept.values()])
         if not file.metadata.num_rows:
             batches = [pa.RecordBatch.from_pylist([], pa.schema(kept.values()))]
+        start = 1
         for batch in batches:
             columns = dict.fromkeys(names, pa.nulls(len(batch)))
             for name, field in kept.items():

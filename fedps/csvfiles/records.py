@@ -3,17 +3,18 @@
 import csv
 import re
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, tee
 
-from fedps.csvfiles.options import USUAL_MARKS, ReadOptions
+from fedps.csvfiles.options import USUAL_MARKS, LayoutError, ReadOptions
 
 NUMERAL = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
 # Prose in a cell may have a line or two that split like a row, but hardly this many.
 _MANY_LINES = 10
 _INSIDE_QUOTES = r'(?:[^"]++|"")*+'
+_NOT_TEXT = re.compile("[\0\ufffd]")
 _UNCLEAR = 'it has too few cells, and its spaces do not show which are empty. Write those as ""'
 
 # By default the csv module refuses a cell of over 131,072 characters, and under DP none may raise.
@@ -21,13 +22,15 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 # A record, and the number of its first line.
 Record = tuple[int, str]
+_SplitRecord = tuple[int, str, list[str]]
 
 
 class Dialect:
     """Quoting as pandas reads it: a quote opens a cell only at its start, after any spaces."""
 
     def __init__(self, separator: str) -> None:
-        self.separator, mark = separator, re.escape(separator)
+        self.separator = separator
+        mark = re.escape(separator)
         self._format = csv.reader([], delimiter=separator, skipinitialspace=True).dialect
         # The csv module's strict mode would also refuse spaces after a closing quote.
         tidy = rf' *+(?:"{_INSIDE_QUOTES}"[^\S{mark}]*+|(?!")[^{mark}]*+)'
@@ -73,23 +76,30 @@ def records(lines: Iterator[Record], dialect: Dialect) -> Iterator[Record]:
                 break
         else:
             raise ValueError(f"it is cut short, or line {number} has an unclosed quote. Mend it.")
-        if not dialect.is_tidy(record := "".join(parts)):
+        record = "".join(parts)
+        if not dialect.is_tidy(record):
             raise ValueError(f"{_stray(number, len(parts))}.")
         yield number, record
 
 
 def checked(rows: Iterable[Record], options: ReadOptions, private: bool) -> Iterator[str]:
     """The records, unless one could be read in two ways."""
-    dialect, width, unclear, n_later = Dialect(options.separator), 0, 0, 0
+    dialect = Dialect(options.separator)
+    width = 0
+    # The first line that may hide an empty cell. It is forgiven if it belongs to the footer.
+    unclear_line = 0
+    n_since_unclear = 0
     warns = private
     for number, record in rows:
         is_first = not width
-        if is_first and any(cells := dialect.cells(record)):
-            width = len(options.names or cells)
+        if is_first:
+            cells = dialect.cells(record)
+            if any(cells):
+                width = len(options.names or cells)
         if '"' in record and not options.multiline and not dialect.is_closed(_lines(record)[0]):
             if _holds_rows(record, dialect, width):
                 stray = _stray(number, len(_lines(record)))
-                raise ValueError(f"{stray}, or pass --multiline if those lines are one row.")
+                raise LayoutError(f"{stray}, or pass --multiline if those lines are one row.")
             if warns and not (is_first and options.has_header):
                 warns = False
                 warnings.warn(
@@ -99,11 +109,12 @@ def checked(rows: Iterable[Record], options: ReadOptions, private: bool) -> Iter
                     stacklevel=2,
                 )
         if dialect.separator == " " and record.strip():
-            if not unclear and dialect.hides_empty_cell(record, width):
-                unclear = number
-            n_later += bool(unclear)
-            if n_later > (options.skip_footer or 0):
-                raise ValueError(f"line {unclear}: {_UNCLEAR}.")
+            if not unclear_line and dialect.hides_empty_cell(record, width):
+                unclear_line = number
+            if unclear_line:
+                n_since_unclear += 1
+            if n_since_unclear > (options.skip_footer or 0):
+                raise ValueError(f"line {unclear_line}: {_UNCLEAR}.")
         yield record
 
 
@@ -132,7 +143,8 @@ def _holds_rows(record: str, dialect: Dialect, width: int) -> bool:
         has_shape = len(cells) == width or (1 < len(cells) < width and bool(filled))
         if has_shape and all(map(_may_be_number, filled)):
             return True
-        n_full += len(cells) >= width
+        if len(cells) >= width:
+            n_full += 1
     return n_full >= _MANY_LINES
 
 
@@ -147,7 +159,8 @@ def independent_rows(
 
     A line that cannot be a row is left out, with a warning.
     """
-    dialect, header = Dialect(options.separator), list(options.names)
+    dialect = Dialect(options.separator)
+    header = list(options.names)
     if not options.has_header and not options.names:
         warnings.warn(
             "with no header and no names, its rows decide how many columns it has, and the server "
@@ -155,20 +168,19 @@ def independent_rows(
             stacklevel=2,
         )
     if options.has_header:
-        filled = (row for row in records(lines, dialect) if any(dialect.cells(row[1])))
-        if (first := next(filled, None)) is None:
+        first = next(_filled(records(lines, dialect), dialect), None)
+        if first is None:
             return
-        if re.search("[\0\ufffd]", first[1]):
+        number, record = first
+        if _NOT_TEXT.search(record):
             raise UnicodeError
-        yield first[0], (header := dialect.cells(next(checked([first], options, private=True))))
+        header = dialect.cells(next(checked([first], options, private=True)))
+        yield number, header
     source = records(lines, dialect) if options.multiline else lines
-    split = ((n, text, dialect.cells(text.replace("\0", "\ufffd"))) for n, text in source)
     # The footer goes first, whether or not its lines could be rows.
-    rows, ahead = tee(row for row in split if any(row[2]) or not dialect.is_closed(row[1]))
-    rows = (
-        row for _, row in zip(islice(ahead, options.skip_footer or 0, None), rows, strict=False)
-    )
-    if not (width := len(options.names or header)):
+    rows = _without_last(_split(source, dialect), options.skip_footer or 0)
+    width = len(options.names or header)
+    if not width:
         rows, counted = tee(rows)
         # The commonest width, since the first line must not set it for the others.
         widths = Counter(len(cells) for _, _, cells in counted)
@@ -178,12 +190,34 @@ def independent_rows(
         if fault := _fault(record, cells, header, width, dialect):
             faults.setdefault(f"is left out, since {fault}", []).append(number)
             continue
-        if re.search("[\0\ufffd]", record):
+        if _NOT_TEXT.search(record):
             faults.setdefault(f"has bytes that are not {options.encoding} text", []).append(number)
-        yield number, cells[:width] + [""] * (max(len(header), width) - min(len(cells), width))
+        kept = cells[:width]
+        n_lacking = max(len(header), width) - len(kept)
+        yield number, kept + [""] * n_lacking
     for fault, numbers in faults.items():
-        more = f" (like {len(numbers) - 1:,} more)" if numbers[1:] else ""
+        more = f" (like {len(numbers) - 1:,} more)" if len(numbers) > 1 else ""
         warnings.warn(f"line {numbers[0]}{more} {fault}", stacklevel=2)
+
+
+def _filled(rows: Iterable[Record], dialect: Dialect) -> Iterator[Record]:
+    return ((number, record) for number, record in rows if any(dialect.cells(record)))
+
+
+def _split(rows: Iterable[Record], dialect: Dialect) -> Iterator[_SplitRecord]:
+    """Each record that has a value or an open quote, with its cells."""
+    for number, record in rows:
+        cells = dialect.cells(record.replace("\0", "\ufffd"))
+        if any(cells) or not dialect.is_closed(record):
+            yield number, record, cells
+
+
+def _without_last(rows: Iterable[_SplitRecord], n_rows: int) -> Iterator[_SplitRecord]:
+    held: deque[_SplitRecord] = deque()
+    for row in rows:
+        held.append(row)
+        if len(held) > n_rows:
+            yield held.popleft()
 
 
 def _fault(record: str, cells: list[str], header: list[str], width: int, dialect: Dialect) -> str:
@@ -207,8 +241,6 @@ def numbered(text: Iterable[str], options: ReadOptions) -> Iterator[Record]:
     """The lines below the skipped ones, with no byte-order mark."""
     rest = iter(text)
     lines = enumerate(chain([next(rest, "").removeprefix("\ufeff")], rest), start=1)
-    for _ in zip(
-        range(options.skip_rows), records(lines, Dialect(options.separator)), strict=False
-    ):
+    for _ in islice(records(lines, Dialect(options.separator)), options.skip_rows):
         pass
     return lines

@@ -76,9 +76,8 @@ class Package:
 
         # A spreadsheet writes these settings, and clears the flag once it has calculated.
         settings = book.find("{*}calcPr")
-        self._is_calculated = settings is not None
-        if settings is not None and settings.get("fullCalcOnLoad") in ("1", "true"):
-            self._is_calculated = False
+        awaits_calculation = settings is None or settings.get("fullCalcOnLoad") in ("1", "true")
+        self._is_calculated = not awaits_calculation
 
         self._code_formats: dict[str, str] = {}
         self._unread_date_styles: set[str] = set()

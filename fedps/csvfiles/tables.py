@@ -14,7 +14,7 @@ from fedps.csvfiles.cells import read_chunks
 from fedps.csvfiles.chunks import Chunk, Reading, joined
 from fedps.csvfiles.columns import ColumnType, infer, numbers, texts
 from fedps.csvfiles.names import matched, require
-from fedps.csvfiles.options import ReadOptions
+from fedps.csvfiles.options import LayoutError, ReadOptions
 
 Types = Mapping[str, ColumnType | None]
 
@@ -53,6 +53,8 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         warnings.simplefilter("always", UserWarning)
         try:
             yield
+        except LayoutError as error:
+            raise LayoutError(f"{path}: {error}") from None
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
     for warning in caught:
@@ -104,5 +106,6 @@ def to_frame(cells: Chunk, types: Types, options: ReadOptions, strict: bool = Tr
             # Objects can still become either numbers or text.
             columns[name] = pd.Series(np.full(len(cells), np.nan), dtype=object)
         else:
-            columns[name] = pd.Series(texts(cells, name, options, kind == "text"), dtype=object)
+            values = texts(cells, name, options, usual_marks=kind == "text")
+            columns[name] = pd.Series(values, dtype=object)
     return pd.DataFrame(columns)

@@ -15,6 +15,7 @@ from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.chunks import Chunk, Reading
 from fedps.csvfiles.columns import ColumnType, infer
 from fedps.csvfiles.names import matched, require
+from fedps.csvfiles.options import LayoutError
 from fedps.csvfiles.tables import Types, naming, read_cells, to_frame, types_of
 from fedps.describing.identifiers import looks_like_identifier, may_be_named_as_identifier
 from fedps.describing.screening import FINDINGS, Findings, is_among
@@ -75,6 +76,7 @@ def read_site(
     options: ReadOptions,
     recipe: Recipe,
     mechanism: Mechanism,
+    *,
     spellings: Sequence[str] = (),
     deployed: bool = False,
     rules: Sequence[Rules] = (),
@@ -94,19 +96,21 @@ def read_site(
     there: a cell that is not a number counts as missing, and a line that is not a row is left out.
     """
     text = recipe.fixed_text(mechanism)
-    reading: Reading = "exact" if text is None else "lenient" if deployed else "private"
+    reading: Reading = "exact"
+    if text is not None:
+        reading = "lenient" if deployed else "private"
     strict = reading != "lenient"
-    target, person = recipe.target, person or recipe.person
-    steps = () if describing else recipe.steps
+    target = recipe.target
+    person = person or recipe.person
     with naming(path):
         if cells is None:
-            needed = {name.casefold() for name in (target, person) if name is not None}
-            unread = tuple(name for name in options.drop if name.casefold() not in needed)
             # A deployed site's column names travel in clear, so it never guesses its header.
-            own = msgspec.structs.replace(options, drop=unread)
-            cells = read_cells(path, own, reading, find_header=not deployed)
+            cells = read_cells(
+                path, _keeping(options, [target, person]), reading, find_header=not deployed
+            )
         cells = cells.spelled_as(spellings).spelled_as(recipe.column_names(mechanism))
-        require(cells.columns, [] if target is None else [target], " for the target")
+        if target is not None:
+            require(cells.columns, [target], " for the target")
         people = None
         if person is not None:
             people = _people(cells, person, target, options, strict)
@@ -114,36 +118,51 @@ def read_site(
             options = _dropping(options, [name for name in ids if name in cells.columns])
         in_force = _in_force([rules_from(recipe.rules), *rules], cells)
         if in_force.columns is not None:
-            # A declared text column that is withheld must not be missed.
-            text = text and {
-                n: text[n] for n in text if matched([n], cells.columns)[0] in in_force.columns
-            }
             others = [n for n in cells.columns if n not in in_force.columns and n != target]
             options = _dropping(options, others)
         left_out = {*matched(options.drop, cells.columns), target}
         features = [name for name in cells.columns if name not in left_out]
-        types: dict[str, ColumnType | None]
         if text is None:
             types = _inferred_types(cells, features, options, describing, keep or ())
         else:
-            require(cells.columns, () if describing else text)
-            text = dict(zip(matched(text, cells.columns), text.values(), strict=True))
-            types = {name: text.get(name, "number") for name in features}
+            types = _declared_types(cells, features, text, in_force, describing)
         if not types:
-            raise ValueError("no column is left to fit. Check --drop, --target and --sep.")
+            raise LayoutError("no column is left to fit. Check --drop, --target and --sep.")
         y = _target(cells, options, recipe, mechanism, describing, strict)
     site = SiteData(path, options, cells, types, y, strict, in_force, people)
-    if keep is not None and mechanism.noisy:
+    if keep is None:
+        return site
+    if mechanism.noisy:
         declared = [*keep, *recipe.keep, *recipe.column_names(mechanism)]
-        by_name = identifiers.withheld_under_noise(features, steps, declared)
-        identifiers.require_columns_left(features, by_name, deployed)
-        identifiers.warn_of_left_out(by_name, deployed)
-        return site.without(by_name)
-    return site if keep is None else _screened(site, recipe, keep, describing, deployed)
+        return _screened_by_name(site, () if describing else recipe.steps, declared, deployed)
+    return _screened(site, recipe, keep, describing, deployed)
+
+
+def _keeping(options: ReadOptions, names: Collection[str | None]) -> ReadOptions:
+    needed = {name.casefold() for name in names if name is not None}
+    drop = tuple(name for name in options.drop if name.casefold() not in needed)
+    return msgspec.structs.replace(options, drop=drop)
 
 
 def _dropping(options: ReadOptions, names: Collection[str]) -> ReadOptions:
     return msgspec.structs.replace(options, drop=tuple(dict.fromkeys([*options.drop, *names])))
+
+
+def _declared_types(
+    cells: Chunk,
+    features: Sequence[str],
+    text: dict[str, ColumnType],
+    rules: Rules,
+    describing: bool,
+) -> dict[str, ColumnType | None]:
+    """Under DP the `text` columns are fixed beforehand, and the others are numbers."""
+    spelling = dict(zip(text, matched(text, cells.columns), strict=True))
+    # A column that the rules withhold need not be in the file.
+    wanted = [name for name in text if rules.columns is None or spelling[name] in rules.columns]
+    if not describing:
+        require(cells.columns, wanted)
+    kinds = {spelling[name]: text[name] for name in wanted}
+    return {name: kinds.get(name, "number") for name in features}
 
 
 def _inferred_types(
@@ -185,6 +204,15 @@ def _target(
     return read_target(cells, recipe.target, options, mechanism, model, strict)
 
 
+def _screened_by_name(
+    site: SiteData, steps: identifiers.StepTables, keep: Collection[str], deployed: bool
+) -> SiteData:
+    withheld = identifiers.withheld_under_noise(site.types, steps, keep)
+    identifiers.require_columns_left(site.types, withheld, deployed)
+    identifiers.warn_of_left_out(withheld, deployed)
+    return site.without(withheld)
+
+
 def _screened(
     site: SiteData, recipe: Recipe, keep: Collection[str], describing: bool, deployed: bool
 ) -> SiteData:
@@ -211,18 +239,19 @@ def _people(
 
 
 def _in_force(rules: Sequence[Rules], cells: Chunk) -> Rules:
-    spelled = (
-        own
-        if own.columns is None
-        else replace(own, columns=matched(map(str, own.columns), cells.columns))
-        for own in rules
-    )
+    spelled = []
+    for own in rules:
+        if own.columns is None:
+            spelled.append(own)
+        else:
+            spelled.append(replace(own, columns=matched(map(str, own.columns), cells.columns)))
     return reduce(and_, spelled)
 
 
 def check_listed(client: str, site: SiteData, recipe: Recipe, describing: bool = False) -> None:
     """Refuse a recipe whose first step, or whose use of the target, needs a withheld column."""
-    if (listed := site.rules.columns) is None:
+    listed = site.rules.columns
+    if listed is None:
         return
     first = recipe.steps[0] if recipe.steps else {}
     named = first.get("columns") if first.get("use") != "drop" else None

@@ -10,8 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from fedps.core.table import Table
-from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import argument
 from fedps.describing.cells import holds_dates
 from fedps.describing.identifiers import (
@@ -20,9 +18,8 @@ from fedps.describing.identifiers import (
     looks_like_identifier,
     may_be_named_as_identifier,
 )
-from fedps.describing.screening import is_among, screen
+from fedps.describing.screening import is_among
 from fedps.protocol.schema import quoted
-from fedps.protocol.steps import Steps
 from fedps.recipes.steps import chooses_by_position, first_to_name, is_read, steps_naming
 
 StepTables = Sequence[Mapping[str, Any]]
@@ -100,17 +97,6 @@ def check_target(name: str, y: Any, deployed: bool) -> None:
             f"its values. Name another --target. If they may be public, "
             f"{how_to_keep([name], deployed)}."
         )
-
-
-def without_identifiers(types: dict[str, ColumnType], table: Table) -> Steps[Table]:
-    """The deployed sites' table less what any of them withholds, which is entered in `types`."""
-    left_out = [str(name) for name in (yield from screen(table)).identifiers]
-    if not left_out:
-        return table
-    require_columns_left(table.labels, left_out, deployed=True)
-    warn_of_left_out(left_out, deployed=True)
-    types.update(dict.fromkeys(left_out, "text"))
-    return table.select([j for j, name in enumerate(table.labels) if name not in left_out])
 
 
 def require_columns_left(names: Collection[Any], left_out: Sequence[str], deployed: bool) -> None:

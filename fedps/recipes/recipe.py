@@ -19,7 +19,7 @@ from fedps.csvfiles.tables import naming
 from fedps.describing.describer import Describer
 from fedps.protocol.rules import rules_from
 from fedps.protocol.schema import quoted
-from fedps.recipes.steps import accepting_unknown, build_pipeline, declaration_for, default_pipeline
+from fedps.recipes.steps import build_pipeline, declaration_for, default_pipeline
 from fedps.registry import Declaration
 from fedps.storage.files import TOML_VERSION, as_struct, read_toml
 from privacy import Mechanism, from_config
@@ -78,8 +78,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def reading_of(self, client: str) -> dict[str, Any]:
         if client not in self.clients:
-            known = f"Its clients are {quoted([*self.clients])}." * bool(self.clients)
-            raise ValueError(f"the recipe has no [clients.{client:.60}]. {known}".strip())
+            fault = f"the recipe has no [clients.{client:.60}]."
+            if self.clients:
+                fault += f" Its clients are {quoted([*self.clients])}."
+            raise ValueError(fault)
         own = {k: v for k, v in self.clients[client].items() if k not in ("path", "rules")}
         return merged(self.reading, own)
 
@@ -157,9 +159,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         text = self.fixed_text(mechanism)
         if not self.steps:
             return default_pipeline(text)
-        steps = [accepting_unknown(step) for step in self.steps]
-        estimator = build_pipeline(steps, text, self.has_text_labels(mechanism))
-        if (readers := self.needs_target) and self.target is None:
+        # Under `min_count` rare values are unknown, and scikit-learn's default would fail on them.
+        estimator = build_pipeline(
+            self.steps, text, self.has_text_labels(mechanism), accept_unknown=True
+        )
+        readers = self.needs_target
+        if readers and self.target is None:
             raise ValueError(f"{readers[0]} needs a target column. Name it with --target.")
         return estimator
 
@@ -188,9 +193,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         """The text columns under DP, where no type may depend on the data. The rest are numbers."""
         text: dict[str, ColumnType] = {}
         categories = getattr(mechanism, "categories", None)
-        for name, values in categories.items() if isinstance(categories, Mapping) else ():
-            if values == "private" or any(isinstance(value, str) for value in values):
-                has_mark = values != "private" and any(mark in values for mark in USUAL_MARKS)
+        if not isinstance(categories, Mapping):
+            categories = {}
+        for name, values in categories.items():
+            if values == "private":
+                text[str(name)] = "text"
+            elif any(isinstance(value, str) for value in values):
+                has_mark = any(mark in values for mark in USUAL_MARKS)
                 text[str(name)] = "code" if has_mark else "text"
         text.update(dict.fromkeys(self.read.get("text", ()), "code"))
         return text
@@ -201,7 +210,8 @@ def read_recipe(
 ) -> Recipe:
     """`vet` may refuse it before any module that it names is imported."""
     with naming(path):
-        recipe = as_struct(table := read_toml(Path(path)), Recipe, UNKNOWN_KEY)
+        table = read_toml(Path(path))
+        recipe = as_struct(table, Recipe, UNKNOWN_KEY)
         if not table:
             warnings.warn("it is empty, so the default steps and privacy apply", stacklevel=2)
         if vet is not None:

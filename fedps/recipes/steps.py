@@ -18,19 +18,6 @@ from fedps.registry import Declaration, check_recipe, class_name, declaration_na
 from fedps.storage.functions import function_named
 
 _NUMERIC = [np.number, bool]
-# TOML has no tuples, and scikit-learn insists on them here.
-_TUPLE_OPTIONS = ("feature_range", "quantile_range", "degree", "hidden_layer_sizes")
-_FUNCTION_OPTIONS = ("func", "inverse_func", "score_func")
-# Steps hand DataFrames on, so that later ones can choose columns by name, and those are dense.
-_DENSE_OPTIONS: dict[str, dict[str, Any]] = {
-    "OneHotEncoder": {"sparse_output": False},
-    "KBinsDiscretizer": {"encode": "onehot-dense"},
-}
-# Under `min_count` rare values are unknown, and scikit-learn's default would fail on them.
-_FOR_UNKNOWN_VALUES: dict[str, dict[str, Any]] = {
-    "OneHotEncoder": {"handle_unknown": "ignore"},
-    "OrdinalEncoder": {"handle_unknown": "use_encoded_value", "unknown_value": -1},
-}
 
 
 def imported(module: str) -> Any:
@@ -60,24 +47,28 @@ def build_pipeline(
     steps: Sequence[Mapping[str, Any]],
     text: Collection[str] | None = None,
     text_labels: bool = False,
+    accept_unknown: bool = False,
 ) -> Pipeline:
     """An unfitted Pipeline that gives DataFrames. Each step moves its columns to the front.
 
     Given the names of the `text` columns, "numeric" and "text" choose by name and not by dtype.
     Unless the target has `text_labels`, a `class_weight` whose keys all spell numbers means those.
+    With `accept_unknown`, an encoder does not fail on a new category, unless its step says so.
     """
     if not steps:
         raise ValueError("there must be at least one [[steps]] table")
     built = []
     for number, step in enumerate(steps, start=1):
         try:
-            estimator = _build_step(dict(step), text, text_labels)
+            estimator = _build_step(dict(step), text, text_labels, accept_unknown)
             if number < len(steps) and model_in(estimator) is not None:
                 raise ValueError(f"{step['use']} is a model, so it must be the last step")
             built.append((f"step{number}", estimator))
         except ValueError as error:
             raise ValueError(f"step {number}: {error}") from None
-        if text is not None and (step["use"] == "drop" or step["use"].endswith("Encoder")):
+        if text is not None and (
+            step["use"] == "drop" or declaration_for(step["use"]).encodes_categories
+        ):
             text = [name for name in text if not _takes(step, name, is_text=True)]
     return Pipeline(built).set_output(transform="pandas")
 
@@ -96,13 +87,6 @@ def default_pipeline(text: Collection[str] | None = None) -> ColumnTransformer:
         ],
         verbose_feature_names_out=False,
     ).set_output(transform="pandas")
-
-
-def accepting_unknown(step: Mapping[str, Any]) -> dict[str, Any]:
-    """The step, with an encoder's `handle_unknown` set unless it names one."""
-    if "handle_unknown" in step:
-        return dict(step)
-    return {**_FOR_UNKNOWN_VALUES.get(str(step.get("use")), {}), **step}
 
 
 def is_read(steps: Sequence[Mapping[str, Any]], name: str, is_text: bool) -> bool:
@@ -135,9 +119,12 @@ def first_to_name(steps: Sequence[Mapping[str, Any]], name: str) -> str | None:
         use = str(step.get("use"))
         if not _takes(step, name, is_text=False):
             continue
-        if use.endswith("Encoder") and "categories" not in step:
+        if use == "drop":
+            break
+        declared = declaration_for(use)
+        if declared.encodes_categories and "categories" not in step:
             return f"{use} in step {number}"
-        if use == "drop" or use.endswith("Encoder") or declaration_for(use).blurs:
+        if declared.encodes_categories or declared.blurs:
             break
     return None
 
@@ -146,32 +133,51 @@ def _takes(step: Mapping[str, Any], name: str, is_text: bool) -> bool:
     columns = step.get("columns", "all")
     if isinstance(columns, list):
         return name in columns
-    return columns != ("numeric" if is_text else "text")
+    if columns == "text":
+        return is_text
+    if columns == "numeric":
+        return not is_text
+    return True
 
 
-def _build_step(options: dict[str, Any], text: Collection[str] | None, text_labels: bool) -> Any:
+def _build_step(
+    options: dict[str, Any], text: Collection[str] | None, text_labels: bool, accept_unknown: bool
+) -> Any:
     if not isinstance(options.get("use"), str):
         raise ValueError('it needs a class name, such as use = "StandardScaler"')
-    name, columns = options.pop("use"), options.pop("columns", "all")
-    declared = None if name == "drop" else declaration_for(name)
-    if declared and declared.parts:
+    name = options.pop("use")
+    columns = options.pop("columns", "all")
+    if name == "drop":
+        _check_keys(name, options, [])
+        return _on_columns("drop", columns, text)
+    declared = declaration_for(name)
+    if declared.parts:
         raise ValueError(f"write a {name} as several [[steps]], each with its columns")
-    valid = list(inspect.signature(declared.estimator).parameters) if declared else []
-    if unknown := [key for key in options if key not in valid]:
-        choices = ", ".join(["use", "columns", *valid])
-        raise ValueError(f"{name} has no option {unknown[0]!r}. The keys are {choices}.")
+    _check_keys(name, options, list(inspect.signature(declared.estimator).parameters))
     if isinstance(options.get("class_weight"), dict) and not text_labels:
         options["class_weight"] = _by_number(options["class_weight"])
-    estimator = _estimator(declared, options) if declared else "drop"
-    if declared and columns == "all":
+    if accept_unknown and "handle_unknown" not in options:
+        options = {**declared.unknown_options, **options}
+    estimator = _estimator(declared, options)
+    if columns == "all":
         return estimator
     if model_in(estimator) is not None:
         raise ValueError(
             f'{name} is a model, and takes every column. Leave the others out with use = "drop" '
             f"in an earlier step."
         )
+    return _on_columns(estimator, columns, text)
+
+
+def _check_keys(name: str, options: Mapping[str, Any], valid: Sequence[str]) -> None:
+    if unknown := [key for key in options if key not in valid]:
+        choices = ", ".join(["use", "columns", *valid])
+        raise ValueError(f"{name} has no option {unknown[0]!r}. The keys are {choices}.")
+
+
+def _on_columns(step: Any, columns: Any, text: Collection[str] | None) -> ColumnTransformer:
     return ColumnTransformer(
-        [("chosen", estimator, _selection(columns, text))],
+        [("chosen", step, _selection(columns, text))],
         remainder="passthrough",
         verbose_feature_names_out=False,
     )
@@ -191,15 +197,14 @@ def _by_number(weights: dict[str, Any]) -> dict[Any, Any]:
 
 def _estimator(declared: Declaration, options: dict[str, Any]) -> Any:
     for key, value in options.items():
-        if key in _TUPLE_OPTIONS and isinstance(value, list):
+        if key in declared.tuple_options and isinstance(value, list):
             options[key] = tuple(value)
-        elif key in _FUNCTION_OPTIONS and isinstance(value, str):
+        elif key in declared.function_options and isinstance(value, str):
             options[key] = function_named(value)
-    if declared.name == "FunctionTransformer" and "func" in options:
-        # Each listed function keeps its columns, and the output needs their names.
-        options.setdefault("feature_names_out", "one-to-one")
+    # Steps hand DataFrames on, so that later ones can choose columns by name.
+    options = {**declared.frame_options(options), **options}
     try:
-        estimator = declared.estimator(**_DENSE_OPTIONS.get(declared.name, {}) | options)
+        estimator = declared.estimator(**options)
     except TypeError as error:
         raise ValueError(str(error)) from error
     check_recipe(Pipeline([("step", estimator)]), weighted=False)
@@ -209,7 +214,9 @@ def _estimator(declared: Declaration, options: dict[str, Any]) -> Any:
 def _selection(columns: Any, text: Collection[str] | None) -> Any:
     if text is not None and columns in ("numeric", "text"):
         names = "|".join(re.escape(name) for name in sorted(text))
-        return make_column_selector(rf"^(?{'=' if columns == 'text' else '!'}(?:{names})\Z)")
+        if columns == "text":
+            return make_column_selector(rf"^(?=(?:{names})\Z)")
+        return make_column_selector(rf"^(?!(?:{names})\Z)")
     if columns == "numeric":
         return make_column_selector(dtype_include=_NUMERIC)
     if columns == "text":

@@ -16,6 +16,7 @@ from fedps.csvfiles.chunks import Chunk
 from fedps.csvfiles.columns import ColumnType, as_text, infer
 from fedps.csvfiles.names import argument, matched
 from fedps.csvfiles.tables import to_frame, types_of
+from fedps.protocol.schema import counted
 from privacy import Mechanism
 
 # From here on, floats skip whole numbers.
@@ -54,7 +55,8 @@ def read_target(
         if is_classifier(model) and isinstance(classes, tuple) and classes:
             _note_other_labels(cells, target, y, classes)
         return y
-    if (is_missing := pd.isna(y)).any():
+    is_missing = pd.isna(y)
+    if is_missing.any():
         raise ValueError(
             f"{cells.place(target, pa.array(is_missing))}, and {name} needs a target in every row. "
             f"Leave the rows without one out of the file."
@@ -96,7 +98,7 @@ def _note_other_labels(cells: Chunk, target: str, y: np.ndarray, classes: tuple[
     if count := np.count_nonzero(is_other):
         warnings.warn(
             f"{cells.place(target, pa.array(is_other))}, which target_classes does not list. The "
-            f"model learns nothing from {count:,} such row{'s' * bool(count > 1)}.",
+            f"model learns nothing from {counted(int(count), 'such row')}.",
             stacklevel=2,
         )
 
@@ -105,7 +107,8 @@ def _whole_labels(cells: Chunk, target: str, y: np.ndarray) -> np.ndarray:
     """Integers, or truth values if the file has those, so that predictions read like the file."""
     if y.dtype.kind == "i":
         return y
-    if (is_odd := (y != np.round(y)) | (np.abs(y) >= _EXACT_BELOW)).any():
+    is_odd = (y != np.round(y)) | (np.abs(y) >= _EXACT_BELOW)
+    if is_odd.any():
         raise ValueError(
             f"{cells.place(target, pa.array(is_odd))}, and a class must be text or a whole number. "
             f"Pass --text {argument(target)}, or end the recipe with a regressor such as Ridge."

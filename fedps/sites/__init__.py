@@ -1,1 +1,1 @@
-"""Runs across sites: their files, records, logs and roster, over any transport."""
+"""A recipe's run across sites, deployed or simulated, and what each site keeps of it."""

@@ -48,7 +48,11 @@ def check_records(
     client.releases.check_cohort(session.clients, session.quorum)
     n_of_cohort = len(client.accepted)
     client.foresee(session.clients, session.quorum, noisy)
-    return Approval(len(client.accepted) > n_of_cohort, n_of_cohort > 0, tuple(client.accepted))
+    return Approval(
+        of_rows=len(client.accepted) > n_of_cohort,
+        of_cohort=n_of_cohort > 0,
+        gives_away=tuple(client.accepted),
+    )
 
 
 def check_steps(config: SiteConfig, site: SiteData, job: Job, mechanism: Mechanism) -> None:

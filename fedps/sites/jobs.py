@@ -10,40 +10,50 @@ from fedps.core.job import Job
 from fedps.core.table import Table
 from fedps.csvfiles.columns import ColumnType
 from fedps.protocol.steps import Steps
-from fedps.recipes.identifiers import without_identifiers
 from fedps.recipes.recipe import Describing, Recipe, Scoring
 from fedps.session.fitting import check_job, score_program
 from fedps.session.scoring import check_metric
-from fedps.sites.envelopes import Task, pooled_types
-from fedps.sites.spellings import spelled_alike
+from fedps.sites.agreement import pooled_types, spelled_alike, without_identifiers
+from fedps.sites.envelopes import Task
 from privacy import Mechanism
 
 
 def tasks_of(recipe: Recipe, mechanism: Mechanism) -> list[Task]:
     """What a run consists of, in order. It raises for whatever is certain to fail later."""
-    wanted: dict[Task, Any] = {
-        "describe": recipe.describe,
-        "fit": recipe if recipe.fit else None,
-        "score": recipe.score,
-    }
-    tasks = [task for task, table in wanted.items() if table is not None]
+    shares: dict[Task, float | None] = {}
+    if recipe.describe is not None:
+        shares["describe"] = recipe.describe.budget_share
+    if recipe.fit:
+        shares["fit"] = recipe.budget_share
+    if recipe.score is not None:
+        shares["score"] = recipe.score.budget_share
+    tasks = list(shares)
     if not recipe.fit and tasks != ["describe"]:
         raise ValueError("fit = false needs a [describe] table, and leaves nothing to [score]")
     if recipe.score is not None:
         check_metric(recipe.estimator(mechanism), recipe.score.metric, mechanism.noisy)
-    on_own_rows = tasks[:-1] if recipe.score and recipe.score.held_out else tasks
-    shares = [wanted[task].budget_share for task in on_own_rows]
-    if mechanism.noisy and None in shares[:-1]:
-        first = on_own_rows[shares.index(None)]
-        place = "at the top of the recipe" if first == "fit" else f"under [{first}]"
-        raise ValueError(
-            f"{first} would leave no budget for what follows. Set budget_share {place}."
-        )
-    if mechanism.noisy and sum(share or 1e-6 for share in shares) > 1 + 1e-9:
-        raise ValueError("its values of budget_share add up to more than the whole budget")
-    for task in tasks[: len(tasks) - bool(recipe.score)]:
-        check_job(job_for(task, recipe, mechanism, {}), mechanism)
+        if recipe.score.held_out:
+            # Held-out rows have a budget of their own.
+            del shares["score"]
+    if mechanism.noisy:
+        _check_shares(shares)
+    for task in tasks:
+        # A score's job needs the fitted model.
+        if task != "score":
+            check_job(job_for(task, recipe, mechanism, {}), mechanism)
     return tasks
+
+
+def _check_shares(shares: dict[Task, float | None]) -> None:
+    """A task with no share takes all that is left, which must be something."""
+    for task in list(shares)[:-1]:
+        if shares[task] is None:
+            place = "at the top of the recipe" if task == "fit" else f"under [{task}]"
+            raise ValueError(
+                f"{task} would leave no budget for what follows. Set budget_share {place}."
+            )
+    if sum(share or 1e-6 for share in shares.values()) > 1 + 1e-9:
+        raise ValueError("its values of budget_share add up to more than the whole budget")
 
 
 def job_for(

@@ -17,6 +17,7 @@ from fedps.protocol.policy import settings_of
 from fedps.recipes.data import SiteData
 from fedps.recipes.recipe import Recipe
 from fedps.session.client import Client
+from fedps.sites.audit_log import log_refusal, logged
 from fedps.sites.checks import Approval, check_held_out, check_records, check_steps
 from fedps.sites.envelopes import Task
 from fedps.sites.jobs import job_for
@@ -24,7 +25,6 @@ from fedps.sites.ledger import verdict_of, write_ledger
 from fedps.sites.roster import Terms
 from fedps.sites.site_file import SiteConfig
 from fedps.sites.site_session import SiteSession, check_seat, policy_for, read_rows
-from fedps.sites.turns import log_refusal, logged
 from fedps.storage.earlier import set_aside
 from privacy import Mechanism, ProtocolError, Refused, Session
 
@@ -49,11 +49,14 @@ def prepare_run(
     if config.data is None:
         return {}, Approval()
     rows: dict[Task, SiteData] = {}
-    approval, site = Approval(), None
+    approval = Approval()
+    site = None
     for task in tasks:
         own = _config_for(task, config, recipe)
         earlier = site if own is config else None
-        site = rows[task] = read_rows(own, recipe, mechanism, task, True, earlier)
+        site = rows[task] = read_rows(
+            own, recipe, mechanism, task, is_approved=True, earlier=earlier
+        )
         if task != "score":
             check_steps(config, site, job_for(task, recipe, mechanism, {}), mechanism)
         else:
@@ -97,87 +100,87 @@ class Member:
             say(f"You have approved {line}.")
         if accept_change and not self._approval.gives_away:
             say("Nothing in this run needs --accept-change.")
-        self._site_sessions: dict[str, SiteSession] = {}
+        self._sessions: dict[str, SiteSession] = {}
         self._accepted: list[str] = []
         self._kept: list[str] = []
         self._to_come = deque(terms.tasks)
-        self._site_session: SiteSession | None = None
+        self._current: SiteSession | None = None
         # A site that replays the fit works the columns' types out for itself.
         self._types: dict[str, ColumnType] = {}
 
     @property
     def has_results(self) -> bool:
-        return not self._to_come and self._site_session is not None and self._site_session.has_ended
+        return not self._to_come and self._current is not None and self._current.has_ended
 
     def answer(self, request: bytes) -> bytes:
         """After an error, the site must answer nothing more."""
-        with logged(self._config, request, "the server", self._terms.recipe) as turn:
-            if isinstance(turn.body, Hello):
-                self._site_session = self._site_sessions[turn.session] = self._next_site_session(
-                    turn.body
-                )
-            if self._site_session is None or turn.envelope.task != self._site_session.task:
+        with logged(self._config, request, "the server", self._terms.recipe) as exchange:
+            if isinstance(exchange.body, Hello):
+                self._current = self._next_session(exchange.body)
+                self._sessions[exchange.session] = self._current
+            if self._current is None or exchange.envelope.task != self._current.task:
                 raise ProtocolError("a message came from a session that this site is not in")
-            self._say(f"{self._site_session.task}, round {turn.round}: {step_of(turn.body)}")
-            turn.party = self._site_session.party
-            reply = self._site_session.handle(
-                turn.envelope.message, self._types or turn.envelope.types
+            self._say(f"{self._current.task}, round {exchange.round}: {step_of(exchange.body)}")
+            exchange.party = self._current.party
+            reply = self._current.handle(
+                exchange.envelope.message, self._types or exchange.envelope.types
             )
-            if isinstance(turn.party, Client):
-                turn.accepted = [line for line in turn.party.accepted if line not in self._accepted]
-                self._accepted += turn.accepted
+            if isinstance(exchange.party, Client):
+                exchange.accepted = [
+                    line for line in exchange.party.accepted if line not in self._accepted
+                ]
+                self._accepted += exchange.accepted
             return reply
 
     def conclude(self) -> list[str]:
         """Write the site's ledger, however the run has ended. Gives the verdict and the files."""
-        config, site_sessions = self._config, list(self._site_sessions.values())
-        if config.data is None or not site_sessions:
+        config = self._config
+        sessions = list(self._sessions.values())
+        if config.data is None or not sessions:
             return []
-        done = [site_session.task for site_session in site_sessions if site_session.has_ended]
-        written, ledger = [], Path(config.fitted).with_name(UNFINISHED)
+        done = [session.task for session in sessions if session.has_ended]
+        written = []
+        ledger = Path(config.fitted).with_name(UNFINISHED)
         if "describe" in done:
             written.append(config.report)
             ledger = ledger_path(config.report)
         if "fit" in done:
             written += [path for path in (config.fitted, config.transformed) if Path(path).exists()]
             ledger = ledger_path(config.fitted)
-        verdict = self._verdict(site_sessions)
+        verdict = self._verdict(sessions)
         self._kept += set_aside([ledger])
-        write_ledger(ledger, config, verdict, self._site_sessions)
+        write_ledger(ledger, config, verdict, self._sessions)
         return [*verdict, *self._kept, *(f"Wrote {path}" for path in (*written, ledger))]
 
-    def _verdict(self, site_sessions: Sequence[SiteSession]) -> list[str]:
+    def _verdict(self, sessions: Sequence[SiteSession]) -> list[str]:
         lines = [] if self.has_results else ["The run failed, but what the site sent has left it."]
         lines += [f"The site approved {line}." for line in self._accepted]
         latest = {}
-        for site_session in site_sessions:
-            is_own = (
-                _config_for(site_session.task, self._config, self._terms.recipe) is self._config
-            )
-            latest["its rows" if is_own else "its held-out rows"] = site_session.party
+        for session in sessions:
+            is_own = _config_for(session.task, self._config, self._terms.recipe) is self._config
+            latest["its rows" if is_own else "its held-out rows"] = session.party
         for rows, client in latest.items():
             assert isinstance(client, Client)
             lines += verdict_of(client, self._terms.mechanism, rows)
-        return lines + [
-            str(site_session.score)
-            for site_session in site_sessions
-            if site_session.score is not None
-        ]
+        return lines + [str(session.score) for session in sessions if session.score is not None]
 
-    def _next_site_session(self, hello: Hello) -> SiteSession:
-        terms, last = self._terms, self._site_session
+    def _next_session(self, hello: Hello) -> SiteSession:
+        terms, last = self._terms, self._current
         is_early = last is not None and isinstance(last.party, Client) and not last.has_ended
         if is_early or not self._to_come:
             raise Refused("it has approved no further run")
         if hello.mechanism != settings_of(terms.mechanism):
             raise Refused("the server asked for a weaker mechanism, or another than the recipe's")
         everyone = set(terms.clients)
-        if set(hello.clients) - everyone or (last is None and everyone - set(hello.clients)):
+        named = set(hello.clients)
+        # Sites may drop out on the way, but the first session has them all.
+        if not named <= everyone or (last is None and named != everyone):
             raise Refused("the server named other clients than the roster has")
         if self._approval.of_cohort:
             _require_approved_cohort(hello, last)
         task = self._to_come.popleft()
-        site, fitted = self._rows.get(task), None
+        site = self._rows.get(task)
+        fitted = None
         if task == "score" and site is not None and last is not None:
             fitted, site = self._scored(last, site)
         credentials = None
@@ -188,13 +191,13 @@ class Member:
         policy = policy_for(config, terms.recipe, site)
         if site is not None:
             policy = replace(self._approval.granted(policy), credentials=credentials)
-        site_session = SiteSession(config, terms.recipe, task, site, policy, self._kept.append)
-        site_session.party.credentials = terms.credentials
-        if isinstance(site_session.party, Client):
+        session = SiteSession(config, terms.recipe, task, site, policy, self._kept.append)
+        session.party.credentials = terms.credentials
+        if isinstance(session.party, Client):
             job = job_for(task, terms.recipe, terms.mechanism, self._types, fitted)
-            site_session.party.prepare(job.recipe)
-            site_session.party.approve(job, terms.mechanism)
-        return site_session
+            session.party.prepare(job.recipe)
+            session.party.approve(job, terms.mechanism)
+        return session
 
     def _scored(self, fit: SiteSession, site: SiteData) -> tuple[Any, SiteData]:
         """The model that this site was handed, and its rows as that model reads them."""

@@ -15,13 +15,13 @@ from fedps.protocol.requests import from_bytes, to_bytes
 from fedps.protocol.schema import printable
 from fedps.recipes.data import SiteData
 from fedps.session.client import Client
+from fedps.sites.audit_log import Exchange, logged
 from fedps.sites.checks import Approval, check_records
 from fedps.sites.envelopes import SiteEnvelope
 from fedps.sites.ledger import verdict_of, write_ledger
 from fedps.sites.records import open_records, read_records
 from fedps.sites.site_file import SiteConfig
 from fedps.sites.site_session import SiteSession, check_seat, policy_for, read_rows
-from fedps.sites.turns import Turn, logged
 from privacy import Mechanism, ProtocolError, Refused, Session
 
 log = logging.getLogger("fedps")
@@ -52,10 +52,10 @@ def answer(
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            with logged(config, request, by) as turn:
-                reply, new_state, mechanism = _answer(config, turn, state)
+            with logged(config, request, by) as exchange:
+                reply, new_state, mechanism = _answer(config, exchange, state)
             if not new_state:
-                _conclude(config, turn, mechanism)
+                _conclude(config, exchange, mechanism)
     except Exception as error:
         is_foreseen = isinstance(error, ValueError | RuntimeError | OSError)
         log.error("%s: %s", config.name, printable(str(error)), exc_info=not is_foreseen)
@@ -71,9 +71,10 @@ def _say(config: SiteConfig, line: str) -> None:
     log.warning("%s: %s", config.name, printable(line))
 
 
-def _answer(config: SiteConfig, turn: Turn, state: bytes) -> tuple[bytes, bytes, Mechanism]:
-    envelope, body = turn.envelope, turn.body
-    if (recipe := envelope.recipe) is None or (task := envelope.task) == "score":
+def _answer(config: SiteConfig, exchange: Exchange, state: bytes) -> tuple[bytes, bytes, Mechanism]:
+    envelope, body = exchange.envelope, exchange.body
+    recipe, task = envelope.recipe, envelope.task
+    if recipe is None or task == "score":
         raise ProtocolError("the message is for a site that has its own copy of the recipe")
     if isinstance(body, Hello):
         before, settings = None, body.mechanism
@@ -91,10 +92,10 @@ def _answer(config: SiteConfig, turn: Turn, state: bytes) -> tuple[bytes, bytes,
     approval = Approval() if before is None else before.approval
     if site is not None and isinstance(body, Hello):
         approval = _approval_for(body, config, site, mechanism)
-        turn.accepted = approval.gives_away
+        exchange.accepted = approval.gives_away
     policy = approval.granted(policy_for(config, recipe, site))
     site_session = SiteSession(config, recipe, task, site, policy, partial(_say, config))
-    turn.party = site_session.party
+    exchange.party = site_session.party
     reply = site_session.handle(envelope.message, envelope.types, before.party if before else b"")
     if site_session.has_ended:
         return reply, b"", mechanism
@@ -105,7 +106,8 @@ def _answer(config: SiteConfig, turn: Turn, state: bytes) -> tuple[bytes, bytes,
 def _approval_for(
     hello: Hello, config: SiteConfig, site: SiteData, mechanism: Mechanism
 ) -> Approval:
-    session, policy = Session(b"", hello.clients, hello.quorum), config.policy(site.rules)
+    session = Session(b"", hello.clients, hello.quorum)
+    policy = config.policy(site.rules)
     check = partial(check_records, config, site, policy, session, mechanism.noisy)
     approval = check(accepts=True)
     used = read_records(Path(config.records))
@@ -125,15 +127,18 @@ def _approval_for(
 def _use_approval(config: SiteConfig) -> None:
     """The next run uses it up, needed or not, so that none lies in wait for a later change."""
     with open_records(Path(config.records)) as records:
-        if (key := f"{_APPROVALS}{config.accept_change}") in records:
+        key = f"{_APPROVALS}{config.accept_change}"
+        if key in records:
             raise Refused("another run has just used its accept_change. Write a new text there.")
         records[key] = b""
 
 
-def _conclude(config: SiteConfig, turn: Turn, mechanism: Mechanism) -> None:
-    assert isinstance(turn.party, Client)
-    result = config.report if turn.envelope.task == "describe" else config.fitted
-    write_ledger(ledger_path(result), config, verdict_of(turn.party, mechanism), [turn.session])
+def _conclude(config: SiteConfig, exchange: Exchange, mechanism: Mechanism) -> None:
+    assert isinstance(exchange.party, Client)
+    result = config.report if exchange.envelope.task == "describe" else config.fitted
+    write_ledger(
+        ledger_path(result), config, verdict_of(exchange.party, mechanism), [exchange.session]
+    )
 
 
 def _digest(config: SiteConfig, envelope: SiteEnvelope) -> bytes:

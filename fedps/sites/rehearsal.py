@@ -10,7 +10,7 @@ from fedps.recipes.recipe import Recipe
 from fedps.sites.jobs import tasks_of
 from fedps.sites.member import prepare_run
 from fedps.sites.records import read_records
-from fedps.sites.simulation import Source
+from fedps.sites.simulation import Source, made_up_sites
 from fedps.sites.site_file import SiteConfig
 from fedps.sites.site_session import client_of, read_rows
 from privacy import Mechanism
@@ -47,5 +47,4 @@ def _usual_clients(config: SiteConfig, recipe: Recipe, mechanism: Mechanism) -> 
     """Stand-ins for a roster: the cohort of the site's earlier totals, if there were any."""
     site = read_rows(config, recipe, mechanism, "describe", is_approved=True)
     client = client_of(config, site, config.policy(), read_records(Path(config.records)))
-    count = max(config.min_clients, getattr(mechanism.carrier, "threshold", None) or 3)
-    return client.cohort() or [config.name, *(f"other site {n}" for n in range(1, count))]
+    return client.cohort() or [config.name, *made_up_sites(mechanism, config.min_clients)]

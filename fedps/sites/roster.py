@@ -1,13 +1,13 @@
 """Who takes part in a run, and on what terms: keys, a recipe's `[roster]`, and its digest."""
 
 import base64
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import tomlkit
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -106,8 +106,7 @@ def check_name(name: str) -> None:
 
 def roster_line(name: str, key: Ed25519PrivateKey) -> str:
     public = base64.b64encode(key.public_key().public_bytes_raw()).decode()
-    left = name if re.fullmatch("[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
-    return f'{left} = "{_PREFIX}{public}"'
+    return tomlkit.dumps({name: _PREFIX + public}).rstrip("\n")
 
 
 def create_key(path: Path) -> None:

@@ -27,7 +27,8 @@ class Run:
         self, recipe: Recipe, coordinator: Coordinator, transport: Transport, sent: Recipe | None
     ) -> None:
         self._recipe, self._coordinator, self._transport = recipe, coordinator, transport
-        self._sent, self.ledger = sent, coordinator.ledger
+        self._sent = sent
+        self.ledger = coordinator.ledger
         self._types: dict[str, ColumnType] = {}
 
     @classmethod
@@ -45,7 +46,8 @@ class Run:
         return Description(figures, (), self.ledger.verdict(), self._recipe.outline())
 
     def fit(self) -> Result:
-        recipe, fitted = self._recipe, self._session("fit")
+        recipe = self._recipe
+        fitted = self._session("fit")
         types = recipe.fixed_text(self._coordinator.mechanism) or self._types
         ids = {"drop": [] if recipe.person is None else [recipe.person]}
         columns = columns_of(fitted, types, recipe.target, ReadOptions.of(merged(recipe.read, ids)))

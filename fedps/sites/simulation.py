@@ -1,6 +1,5 @@
 """Fitting a recipe on several files in one process, each file standing for a site."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -18,6 +17,7 @@ from fedps.apply.fitted import Columns, Result, explained
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.columns import ColumnType
 from fedps.csvfiles.names import argument, require, require_same
+from fedps.csvfiles.options import LayoutError
 from fedps.csvfiles.tables import naming
 from fedps.describing.description import Description
 from fedps.exposure.ledger import Ledger
@@ -28,7 +28,7 @@ from fedps.protocol.rules import Rules, rules_from
 from fedps.recipes.data import SiteData, check_listed, read_site
 from fedps.recipes.identifiers import require_columns_left, warn_of_left_out
 from fedps.recipes.recipe import Describing, Recipe
-from fedps.sites.envelopes import TRAITS, file_type
+from fedps.sites.agreement import TRAITS, file_type
 from privacy import Mechanism
 
 
@@ -48,27 +48,7 @@ class Files:
     parts: dict[str, pd.DataFrame]
     y: dict[str, Any] | None
     rules: dict[str, Rules]
-    columns: Columns
     people: dict[str, np.ndarray] | None = None
-
-    def federation(self, recipe: Recipe, mechanism: Mechanism) -> Federation:
-        return Federation(
-            self.parts,
-            self.y,
-            privacy=mechanism,
-            rules=self.rules,
-            people=self.people,
-            allow_row_disclosure=recipe.allow_row_disclosure,
-            text_columns=recipe.text_columns(mechanism),
-            search_width=recipe.search_width,
-            adversary=recipe.adversary or "passive",
-        )
-
-
-# Each of these, if right for one file, could misread another.
-_LAYOUT_OPTION = re.compile(
-    r"--(sep|decimal|thousands|encoding|(no-)?header|names|skip-|multiline)"
-)
 
 
 def sources_of(
@@ -80,16 +60,14 @@ def sources_of(
     if not files and not recipe.clients:
         raise ValueError("name a file for each client, or a recipe with [clients.NAME] tables")
     stems = [SERVER, *reserved, *(path.stem for path in files)]
-    sources = [
-        (
-            path.stem if stems.count(path.stem) == 1 else str(path),
-            Source(path, ReadOptions.of(recipe.reading)),
-        )
-        for path in files
-    ]
+    sources = []
+    for file in files:
+        name = file.stem if stems.count(file.stem) == 1 else str(file)
+        sources.append((name, Source(file, ReadOptions.of(recipe.reading))))
     for name, table in recipe.clients.items():
         with naming(f"[clients.{name}]"):
-            if not isinstance(path := table.get("path"), str):
+            path = table.get("path")
+            if not isinstance(path, str):
                 raise ValueError('it needs its file, as path = "FILE.csv"')
             rules = rules_from(table.get("rules", {}))
             options = ReadOptions.of(recipe.reading_of(name))
@@ -102,21 +80,25 @@ def sources_of(
     return dict(sources)
 
 
-def read_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Files:
+def _read_files(
+    sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism
+) -> tuple[Files, Columns]:
     """Whatever it raises or warns of comes before any message."""
     recipe.estimator(mechanism)
     sites = _read_sites(sources, recipe, mechanism)
     for name, site in sites.items():
         check_listed(name, site, recipe)
     left_out = sorted({name for site in sites.values() for name in site.withheld})
-    require_columns_left([n for site in sites.values() for n in site.types], left_out, False)
+    require_columns_left(
+        [n for site in sites.values() for n in site.types], left_out, deployed=False
+    )
     warn_of_left_out(left_out, deployed=False)
     sites = {name: site.without(left_out) for name, site in sites.items()}
     columns = _agreed_columns(list(sites.values()), recipe)
     parts = {name: site.features(columns.types) for name, site in sites.items()}
     y = {name: site.y for name, site in sites.items()} if recipe.needs_target else None
     rules = {name: site.rules for name, site in sites.items()}
-    return Files(parts, y, rules, columns, _people(sites))
+    return Files(parts, y, rules, _people(sites)), columns
 
 
 def _people(sites: Mapping[str, SiteData]) -> dict[str, np.ndarray] | None:
@@ -124,10 +106,11 @@ def _people(sites: Mapping[str, SiteData]) -> dict[str, np.ndarray] | None:
 
 
 def fit_files(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Result:
-    result = _fit(files := read_files(sources, recipe, mechanism), recipe, mechanism)
+    files, columns = _read_files(sources, recipe, mechanism)
+    fitted, ledger = _fit(files, recipe, mechanism)
     for name, X in files.parts.items():
-        warn_of_differences(name, X, result.fitted, mechanism.noisy)
-    return result
+        warn_of_differences(name, X, fitted, mechanism.noisy)
+    return Result(fitted, columns, ledger)
 
 
 def describe_files(
@@ -136,19 +119,12 @@ def describe_files(
     sites = _read_sites(sources, recipe, mechanism, describing=True)
     for name, site in sites.items():
         check_listed(name, site, recipe, describing=True)
-    y = {name: pd.Series(site.y, name=recipe.target) for name, site in sites.items()}
+    parts = {name: site.features() for name, site in sites.items()}
+    y = None
+    if recipe.target is not None:
+        y = {name: pd.Series(site.y, name=recipe.target) for name, site in sites.items()}
     rules = {name: site.rules for name, site in sites.items()}
-    federation = Federation(
-        {name: site.features() for name, site in sites.items()},
-        None if recipe.target is None else y,
-        privacy=mechanism,
-        rules=rules,
-        people=_people(sites),
-        allow_row_disclosure=recipe.allow_row_disclosure,
-        text_columns=recipe.text_columns(mechanism),
-        search_width=recipe.search_width,
-        adversary=recipe.adversary or "passive",
-    )
+    federation = _federation(Files(parts, y, rules, _people(sites)), recipe, mechanism)
     settings = recipe.describe or Describing()
     least = recipe.rules.get("min_count", RARE)
     with explained(federation.ledger):
@@ -159,17 +135,31 @@ def describe_files(
 
 def dry_run(sources: Mapping[str, Source], recipe: Recipe, mechanism: Mechanism) -> Ledger:
     """The ledger of a fit on made-up rows that have the files' columns."""
-    return _fit(
-        _stand_ins(read_files(sources, recipe, mechanism), mechanism), recipe, mechanism
-    ).ledger
+    files, _ = _read_files(sources, recipe, mechanism)
+    _, ledger = _fit(_stand_ins(files, mechanism), recipe, mechanism)
+    return ledger
 
 
-def _fit(files: Files, recipe: Recipe, mechanism: Mechanism) -> Result:
-    federation = files.federation(recipe, mechanism)
+def _federation(files: Files, recipe: Recipe, mechanism: Mechanism) -> Federation:
+    return Federation(
+        files.parts,
+        files.y,
+        privacy=mechanism,
+        rules=files.rules,
+        people=files.people,
+        allow_row_disclosure=recipe.allow_row_disclosure,
+        text_columns=recipe.text_columns(mechanism),
+        search_width=recipe.search_width,
+        adversary=recipe.adversary or "passive",
+    )
+
+
+def _fit(files: Files, recipe: Recipe, mechanism: Mechanism) -> tuple[Any, Ledger]:
+    federation = _federation(files, recipe, mechanism)
     estimator, training = recipe.estimator(mechanism), recipe.training_settings()
     with explained(federation.ledger):
         fitted = federation.fit(estimator, budget_share=recipe.budget_share, training=training)
-    return Result(fitted, files.columns, federation.ledger)
+    return fitted, federation.ledger
 
 
 def _stand_ins(files: Files, mechanism: Mechanism) -> Files:
@@ -182,13 +172,23 @@ def _stand_ins(files: Files, mechanism: Mechanism) -> Files:
         name: pd.DataFrame({c: X[c].iloc[random.permutation(len(X))].set_axis(X.index) for c in X})
         for name, X in files.parts.items()
     }
-    y = files.y and {name: random.permutation(labels) for name, labels in files.y.items()}
-    first, n_clients = next(iter(parts)), getattr(mechanism.carrier, "threshold", None) or 3
-    for name in (f"other site {n}" for n in range(1, n_clients) if len(files.parts) == 1):
-        parts[name] = parts[first].iloc[:0]
-        y = y and y | {name: y[first][:0]}
+    y = None
+    if files.y is not None:
+        y = {name: random.permutation(labels) for name, labels in files.y.items()}
+    if len(parts) == 1:
+        (only,) = parts
+        for name in made_up_sites(mechanism):
+            parts[name] = parts[only].iloc[:0]
+            if y is not None:
+                y[name] = y[only][:0]
     # Shuffled cells belong to nobody, so rules count the rows.
-    return Files(parts, y, files.rules, files.columns)
+    return Files(parts, y, files.rules)
+
+
+def made_up_sites(mechanism: Mechanism, min_clients: int = 0) -> list[str]:
+    """Names for the others that one site needs beside it, if it tries a recipe alone."""
+    threshold = getattr(mechanism.carrier, "threshold", None) or 3
+    return [f"other site {n}" for n in range(1, max(min_clients, threshold))]
 
 
 def _read_sites(
@@ -203,13 +203,13 @@ def _read_sites(
                 source.options,
                 recipe,
                 mechanism,
-                list(spellings),
+                spellings=list(spellings),
                 rules=[source.rules],
                 describing=describing,
                 keep=recipe.keep,
             )
-        except ValueError as error:
-            if len(sources) == 1 or not _LAYOUT_OPTION.search(str(error)):
+        except LayoutError as error:
+            if len(sources) == 1:
                 raise
             raise ValueError(
                 f"{error} On the command line, an option for the layout applies to every file. "

@@ -8,6 +8,7 @@ import msgspec
 
 from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.names import matched
+from fedps.csvfiles.options import HEADER_OPTIONS
 from fedps.csvfiles.tables import naming
 from fedps.protocol.rules import Rules, rules_from
 from fedps.recipes.recipe import UNKNOWN_KEY, Recipe, merged
@@ -16,8 +17,6 @@ from fedps.sites.minimum_policy import MinimumPolicy
 from fedps.storage.files import TOML_VERSION, as_struct, read_toml
 from privacy import Refused, from_config
 
-# These decide which bytes of a file are its columns' names, and names travel in clear.
-_LAYOUT = ("sep", "encoding", "header", "names", "skip_rows", "skip_footer", "multiline", "sheet")
 # They hold at every site, unless its own file sets another value.
 DEFAULT_RULES = {"min_count": 5, "min_rows": 10, "min_change": 5}
 _PATHS = ("data", "test_data", "key", "fitted", "transformed", "report", "records", "log")
@@ -112,7 +111,7 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         if is_approved:
             return ReadOptions.of(merged(recipe.reading_at(self.name), self.reading))
         options = ReadOptions.of(merged(recipe.reading, self.reading))
-        if taken := [key for key in _LAYOUT if getattr(options, key) != getattr(own, key)]:
+        if taken := [key for key in HEADER_OPTIONS if getattr(options, key) != getattr(own, key)]:
             raise Refused(
                 f"it takes {', '.join(taken)} only from [read] in its own site file, since a "
                 f"recipe could otherwise pass a row off as column names. Set that at each site."
@@ -133,11 +132,12 @@ def read_config(path: str | os.PathLike[str]) -> SiteConfig:
             imported(module)
         ReadOptions.of(config.reading)
         config.policy()
-        paths = {
-            key: str((Path(path).parent / value).resolve())
-            for key in _PATHS
-            if (value := getattr(config, key)) is not None
-        }
-        if len({*paths.values(), str(Path(path).resolve())}) <= len(paths):
+        paths = {}
+        for key in _PATHS:
+            relative = getattr(config, key)
+            if relative is not None:
+                paths[key] = str((Path(path).parent / relative).resolve())
+        files = [*paths.values(), str(Path(path).resolve())]
+        if len(set(files)) < len(files):
             raise ValueError(f"{', '.join(_PATHS)} must be different files")
     return msgspec.structs.replace(config, **paths)

@@ -19,7 +19,8 @@ from fedps.recipes.data import SiteData, check_listed, read_site
 from fedps.recipes.recipe import Recipe, Scoring
 from fedps.session.client import Client
 from fedps.session.verifying_client import client_for
-from fedps.sites.envelopes import TYPES, Task
+from fedps.sites.agreement import TYPES
+from fedps.sites.envelopes import Task
 from fedps.sites.records import open_records
 from fedps.sites.results import write_fit, write_report
 from fedps.sites.site_file import SiteConfig
@@ -60,13 +61,20 @@ def read_rows(
     config.check_consent(recipe)
     options = config.read_options(recipe, is_approved)
     config.check_person(recipe, is_approved)
-    rules, describing = [config.policy().rules], task == "describe"
-    rules.append(rules_from(recipe.clients.get(config.name, {}).get("rules", {})))
-    path, cells = Path(str(config.data)), None if earlier is None else earlier.cells
-    # A score reads the columns of its fit, so its rows are not judged for identifiers anew.
-    keep = None if task == "score" else config.keep
+    describing = task == "describe"
+    rules_in_recipe = rules_from(recipe.clients.get(config.name, {}).get("rules", {}))
     site = read_site(
-        path, options, recipe, mechanism, (), True, rules, describing, cells, config.person, keep
+        Path(str(config.data)),
+        options,
+        recipe,
+        mechanism,
+        deployed=True,
+        rules=[config.policy().rules, rules_in_recipe],
+        describing=describing,
+        cells=None if earlier is None else earlier.cells,
+        person=config.person,
+        # A score reads the columns of its fit, so its rows are not judged for identifiers anew.
+        keep=None if task == "score" else config.keep,
     )
     check_listed(config.name, site, recipe, describing)
     if config.person is None:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import pandas as pd
@@ -19,13 +20,13 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
 from fedps.apply.fitted import Result
+from fedps.apply.reading_back import read_transformed
 from fedps.describing.description import Description
 from fedps.protocol.schema import printable, quoted
 from fedps.recipes.recipe import read_recipe
 from fedps.sites.node import answer
 from fedps.sites.server import describe_sites, fit_sites
 from fedps.sites.site_file import SiteConfig, read_config
-from fedps.sites.transformed import read_transformed
 from privacy import ClientLost, ProtocolError
 
 __all__ = ["Result", "describe", "fit", "serve", "transformed_rows"]
@@ -109,8 +110,10 @@ def _over_flower(
     except Exception as error:
         if hasattr(error, "ledger"):
             run_log.warning("%s", error.ledger)
-        if isinstance(error, ClientLost) and (cause := pipe.undelivered(error.clients)):
-            raise ClientLost(error.clients, cause) from None
+        if isinstance(error, ClientLost):
+            cause = pipe.undelivered(error.clients)
+            if cause:
+                raise ClientLost(error.clients, cause) from None
         raise
 
 
@@ -156,7 +159,8 @@ def transformed_rows(context: Context) -> pd.DataFrame:
         exception's text to the server.
     """
     try:
-        return read_transformed(_config(context))
+        config = _config(context)
+        return read_transformed(Path(config.transformed), Path(config.fitted))
     except Exception as error:
         log.error("no transformed rows: %s", printable(str(error)))
     raise ValueError("this site has no transformed rows; see its own log")
@@ -169,7 +173,8 @@ def _config(context: Context) -> SiteConfig:
 
 
 def _reply(message: Message, context: Context) -> dict[str, str | bytes]:
-    config, request = _config(context), message.content.config_records[_ACTION]
+    config = _config(context)
+    request = message.content.config_records[_ACTION]
     invited, payload = request["to"], request["payload"]
     if not isinstance(invited, list) or not isinstance(payload, bytes):
         raise ProtocolError("the message is damaged")
@@ -214,7 +219,8 @@ class _Pipe:
         if len(nodes) < len(sites):
             # A site that has never answered may be any node that has no name.
             nodes |= self._rejected - set(self._nodes.values())
-        return self._rejection(*sorted(nodes & self._rejected)) if nodes & self._rejected else ""
+        rejected = sorted(nodes & self._rejected)
+        return self._rejection(*rejected) if rejected else ""
 
     def _exchange(
         self, messages: Mapping[str, bytes], is_over: threading.Event
@@ -230,10 +236,16 @@ class _Pipe:
             if message_id := self._push(node, to, payload):
                 pending[_in_background(partial(self._pull, message_id, pause, is_over))] = node
 
+        def is_waiting() -> bool:
+            if self._is_open:
+                return bool(pending)
+            # A node may yet connect, and be one of the sites.
+            return len(replies) < len(messages)
+
         if self._is_open:
             for name, payload in messages.items():
                 send(self._nodes[name], [name], payload)
-        while pending if self._is_open else len(replies) < len(messages):
+        while is_waiting():
             if not self._is_open:
                 for node in set(self._in_time(self._grid.get_node_ids)) - greeted:
                     send(node, list(messages), next(iter(messages.values())))
@@ -243,7 +255,8 @@ class _Pipe:
                 time.sleep(min(_POLL_SECONDS, left))
             for pull in wait(pending, min(_POLL_SECONDS, left), FIRST_COMPLETED).done:
                 node = pending.pop(pull)
-                if (reply := pull.result()) is not None:
+                reply = pull.result()
+                if reply is not None:
                     replies |= self._read(node, reply, messages)
             if not left:
                 break
@@ -304,7 +317,8 @@ class _Pipe:
         return next((name for name, known in self._nodes.items() if known == node), None)
 
     def _who(self, node: int) -> str:
-        return f"node {node}" if (name := self._name(node)) is None else f'site "{name}"'
+        name = self._name(node)
+        return f"node {node}" if name is None else f'site "{name}"'
 
     def _read(self, node: int, reply: Message, expected: Mapping[str, bytes]) -> dict[str, bytes]:
         known, who = self._name(node), self._who(node)

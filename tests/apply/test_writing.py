@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from fedps.apply import workbooks
 from fedps.apply.output import write_tables
-from fedps.sites.site_file import SiteConfig
-from fedps.sites.transformed import read_transformed
+from fedps.apply.reading_back import read_transformed
 from fedps.storage.files import replacing
 
 TEXTS = ["=1+1", "007", "#N/A", None]
@@ -80,7 +79,7 @@ def test_rows_come_back_as_they_were_written(tmp_path_factory, suffix, names, ro
     texts, numbers = zip(("01", 1.0), *rows, (None, None), strict=True)
     written = table(**{"=text": texts, "number": numbers}).select(names)
     path = write(tmp_path_factory.mktemp("rows") / f"x.{suffix}", written)
-    back = read_transformed(SiteConfig(name="a", transformed=str(path), fitted=f"{path}.none"))
+    back = read_transformed(path, path.with_name("none.json"))
     values = {name: [None if pd.isna(v) else v for v in cells] for name, cells in back.items()}
     assert values == written.to_pydict()
     assert "number" not in names or back["number"].dtype == float

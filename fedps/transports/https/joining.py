@@ -41,7 +41,8 @@ class _Setback(NamedTuple):
 
 def address_of(url: str) -> httpx.URL:
     with suppress(httpx.InvalidURL):
-        if (parsed := httpx.URL(url)).scheme == "https" and parsed.host:
+        parsed = httpx.URL(url)
+        if parsed.scheme == "https" and parsed.host:
             return parsed.copy_with(path=wire.ROUTE)
     raise ValueError(f"the server's address must look like https://HOST:PORT, not {url!r:.100}")
 
@@ -81,7 +82,8 @@ def take_part(
 
 def _client_for(address: httpx.URL, terms: Terms) -> httpx.Client:
     context = tls.client_context(terms.credentials.roster[SERVER])
-    headers, proxy = {"accept-encoding": "identity"}, proxy_for(address)
+    headers = {"accept-encoding": "identity"}
+    proxy = proxy_for(address)
     try:
         return httpx.Client(verify=context, headers=headers, proxy=proxy, trust_env=False)
     except (ImportError, ValueError, httpx.InvalidURL) as error:
@@ -92,7 +94,8 @@ def _answer_all(
     link: "_Link", member: Member, wait: float, timeout: float, deadline: float
 ) -> Delivery:
     """The server's last delivery."""
-    delivery, ends_at = link.post(b"", wait), math.inf
+    delivery = link.post(b"", wait)
+    ends_at = math.inf
     while not delivery.has_ended:
         if time.monotonic() > ends_at and not member.has_results:
             link.leave(excuse="deadline")
@@ -134,8 +137,11 @@ class _Link:
             "content-length": str(len(body)),
         }
         timeout = _LAST_WORDS_SECONDS if is_leaving else _time_for(body, patience)
-        failing_since, pause, has_said = math.inf, 0.02, is_leaving
-        while isinstance(delivery := self._try(headers, body, timeout), _Setback):
+        failing_since = math.inf
+        pause = 0.02
+        has_said = is_leaving
+        delivery = self._try(headers, body, timeout)
+        while isinstance(delivery, _Setback):
             # Counted from here, so that a long upload which breaks still gets its next try.
             failing_since = min(failing_since, time.monotonic())
             failing_for = time.monotonic() - failing_since
@@ -151,9 +157,12 @@ class _Link:
                 has_said = True
             time.sleep(pause)
             pause = min(2 * pause, 1)
+            delivery = self._try(headers, body, timeout)
         if delivery.joined and not is_leaving:
             self._say(f"Joined so far: {quoted(delivery.joined, most=30):.2000}")
-        received = ticket.received + (delivery.message is not None)
+        received = ticket.received
+        if delivery.message is not None:
+            received += 1
         joined = len(delivery.joined) or ticket.joined
         self._ticket = replace(self._ticket, received=received, joined=joined)
         return delivery

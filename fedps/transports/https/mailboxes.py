@@ -85,7 +85,9 @@ class Mailboxes:
         self._round_began = time.monotonic()
         self._check_deadline([])
         for name, box in boxes.items():
-            box.sent, box.message, box.reply = box.sent + 1, messages[name], None
+            box.sent += 1
+            box.message = messages[name]
+            box.reply = None
             box.moved_at = self._round_began
         self._changed()
 
@@ -135,7 +137,8 @@ class Mailboxes:
         if body and self._is_due(box, ticket):
             box.reply = body
             box.waited += time.monotonic() - self._round_began
-        box.has_left |= ticket.is_leaving
+        if ticket.is_leaving:
+            box.has_left = True
         if ticket.excuse is not None:
             self._excuse(ticket.name, ticket.excuse)
         self._changed()
@@ -212,11 +215,15 @@ class Mailboxes:
         return is_latest and ticket.length > 0 and box.reply is None and not box.failure
 
     async def _body(self, request: Request, box: _Mailbox, ticket: Ticket) -> bytes:
-        body, who = bytearray(), f'"{ticket.name}"'
-        loop, silence = asyncio.get_running_loop(), asyncio.timeout(self._timeout)
+        body = bytearray()
+        who = f'"{ticket.name}"'
+        loop = asyncio.get_running_loop()
+        silence = asyncio.timeout(self._timeout)
         # A connection that has gone silent must not keep the next try out.
-        if len(box.readers) == _MOST_READERS and not (oldest := box.readers.pop(0)).expired():
-            oldest.reschedule(loop.time())
+        if len(box.readers) == _MOST_READERS:
+            oldest = box.readers.pop(0)
+            if not oldest.expired():
+                oldest.reschedule(loop.time())
         box.readers.append(silence)
         try:
             async with silence:
@@ -250,13 +257,15 @@ class Mailboxes:
         return Delivery(joined=joined) if joined or box.sent > ticket.received else None
 
     def _drop(self, name: str, failure: str) -> None:
-        if not (box := self._boxes[name]).failure:
+        box = self._boxes[name]
+        if not box.failure:
             box.failure = failure
             self._say(f"{failure}.")
             self._changed()
 
     def _rejected(self, status: int, who: str, reason: str) -> _Rejected:
-        if (line := f"Refused {who}: {reason}") not in self._said:
+        line = f"Refused {who}: {reason}"
+        if line not in self._said:
             self._said.add(line)
             self._say(line)
         return _Rejected(status, reason)

@@ -64,7 +64,8 @@ def serving(
     )
     config.load()
     config.ssl = tls.server_context(terms.credentials.key)
-    server, runner = uvicorn.Server(config), asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    server = uvicorn.Server(config)
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     loop = runner.get_loop()
 
     def run() -> None:

@@ -13,7 +13,8 @@ import msgspec
 from fedps.protocol.messages import MAX_MESSAGE_BYTES, VERSION
 from privacy.identity import Credentials
 
-ROUTE, HEADER = "/fedps", "fedps-ticket"
+ROUTE = "/fedps"
+HEADER = "fedps-ticket"
 # Proxies close a connection that is silent for much longer.
 POLL_SECONDS = 15.0
 # What a client's policy allows a vector, and what may travel beside one.

@@ -1,4 +1,4 @@
-"""Reading a site's transformed rows back, with the values and types that were written."""
+"""Reading transformed rows back, with the values and types that were written."""
 
 import csv
 import io
@@ -16,15 +16,14 @@ from fedps.apply.output import SEPARATORS, format_of, unescaped
 from fedps.apply.workbooks import read_workbook
 from fedps.csvfiles.formats import compression_of
 from fedps.csvfiles.records import NUMERAL, Dialect, records
-from fedps.sites.site_file import SiteConfig
 
 _QUOTED = re.compile('"[^"]*"')
 
 
-def read_transformed(config: SiteConfig) -> pd.DataFrame:
+def read_transformed(path: Path, fitted: Path) -> pd.DataFrame:
     """Features are float64 or text. The target is text unless it is plainly numbers."""
-    path, fitted = Path(config.transformed), Path(config.fitted)
-    if (kind := format_of(path)) == "parquet":
+    kind = format_of(path)
+    if kind == "parquet":
         return pd.read_parquet(path)
     columns = read_columns(fitted) if fitted.exists() else None
     target = None if columns is None else columns.target
@@ -38,7 +37,9 @@ def read_transformed(config: SiteConfig) -> pd.DataFrame:
             rows = pd.DataFrame(msgspec.json.decode(source.read()))
         if not len(rows):
             names = list(read_fitted(fitted)[0].get_feature_names_out())
-            rows = pd.DataFrame(columns=names + ([] if target is None else [target]))
+            if target is not None:
+                names.append(target)
+            rows = pd.DataFrame(columns=names)
     rows = rows.astype({name: float for name, empty in rows.isna().all().items() if empty})
     if columns is not None and target in rows and not columns.target_is_text:
         rows[target] = _labels(rows[target])
@@ -94,6 +95,10 @@ def _value(text: str) -> Any:
         return text.lower() == "true"
     if "," in text or not NUMERAL.fullmatch(text.removesuffix(".")):
         return None
-    if not (digits := text.lstrip("+-")).isdigit():
+    digits = text.lstrip("+-")
+    if not digits.isdigit():
         return float(text)
-    return None if len(digits) > 15 or (digits[1:] and digits[0] == "0") else int(text)
+    has_leading_zero = len(digits) > 1 and digits.startswith("0")
+    if len(digits) > 15 or has_leading_zero:
+        return None
+    return int(text)
