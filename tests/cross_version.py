@@ -77,5 +77,5 @@ def load(folder):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", fedps.DisclosureWarning)
     {"save": save, "load": load}[sys.argv[1]](Path(sys.argv[2]))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -56,14 +57,21 @@ def federate(case, mechanism, cuts=None, **options):
     return fed, fed.fit(case.estimator, sample_weight=split(case.weights, cuts))
 
 
+@contextmanager
+def quiet_reference():
+    """What the libraries say of an odd table in the reference fit is not under test."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="sklearn|scipy|numpy")
+        yield
+
+
 def fit_pooled(case):
     estimator = clone(case.estimator)
     estimator.set_params(**{k: None for k in estimator.get_params() if k.endswith("subsample")})
     if declaration_of(estimator).reads_labels:
         return estimator.fit(case.y)
     weights = {} if case.weights is None else {"sample_weight": case.weights}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with quiet_reference():
         return estimator.fit(_copy_with_unsigned_zeros(case.X), case.y, **weights)
 
 

@@ -53,6 +53,7 @@ def scripts():
             yield pytest.param(examples, id=f"released-{name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", list(scripts()))
 def test_the_examples_run(examples, tmp_path):
     # A process for each page, because examples register estimators and queries for good.

@@ -26,6 +26,7 @@ def run(program):
     return result.stderr
 
 
+@pytest.mark.slow
 def test_importing_is_silent_and_only_paillier_loads_phe():
     complaints = run("""
         import sys
@@ -46,6 +47,7 @@ def test_importing_is_silent_and_only_paillier_loads_phe():
     assert complaints == ""
 
 
+@pytest.mark.slow
 def test_an_untested_scikit_learn_is_warned_about_once():
     newer = f"{NEWEST_TESTED[0]}.{NEWEST_TESTED[1] + 1}.dev0"
     complaints = run(f"""

@@ -44,6 +44,7 @@ def audit(*arguments):
     return result.exit_code, float(bound[1]), result.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("over", "view"), [("masking", "the totals"), ("plain", "replies")])
 def test_the_bound_stays_under_the_claim(over, view):
     status, bound, text = audit(*STRICT, "--over", over)
@@ -52,6 +53,7 @@ def test_the_bound_stays_under_the_claim(over, view):
         assert words in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mechanism", "over", "test"),
     [
@@ -68,6 +70,7 @@ def test_a_broken_mechanism_exceeds_its_claim(mechanism, over, test):
     assert test in text
 
 
+@pytest.mark.slow
 def test_a_query_that_forgets_to_clip_is_caught(monkeypatch):
     monkeypatch.setattr(queries, "position", lambda x, low, high: (x - low) / (high - low) * 2 - 1)
     status, _, text = audit(*STRICT, "--over", "plain", "--clients", 1)
@@ -124,6 +127,7 @@ def test_random_folds_are_not_taken_for_the_extra_rows_effect():
     assert 0 < sighting.used <= sighting.charged
 
 
+@pytest.mark.slow
 def test_a_recipe_is_held_to_its_share_and_few_runs_are_called_inconclusive(tmp_path):
     (tmp_path / "recipe.toml").write_text(RECIPE)
     status, bound, text = audit("--recipe", tmp_path / "recipe.toml", "--runs", 8)

@@ -59,6 +59,7 @@ def transform(name="a.csv", *options):
         return list(csv.reader(file)), printed
 
 
+@pytest.mark.slow
 def test_the_default_recipe_gives_the_pooled_fit_and_leaves_the_target_alone():
     printed = fit()
     ages = np.array([1, 3, 26.5, 50, 70])
@@ -252,6 +253,7 @@ def test_names_that_differ_only_in_case_within_a_file_stay_apart():
         transform("c.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("a", "b"),
     [
@@ -274,6 +276,7 @@ def test_advice_pasted_into_a_shell_gives_the_clean_result(a, b):
     assert [transform(name, *layout)[0] for name in ("a.csv", "b.csv")] == expected
 
 
+@pytest.mark.slow
 def test_under_dp_no_separator_is_guessed_and_a_cell_that_spans_lines_is_noted():
     write(b=B.replace(",", ";"))
     with pytest.raises(ValueError, match="--sep ';'"):
@@ -343,6 +346,7 @@ def test_parquet_goes_with_csv_and_an_earlier_fit_still_knows_its_decimals():
     assert transform("b.parquet")[0][1] == ["0", "b"]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rows(monkeypatch):
     fit()
     monkeypatch.setattr(cells, "CHUNK_CELLS", 6_000)

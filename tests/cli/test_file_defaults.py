@@ -83,6 +83,7 @@ def test_ids_free_text_and_rare_values_stay_out_unless_asked_for(command):
     assert "52119.5" in shown or "52,120" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [fit, describe])
 def test_a_recipe_can_lower_min_count_beside_other_rules(command):
     assert "kuru" in command(recipe="[rules]\nmin_count = 1\nmin_rows = 10")
@@ -150,6 +151,7 @@ def deployed(tmp_path, settings=""):
     return Sites(tmp_path, tables, settings, strict=True)
 
 
+@pytest.mark.slow
 def test_deployed_sites_leave_out_what_any_of_them_withholds(tmp_path):
     sites = deployed(tmp_path)
     description = sites.describe('target = "y"')
@@ -167,6 +169,7 @@ def test_deployed_sites_leave_out_what_any_of_them_withholds(tmp_path):
         assert "a, b, c" in shown and "target: y" in shown
 
 
+@pytest.mark.slow
 def test_a_site_sends_no_id_even_if_the_server_skips_the_question(tmp_path, monkeypatch):
     def unscreened(types, table):
         return table
@@ -180,6 +183,7 @@ def test_a_site_sends_no_id_even_if_the_server_skips_the_question(tmp_path, monk
         assert [mean for mean in scaler.mean_ if mean > 1000] == means
 
 
+@pytest.mark.slow
 def test_only_a_sites_own_file_lets_a_step_name_an_identifier(tmp_path, caplog):
     recipe = 'target = "y"\n[[steps]]\nuse = "StandardScaler"\ncolumns = ["record"]'
     with pytest.raises(Refused):
@@ -203,6 +207,7 @@ def test_a_report_has_its_recipe_and_dates_but_no_mapped_value():
     assert report.count("<td>2024-04-29</td>") == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["--numeric", "--text"])
 def test_labels_that_floats_would_merge_stay_apart(option):
     write(ROWS[["x"]].assign(y=2**53 + (ROWS["x"] > 5)))

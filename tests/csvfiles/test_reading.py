@@ -282,6 +282,7 @@ def test_any_text_gives_a_table_or_an_error_that_names_the_file(tmp_path_factory
         assert table
 
 
+@pytest.mark.slow
 def test_adult_and_bank_load_as_they_are(public_data):
     adult = ReadOptions(header=False, missing=("?",))
     train = read_table(public_data / "adult.data", adult)

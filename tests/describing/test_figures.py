@@ -14,8 +14,11 @@ from hypothesis import strategies as st
 from fedps import DifferentialPrivacy, DisclosureWarning, Federation, Rules
 from fedps.describing.numbers import round_edges
 from tests import public_data
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.mechanisms import EXACT
 from tests.public_data import dealt
+
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
 
 rng, N = np.random.default_rng(0), 600
 ROWS = pd.DataFrame(
@@ -85,6 +88,7 @@ def test_public_data_within_twelve_rounds(name):
 CELL = st.sampled_from([np.nan, 0.0, 1.0, -2.5, 40.0, 1e4])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::fedps.DisclosureWarning")
 @given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=14), st.integers(0, 14))
 def test_with_empty_rules_any_table_is_as_in_pandas(cells, cut):
@@ -195,7 +199,6 @@ def test_under_dp_it_has_error_bars_and_spends_its_share():
         fed.describe(by="ward")
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("declared", [DECLARED, {"bounds": "private", "categories": "private"}])
 def test_heavy_noise_and_sites_that_disagree_never_stop_it(declared):
     parts = PARTS | {"odd": ROWS[:5].drop(columns="dose").assign(age="old"), "none": ROWS[:0]}

@@ -100,6 +100,7 @@ def test_the_heart_hospitals():
     assert set(found.query("column == 'ca'")["client"]) == {"hungarian", "switzerland", "va"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_clients", [3, 10, 30])
 def test_a_random_split_of_adult_has_no_note(n_clients):
     assert Federation(dealt(public_data.adult(), n_clients, n_clients)).describe().notes.empty

@@ -24,8 +24,6 @@ from fedps.statistics.table import ExactTable
 from privacy import Refused
 from tests.dp.support import BOUNDS, NUMERIC, TEXT, declared_for, federation, people, split
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
 X = people(300)
 SCALER = steps.StandardScaler()
 DP = DifferentialPrivacy(1, bounds=BOUNDS)

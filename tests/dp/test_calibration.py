@@ -31,7 +31,6 @@ def table(n_rows, bias, slope=1.0):
     return X, (rng.random(n_rows) < chances).astype(int), chances
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", ["linear", "relu", "huge weights", "weights of NaN"])
 @settings(max_examples=10)
 @given(rows=st.lists(one_row, max_size=3), row=one_row)
@@ -100,7 +99,6 @@ def test_labels_that_floats_cannot_tell_apart_are_two_classes(hold):
     assert fed.score(fitted) == pytest.approx(right, abs=0.005)
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("score", [f_classif, f_regression, chi2])
 def test_columns_of_noise_seldom_have_small_p_values(score):
     """Five of a hundred are due. All share the noise in the counts, so the limit is wide."""

@@ -24,7 +24,6 @@ def truth_of(row):
     return column.mean() if row.statistic == "mean" else column.std()
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "estimator", [StandardScaler(), RobustScaler(), QuantileTransformer(n_quantiles=7)], ids=repr
 )

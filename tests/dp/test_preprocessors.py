@@ -1,7 +1,5 @@
 """Every preprocessor under DP: near the pooled fit at a huge ε, and usable at a tiny one."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,8 +15,6 @@ from fedps import DifferentialPrivacy, Federation, Masking, Sketch
 from fedps.recipes.steps import build_pipeline
 from tests.dp.support import HUGE, NUMERIC, TEXT, declared_for, federation, people, split
 from tests.shared_key import Paillier
-
-pytestmark = pytest.mark.filterwarnings("ignore")
 
 SMOOTH = ["age", "income"]
 EVERY = NUMERIC + TEXT
@@ -232,8 +228,7 @@ def test_target_encoder(kind, declared):
 
     odd = y.astype(object)
     odd.iloc[:4] = [np.inf, "?", None, np.nan]
-    with warnings.catch_warnings(action="ignore"):
-        noisy = federation(X[:40], odd[:40], 0.1, **options).fit_transform(steps.TargetEncoder())
+    noisy = federation(X[:40], odd[:40], 0.1, **options).fit_transform(steps.TargetEncoder())
     assert np.isfinite(np.vstack(noisy)).all()
 
 

@@ -62,6 +62,6 @@ def test_there_are_no_refunds():
 
 @pytest.mark.parametrize("privacy", [PRIVACY, Plain()], ids=["noisy", "exact"])
 def test_the_ledger_names_y_among_the_gram_sums(privacy):
-    fed = Federation([np.eye(3)], [np.arange(3) / 2], privacy=privacy)
+    fed = Federation([np.eye(3)], [np.arange(3) / 2], privacy=privacy, allow_row_disclosure=True)
     fed.fit(Ridge())
     assert fed.ledger.to_frame().learned.str.contains("columns, of y and").any()

@@ -50,7 +50,6 @@ def test_one_row_moves_one_count_and_no_other_row(model, table, row, probabiliti
         assert change(query, view, table, row) <= query.sensitivity**2
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, sp.csc_array])
 @pytest.mark.parametrize(
     "model", [LogisticRegression(), MLPClassifier((30, 9), activation="tanh", max_iter=2)], ids=repr

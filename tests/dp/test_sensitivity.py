@@ -227,7 +227,7 @@ def through(step, rows):
     return Guarded(dumps(step), schema, *ends).apply(rows)
 
 
-@pytest.mark.parametrize("cell", ["a", b"a", np.timedelta64(1), None, 1j, 0.5], ids=repr)
+@pytest.mark.parametrize("cell", ["a", b"a", np.timedelta64(1, "ns"), None, 1j, 0.5], ids=repr)
 def test_one_cell_of_a_list_does_not_retype_the_others(cell):
     query = KnownCounts(((name_of(7),),))
     assert query.local(holding(as_table("a", [[7], [7], [cell]]))).tolist() == [2, 1]

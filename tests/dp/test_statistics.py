@@ -15,8 +15,6 @@ from fedps.dp.domains import simplest
 from fedps.dp.histogram import LEVELS, Histogram
 from tests.dp.support import federation, split
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
 
 @pytest.fixture
 def rng():
@@ -109,6 +107,7 @@ def test_noise_is_fresh_for_each_column_and_fit():
     assert len(np.unique(runs)) > 37
 
 
+@pytest.mark.slow
 def test_a_secure_sum_saves_the_root_of_the_number_of_clients():
     plain, masked = (errors_of_equal_columns(over, 9, 300).std() for over in (Plain(), Masking()))
     # The ratio's logarithm has a deviation of 0.058.

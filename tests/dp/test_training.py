@@ -52,7 +52,6 @@ def moved(step, table, row, place=0):
     return np.linalg.norm(step.local(rows_of([*table[:place], row, *table[place:]])) - before)
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", STEPS)
 @settings(max_examples=15)
 @given(table=st.lists(one_row, max_size=3), row=one_row)
@@ -121,7 +120,6 @@ def test_clients_refuse_the_step_after_the_last_that_was_planned(monkeypatch):
     assert taken[-1] == 12
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_preprocessing_training_and_a_score_share_one_budget(tmp_path):
     fed = support.federation(X, Y, 1, over=fedps.Masking(), **DECLARED)
     recipe = make_pipeline(StandardScaler(), MLPClassifier((4,)))
@@ -137,7 +135,6 @@ def test_preprocessing_training_and_a_score_share_one_budget(tmp_path):
     assert (fedps.load(tmp_path / "model.json").predict_proba(X) == model.predict_proba(X)).all()
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model", [LogisticRegression(class_weight="balanced"), MLPClassifier(3)])
 def test_odd_cells_and_heavy_noise_never_stop_training(model):
     odd, labels = X[:20].astype(object), Y[:20].astype(object)

@@ -1,6 +1,7 @@
 """Small experiments that run in the test's own process."""
 
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,9 @@ def command(monkeypatch, capsys, *arguments):
     """The exit status, output and error output of `fedps ARGUMENTS`."""
     monkeypatch.setattr(sys, "argv", ["fedps", *map(str, arguments)])
     try:
-        cli.main()
+        # As in a process of its own, where the command prints its warnings.
+        with warnings.catch_warnings(action="default", category=UserWarning):
+            cli.main()
     except SystemExit as stop:
         return (stop.code, *capsys.readouterr())
     raise AssertionError("the command did not exit")

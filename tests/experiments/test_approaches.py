@@ -6,6 +6,9 @@ from fedps_experiments import approaches
 from fedps_experiments.config import Config, Preprocessing
 from fedps_experiments.datasets import Dataset
 from fedps_experiments.shards import Shards
+from tests.expected_warnings import DISCLOSURES
+
+pytestmark = DISCLOSURES
 
 X = pd.DataFrame({"x": [1.0, 3, 50, 70, 900, 1100, 10, 20, 0, 4], "t": list("aabcccbzab")})
 DATA = Dataset(X, np.arange(10) % 2, "x")

@@ -41,6 +41,7 @@ def redrawn(tmp_path):
     return Path(shutil.copytree(ROOT / "tests/fixtures/figure2-v1", tmp_path / "redrawn"))
 
 
+@pytest.mark.slow
 def test_run_needs_no_config(fedps, monkeypatch):
     read = config.read
     monkeypatch.setattr(
@@ -58,6 +59,7 @@ def test_run_needs_no_config(fedps, monkeypatch):
     assert compared["accuracy"].min() > 0.6 and Path("results/tradeoff/tradeoff.png").exists()
 
 
+@pytest.mark.slow
 def test_reproduce_writes_figure_2_and_its_results(fedps, monkeypatch):
     read = config.read
     monkeypatch.setattr(config, "read", lambda path: read(path) | {"clients": 2})
@@ -71,6 +73,7 @@ def test_reproduce_writes_figure_2_and_its_results(fedps, monkeypatch):
     assert {path.suffix for path in Path("out").glob("figure2.*")} == {".png", ".pdf"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "kept"), [("--privacy plain --rounds 2 --repeats 1", 5), ("", 0)]
 )
@@ -176,6 +179,7 @@ def test_a_mistake_is_one_line_and_a_failure(fedps, arguments, message, monkeypa
     assert message in error
 
 
+@pytest.mark.slow
 def test_a_users_table_with_text_and_gaps_is_a_data_set(fedps):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"size": rng.normal(1e4, 9, 90), "town": rng.choice(["Å", "b"], 90)})
@@ -238,6 +242,7 @@ def test_figures_and_tables_show_the_stored_numbers(stored):
     assert f"| {finals.mean()[3]:.3f} ± {finals.std()[3]:.3f} |" in markdown[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", COMMITTED, ids=lambda folder: folder.name)
 def test_plot_redraws_each_committed_figure_without_data(fedps, monkeypatch, folder):
     monkeypatch.delattr(datasets, "load")

@@ -122,6 +122,7 @@ def test_label_skew_has_the_variance_of_a_dirichlet(alpha):
     assert shares.var() == pytest.approx(0.2 * 0.8 / (5 * alpha + 1), rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_papers_label_skew_gives_covers_clients_the_papers_sizes(public_data):
     data = datasets.load("cover", str(public_data))
     shards = deal(data, Config("cover"), "paper_label_skew", 3, public=False)

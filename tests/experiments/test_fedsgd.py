@@ -6,7 +6,10 @@ import fedps
 from fedps_experiments import approaches, config, datasets
 from fedps_experiments.shards import Stream, deal
 from privacy.noise.budget import epsilon_for, rho_for
+from tests.expected_warnings import DISCLOSURES
 from tests.experiments.support import document, results
+
+pytestmark = DISCLOSURES
 
 DP = {"mechanism": "dp", "epsilon": 2, "bounds": [0, 10]}
 
@@ -48,7 +51,8 @@ def test_fedsgd_is_the_librarys_training_under_any_exact_mechanism(tmp_path):
     shards = deal(data, setting, "iid", 0, public=False)
     clients, test = approaches.centralized(data, shards, setting, 0).examples(data, shards)
     scores = []
-    fedps.Federation([c.X for c in clients], [c.y for c in clients]).fit(
+    X, y = [c.X for c in clients], [c.y for c in clients]
+    fedps.Federation(X, y, allow_row_disclosure=True).fit(
         MLPClassifier((4,), alpha=0, random_state=int(Stream.START.rng(0).integers(2**31 - 1))),
         training=fedps.Training(
             8, 0.5, learning_rate=0.05, callback=lambda _, m: scores.append(m.score(test.X, test.y))

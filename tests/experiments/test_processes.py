@@ -34,6 +34,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_running_experiment_keeps_its_folder_until_it_is_killed_with_its_workers(
     tmp_path, monkeypatch
 ):
@@ -102,6 +103,7 @@ def test_a_file_system_without_locks_gives_a_warning(tmp_path, monkeypatch):
         assert len(results(tmp_path)) == 3
 
 
+@pytest.mark.slow
 def test_training_needs_no_writable_cache(tmp_path):
     package = tmp_path / "fedps_experiments"
     shutil.copytree(ROOT / "experiments", package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -15,6 +15,7 @@ MODELS = "tests.experiments.own_model"
 GRID = {"partitions": ["iid", "label_skew"], "approaches": ["local", "federated"]}
 
 
+@pytest.mark.slow
 def test_centralized_and_federated_give_the_same_curve(tmp_path):
     # Separate folders, so that each trains for itself.
     setting = {"dataset": "breast_cancer", "partitions": list(partitions.NAMES), "repeats": 2}
@@ -46,12 +47,14 @@ def test_every_model_learns(tmp_path, training):
     assert last["majority_accuracy"] == pytest.approx(14 / 36, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_results_are_the_same_for_any_jobs(tmp_path):
     pd.testing.assert_frame_equal(
         results(tmp_path / "2", 2, **GRID), results(tmp_path / "1", **GRID)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_killed_run_resumes_where_it_stopped(tmp_path, monkeypatch):
     log, path, out = tmp_path / "rounds", tmp_path / "config.toml", tmp_path / "out"
@@ -100,11 +103,11 @@ def test_a_changed_config_never_mixes_with_old_results(tmp_path, change, key):
 
 def test_an_edited_model_never_mixes_with_old_results(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    module, training = tmp_path / "edited_model.py", {"model": "edited_model:Centres"}
+    module, training = tmp_path / "revised_model.py", {"model": "revised_model:Centres"}
     module.write_text(Path(__file__).with_name("own_model.py").read_text())
     results(tmp_path / "out", training=training)
     module.write_text(module.read_text().replace("pull=1.0", "pull=0.5"))
-    with pytest.raises(ValueError, match="the code of edited_model"):
+    with pytest.raises(ValueError, match="the code of revised_model"):
         results(tmp_path / "out", training=training)
 
 

@@ -121,6 +121,7 @@ def test_rank_error_counts_the_rows_that_a_value_is_off():
     np.testing.assert_allclose(11 * errors, [4, 2, 0, 2, 5])
 
 
+@pytest.mark.slow
 def test_version_1_of_a_study_resumes_where_it_stopped(stored, monkeypatch, capsys):
     monkeypatch.setitem(figures.style.SETTINGS, "savefig.dpi", 20)
     assert len(Survey(SCALING, stored).finished) == 21

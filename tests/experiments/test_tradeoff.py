@@ -21,8 +21,6 @@ MECHANISMS = {
 }
 CONFIG = document(mechanisms=MECHANISMS, metrics=["accuracy", "auc"], repeats=3)
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*noise outweighs")
-
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
@@ -34,6 +32,7 @@ def legend_of(figure):
     return [text.get_text() for text in figure.legends[0].get_texts()]
 
 
+@pytest.mark.slow
 def test_each_entry_covers_preprocessing_and_training(compared):
     _, rows = compared
     last = rows.query("seed == 0").groupby("mechanism", sort=False).last()
@@ -67,6 +66,7 @@ def test_one_plot_has_a_named_curve_for_each_mechanism(compared):
     assert "δ = 1e-06" in figure.legends[0].get_title().get_text()
 
 
+@pytest.mark.slow
 def test_size_limits_and_labels_can_be_set_without_running_again(compared, tmp_path):
     out, rows = compared
     out = Path(shutil.copytree(out, tmp_path / "copy"))
@@ -94,6 +94,7 @@ def test_the_table_has_repeats_and_confidence_intervals(compared):
     assert r"\_C \$x\$ & 3" in pages["table.tex"] and pages["table.tex"].isascii()
 
 
+@pytest.mark.slow
 def test_a_sweep_of_whole_tables_is_one_plot_with_readable_names(tmp_path):
     sweep = {"privacy": [{"mechanism": "masking"}, DP, DP | {"epsilon": 8}]}
     fedps_experiments.run(document(sweep=sweep), tmp_path, jobs=1)

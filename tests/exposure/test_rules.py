@@ -44,9 +44,10 @@ from fedps.statistics.categories.tags import Chosen, decode_names, tag_counts
 from fedps.storage.documents import dumps
 from fedps.transcripts import read_cells, read_sums
 from privacy import Refused
+from tests.expected_warnings import DEGENERATE_COLUMNS
 from tests.mechanisms import EXACT
 
-pytestmark = pytest.mark.filterwarnings("ignore::fedps.DisclosureWarning")
+pytestmark = [DEGENERATE_COLUMNS, pytest.mark.filterwarnings("ignore::fedps.DisclosureWarning")]
 
 FIVE, SECRET = Rules(min_count=5), "kuru"
 ONE_HOT = OneHotEncoder(handle_unknown="ignore", sparse_output=False)

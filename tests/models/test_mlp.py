@@ -9,8 +9,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
 from fedps import DisclosureWarning, Federation, Plain, Training
+from tests.expected_warnings import DISCLOSURES
 from tests.pooled import split
 from tests.preprocessors.cases.logistic import converged, labelled
+
+pytestmark = DISCLOSURES
 
 X, Y = labelled(60, 3)
 

@@ -152,6 +152,7 @@ def test_missing_bounds_are_refused_before_anything_is_spent(estimator, declared
     assert not fed.ledger.epsilon
 
 
+@pytest.mark.slow
 def test_on_cover_it_beats_the_exact_mean_at_epsilon_1(cover):
     # A tenth of the rows and two sweeps give about 0.7 of the means' error.
     ours, means = imputation_errors(cover[::10, :10], IterativeImputer(max_iter=2))

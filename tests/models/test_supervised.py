@@ -18,10 +18,12 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from fedps import DifferentialPrivacy, Federation, Masking, Plain
 from tests.dp import support as dp
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import Case, assert_close, federate, fit_pooled
 from tests.vertical import support as vertical
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 
 rng = np.random.default_rng(0)
 MANY = rng.uniform(0, 4, (2000, 4))
@@ -91,6 +93,7 @@ def test_a_positive_ridge_is_where_the_pooled_one_converges():
         (LinearRegression(), np.where(X > 3, np.nan, X), Y, "has NaN"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:SelectKBest keeps all")
 def test_bad_input_is_named(estimator, table, y, message):
     with pytest.raises(ValueError, match=message):
         federate(Case("", estimator, table, y), Plain())

@@ -135,6 +135,7 @@ def test_any_table_and_split(table, encoder, min_frequency, max_categories):
     assert_equal_to_pooled(federate(case, Plain(), cuts)[1], case)
 
 
+@pytest.mark.slow
 def test_the_hash_seed_and_the_order_of_clients_play_no_part():
     parts = [[["c"], ["a"]], [["b"], ["d"]], [[None], ["a"]]]
     script = (

@@ -3,15 +3,19 @@
 import pytest
 
 import fedps
+from fedps.storage.documents import dumps
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.mechanisms import EXACT
-from tests.pooled import assert_close, assert_equal_to_pooled, federate
+from tests.pooled import assert_close, assert_equal_to_pooled, consenting, federate, split
 from tests.preprocessors.cases import ALL_CASES, FAMILIES
 
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 # Even the shortest sum is slow under BFV, and a family's cases ask for the same kinds of sums.
-UNDER_BFV = {family[0].name for family in FAMILIES}
+# A network asks for one kind hundreds of times, so a test below gives it a few steps instead.
+UNDER_BFV = {family[0].name for family in FAMILIES} - {"mlp"}
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("case", ALL_CASES, ids=lambda case: case.name)
 def test_fit_equals_pooled_under_every_exact_mechanism(case, tmp_path):
     files = set()
@@ -28,3 +32,12 @@ def test_fit_equals_pooled_under_every_exact_mechanism(case, tmp_path):
     if hasattr(fitted, "transform"):
         parts = fed.transform(loaded)
         assert parts[1].shape == (0, *parts[0].shape[1:])
+
+
+def test_a_network_takes_the_same_steps_under_every_exact_mechanism():
+    (case,) = (case for case in ALL_CASES if case.name == "mlp")
+    files = set()
+    for mechanism in EXACT.values():
+        fed = consenting(split(case.X), split(case.y), privacy=mechanism)
+        files.add(dumps(fed.fit(case.estimator, training=fedps.Training(steps=3))))
+    assert len(files) == 1

@@ -22,9 +22,11 @@ from sklearn.utils.validation import has_fit_parameter
 import fedps
 from fedps import Federation, Plain
 from fedps.sklearn_compat.versions import SKLEARN
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import Case, assert_close, assert_equal_to_pooled, federate, fit_pooled, split
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(40, 2))
@@ -61,6 +63,8 @@ def messages(work):
     return sorted(str(w.message)[:44] for w in caught if w.category is UserWarning)
 
 
+# A range past the largest float overflows in scikit-learn too, with the same warnings.
+@pytest.mark.filterwarnings("ignore:(overflow|invalid value) encountered:RuntimeWarning")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_awkward_numbers_give_the_pooled_parameters_and_warnings(estimator):
     table = np.column_stack(list(COLUMNS.values()))
@@ -78,6 +82,7 @@ def test_every_dtype_gives_the_float64_result(dtype):
         assert_close(fit(estimator, table), clone(estimator).fit(table.astype(float)))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.sampled_from(ESTIMATORS), st.integers(0, 2**32), st.integers(2, 40), st.data())
 def test_any_split_gives_the_pooled_fit(estimator, seed, n_rows, data):

@@ -13,10 +13,12 @@ from sklearn.preprocessing import StandardScaler
 
 from fedps import DifferentialPrivacy, Federation, Plain
 from tests.dp import support as dp
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import Case, assert_close, federate
 from tests.vertical import support as vertical
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 
 rng = np.random.default_rng(0)
 MANY = rng.uniform(-1, 1, (2000, 4)) * [4, 2, 1, 0.2] @ np.linalg.qr(rng.normal(size=(4, 4)))[0]

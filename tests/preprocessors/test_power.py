@@ -66,6 +66,7 @@ def test_box_cox_names_what_it_cannot_fit():
         fit([2, 2, 2, 2], "box-cox")
 
 
+@pytest.mark.slow
 def test_costs_on_cover(cover):
     fed = Federation(np.array_split(cover, 30))
     fitted = fed.fit(PowerTransformer())

@@ -15,9 +15,11 @@ from sklearn.preprocessing import StandardScaler, TargetEncoder
 from fedps import Federation, Plain
 from fedps.session.client import Client
 from fedps.statistics.categories import targets
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import Case, assert_close, assert_equal_to_pooled, federate, split
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 rng = np.random.default_rng(0)
 X = pd.DataFrame({"a": rng.choice([*"pqr", None], 60), "b": rng.integers(9, size=60)})
 X.index = X.index[::-1] * 2

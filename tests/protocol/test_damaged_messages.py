@@ -16,8 +16,11 @@ from fedps.sites.site_file import read_config
 from fedps.statistics.categories.column_types import TraitFlags
 from privacy import ProtocolError, Refused
 from tests.damage import FITS, ODD_VALUES, edited_message, fit_through, no_runaway
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.shared_key import Paillier
 from tests.sites.support import Sites
+
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
 
 MECHANISMS = {
     "plain": Plain(),
@@ -25,8 +28,6 @@ MECHANISMS = {
     "paillier": Paillier(),
     "dp": DifferentialPrivacy(5, bounds=(0, 9)),
 }
-
-pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @cache

@@ -84,6 +84,7 @@ def run(command):
     return CliRunner().invoke(app, command.split(), catch_exceptions=False).output
 
 
+@pytest.mark.slow
 def test_three_exports_fit_as_the_pooled_clean_table():
     assert "note:" not in run("fit --recipe recipe.toml --out f.json")
     days = (DATES - pd.Timestamp(0)).days.astype(float)
@@ -98,6 +99,7 @@ def test_three_exports_fit_as_the_pooled_clean_table():
         np.testing.assert_allclose(rows.iloc[:, 1:], expected[k::3], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_describe_runs_before_the_sites_agree_and_its_lines_are_valid_toml():
     printed = run("describe north.csv south.csv east.xlsx --decimal . --out report.html")
     assert "Not described, since the sites disagree" in printed
@@ -110,6 +112,7 @@ def test_describe_runs_before_the_sites_agree_and_its_lines_are_valid_toml():
     assert "mean (SD)" in printed
 
 
+@pytest.mark.slow
 def test_fit_and_transform_note_other_units():
     Path("recipe.toml").write_text(RECIPE.replace("creatinine = { scale", "# "))
     printed = run("fit --recipe recipe.toml --out f.json")
@@ -126,6 +129,7 @@ def test_fit_and_transform_note_other_units():
     assert printed.count("far outside") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "problem"),
     [
@@ -231,8 +235,9 @@ def sites(tmp_path):
     return Sites(tmp_path, {name: table.to_csv(index=False) for name, table in tables.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("privacy", ["", DP])
-def test_a_deployed_site_keeps_its_notes(sites, privacy):
+def test_a_deployed_site_keeps_its_notes(sites, privacy, caplog):
     for name in sites.names:
         sites.add(name, f'data = "rows.csv"\n{privacy}[rules]\nmin_count = 5\n')
     description = sites.describe(f'[describe]\nby = "sex"\n{privacy}')
@@ -240,11 +245,15 @@ def test_a_deployed_site_keeps_its_notes(sites, privacy):
     assert list(description.groups) == ["F", "M"]
     assert description.notes.empty
     assert sites.results() == {"report.html"}
-    assert "on another scale" in sites.path("c", "report.html").read_text("utf-8")
+    # The notes are exact, so under DP they go to the site's log and stay out of its report.
+    report = sites.path("c", "report.html").read_text("utf-8")
+    assert ("on another scale" in report) == (not privacy)
+    assert ('c, "weight": It is on another scale' in caplog.text) == bool(privacy)
     assert "on another scale" not in sites.path("a", "report.html").read_text("utf-8")
     assert not any(b"scale" in reply for reply in sites.replies)
 
 
+@pytest.mark.slow
 def test_a_site_applies_its_own_columns_and_takes_none_from_the_server(sites):
     sites.add("c", 'data = "rows.csv"\nread.drop = ["secret_name"]\ncolumns.weight.scale = 0.001')
     fitted = sites.fit('[[steps]]\nuse = "StandardScaler"\ncolumns = ["weight"]').fitted
@@ -269,4 +278,8 @@ def test_a_huge_epsilon_does_not_get_identifiers_described(tmp_path):
     sites = Sites(tmp_path, {"a": table, "b": table}, "[rules]\nmin_count = 5\n")
     with pytest.raises(Refused, match="budget of its own"):
         sites.describe(DP.replace('sex = ["F", "M"]', 'name = "private"'))
+    assert "name" not in sites.describe("").categories
+    assert not any(b"P-1" in reply for reply in sites.replies)
+    for name in sites.names:
+        sites.add(name, 'data = "rows.csv"\nkeep = ["name"]\n[rules]\nmin_count = 5\n')
     assert sites.describe("").categories["name"].empty

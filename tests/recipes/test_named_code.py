@@ -91,6 +91,7 @@ def test_a_wrong_name_is_explained(step, message):
         build_pipeline([step])
 
 
+@pytest.mark.slow
 def test_transform_imports_only_what_it_is_told_to(tmp_path):
     sites = Sites(tmp_path, TABLES, f'imports = ["{MODULE}"]')
     sites.fit(OWN)
@@ -103,6 +104,7 @@ def test_transform_imports_only_what_it_is_told_to(tmp_path):
     assert pd.read_csv(tmp_path / "out.csv")["u"].tolist() == [-49, 40]
 
 
+@pytest.mark.slow
 def test_audit_takes_a_class_of_ones_own():
     arguments = ["audit", "--preprocessor", f"{MODULE}:Centre", "--runs", "20", "--over", "plain"]
     assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
@@ -123,6 +125,7 @@ def test_sites_give_the_target_to_a_step_that_declares_the_need(tmp_path):
     assert list(pd.read_csv(sites.path("a", "transformed.csv"))) == ["u", "y"]
 
 
+@pytest.mark.slow
 def test_an_experiment_takes_a_class_of_ones_own(tmp_path):
     own = results(tmp_path / "own", steps=[{"use": f"{MODULE}:Centre"}])
     usual = results(tmp_path / "usual", steps=[{"use": "StandardScaler", "with_std": False}])

@@ -26,8 +26,10 @@ from fedps.statistics.categories import folding, tags
 from fedps.statistics.scores import Errors
 from privacy import Refused
 from privacy.verifier import ADVERSARIES
+from tests.expected_warnings import DISCLOSURES
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = DISCLOSURES
+
 
 NUMBERS = [np.arange(8.0)[:, None] * k for k in (1, 2, 3)]
 LABELS = [np.arange(8) // 4] * 3
@@ -248,10 +250,11 @@ def test_under_dp_views_that_repeat_a_row_are_refused():
     trusting, verifying = (
         Federation([table] * 3, privacy=NOISE, adversary=adversary) for adversary in ADVERSARIES
     )
-    assert serve(trusting, cheat, approved).mean_[0] == pytest.approx(-17, abs=5)
+    with pytest.raises(Refused, match="once some rows are left out"):
+        serve(trusting, cheat, approved)
     with pytest.raises(Refused, match="another query"):
         serve(verifying, cheat, approved)
-    assert spent(verifying) == 0
+    assert spent(trusting) == spent(verifying) == 0
 
 
 def test_under_dp_a_false_list_of_absent_clients_is_refused():

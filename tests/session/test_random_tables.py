@@ -1,12 +1,12 @@
 """Random tables and nested recipes give the pooled result, or an error that names the cause."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pytest
 import scipy.sparse as sp
 from hypothesis import Phase, event, given, reject, settings
 from hypothesis import strategies as st
@@ -20,6 +20,8 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from fedps import Federation, Plain
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
+from tests.pooled import quiet_reference
 
 VALUES = {
     "whole": [0, 1, 2, 7],
@@ -193,11 +195,14 @@ def assert_same_cells(ours, expected):
             assert np.isclose(a, b, rtol=1e-7, atol=1e-7) if is_real else a == b, (own, other)
 
 
+@pytest.mark.slow
+@DISCLOSURES
+@DEGENERATE_COLUMNS
 @settings(max_examples=150, phases=[Phase.generate])
 @given(problems())
 def test_equal_to_pooled_or_refused(problem):
     table, parts, recipe = problem
-    with warnings.catch_warnings(action="ignore"):
+    with quiet_reference():
         try:
             pooled = clone(recipe).fit(table)
             expected = pooled.transform(table)
@@ -239,6 +244,7 @@ NESTED_REDUCERS = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=30, phases=[Phase.generate])
 @given(
     NESTED_REDUCERS,

@@ -15,7 +15,15 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer
 
-from fedps import DifferentialPrivacy, Federation, Masking, Rules, Sketch, Training
+from fedps import (
+    DifferentialPrivacy,
+    DisclosureWarning,
+    Federation,
+    Masking,
+    Rules,
+    Sketch,
+    Training,
+)
 from fedps.core.job import Job
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess
@@ -23,8 +31,6 @@ from fedps.storage.documents import dumps
 from tests.dp.support import NUMERIC, declared_for, people, split
 from tests.dp.test_preprocessors import CASES, mixed
 from tests.transcripts.test_exposure import CLASS, FITS, NUMBERS, TABLE, thirds
-
-pytestmark = pytest.mark.filterwarnings("ignore")
 
 PUBLIC = [fit for fit in FITS if not isinstance(fit[0], impute.KNNImputer)]
 # A power transform is where processors differ most, and every later query inherits that.
@@ -49,7 +55,8 @@ def _serve(pipe):
         pipe.send(messages)
         return pipe.recv()
 
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", DisclosureWarning)
+    warnings.filterwarnings("ignore", ".*noise (outweighs|hides)")
     while True:
         clients, job, privacy = pipe.recv()
         try:
@@ -94,11 +101,13 @@ def fit_through(server, step, X, y, privacy, **options):
     assert {dumps(client.fitted) for client in fed._clients.values()} == {received}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step", "columns", "y"), PUBLIC, ids=lambda v: type(v).__name__)
 def test_clients_accept_a_server_on_another_code_path(server, step, columns, y):
     fit_through(server, step, TABLE[columns], y, Masking(), allow_row_disclosure=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_so_they_do_under_dp(server, case):
     step, columns, gaps = CASES[case]
@@ -117,6 +126,7 @@ def test_and_where_the_server_draws_at_random(server, option, is_noisy):
     fit_through(server, impute.IterativeImputer(max_iter=2, **option), X, None, privacy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", NOISY_MODELS, ids=lambda model: type(model).__name__)
 def test_and_with_private_bounds_and_categories_before_a_model(server, model):
     X = people()

@@ -59,6 +59,7 @@ def classifier(classes):
     return federation(*records(90, classes)).fit(make_pipeline(columns, LogisticRegression()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_classifiers_metrics(classes):
     model, own, (X, y) = classifier(classes), records(90, classes), records(2000, classes, 1)

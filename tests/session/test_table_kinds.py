@@ -24,7 +24,10 @@ from sklearn.preprocessing import (
 
 import fedps
 from fedps import DifferentialPrivacy, Federation
+from tests.expected_warnings import DISCLOSURES
 from tests.pooled import assert_close
+
+pytestmark = DISCLOSURES
 
 TEXT = pd.Series([""]).dtype
 

@@ -24,8 +24,6 @@ NETWORK = SCALE + '[[steps]]\nuse = "MLPClassifier"\nhidden_layer_sizes = [3]\nr
 NOISE = '[privacy]\nmechanism = "dp"\nepsilon = 1\n'
 DECLARED = NOISE + 'bounds = [-5, 5]\ntarget_classes = ["no", "yes"]\n'
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*noise outweighs")
-
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -110,6 +108,7 @@ def test_what_cannot_be_trained_is_named(recipe, labels, message):
         fit(recipe, tables(labels))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [LOGISTIC, NETWORK + "[training]\nsteps = 3\n"], ids=len)
 def test_sites_train_the_model_that_fedps_fit_does(tmp_path, recipe):
     consent = "allow_row_disclosure = true\n" if "MLPClassifier" in recipe else ""
@@ -121,6 +120,7 @@ def test_sites_train_the_model_that_fedps_fit_does(tmp_path, recipe):
     assert sites.results() == {"fitted.json"}
 
 
+@pytest.mark.slow
 def test_a_site_pays_for_training_on_top_of_what_an_earlier_release_stored(tmp_path):
     sites, recipe = Sites(tmp_path, tables(), NOISE), NETWORK + DECLARED
     earlier = (Path(__file__).parents[1] / "fixtures/budget-v1.json").read_bytes()

@@ -36,6 +36,7 @@ def files(tmp_path, monkeypatch):
     return [f"{name}.csv" for name in TABLES]
 
 
+@pytest.mark.slow
 def test_one_sites_rules_hold_for_the_whole_fit(tmp_path):
     sites = Sites(tmp_path, TABLES, '[rules]\ncolumns = ["AGE", "illness"]\n')
     sites.add("east", 'data = "rows.csv"\n[rules]\nmin_count = 5\ncolumns = ["age", "illness"]\n')
@@ -55,6 +56,7 @@ def test_a_recipe_can_tighten_a_sites_rules_but_not_loosen_them(tmp_path):
         sites.fit(f"{SCALE}[rules]\nmin_rows = 14\n")
 
 
+@pytest.mark.slow
 def test_min_change_outlasts_a_restart_and_the_log_says_so(tmp_path):
     sites = Sites(tmp_path, TABLES, "[rules]\nmin_change = 5\n")
     sites.fit(SCALE)

@@ -86,6 +86,7 @@ def test_a_site_file_with_only_a_name_and_data_has_the_default_rules(sites):
     assert "kuru" in sites.path("server", "fitted.json").read_text()
 
 
+@pytest.mark.slow
 def test_so_has_a_flower_node(tmp_path):
     nodes = bare_nodes(tmp_path)
     nodes.fit(ENCODE + "[rules]\nmin_count = 1\n")
@@ -100,6 +101,7 @@ def test_two_sites_need_each_sites_consent(sites):
     sites.run(SCALE, NAMES[:2])
 
 
+@pytest.mark.slow
 def test_too_few_rows_are_refused_before_the_site_connects(sites):
     sites.write_rows("east", table(1, n=9))
     with pytest.raises(Refused, match="min_rows=10"):
@@ -109,6 +111,7 @@ def test_too_few_rows_are_refused_before_the_site_connects(sites):
     sites.run(SCALE)
 
 
+@pytest.mark.slow
 def test_token_noise_cannot_switch_a_sites_rules_off(sites, tmp_path):
     with pytest.raises(Refused, match='set mechanism = "dp"'):
         sites.run(ENCODE + noise(1e9))
@@ -121,6 +124,7 @@ def test_token_noise_cannot_switch_a_sites_rules_off(sites, tmp_path):
     sites.run(SCALE + noise(1.0))
 
 
+@pytest.mark.slow
 def test_init_writes_a_budget_and_a_spent_one_is_refused_before_connecting(tmp_path):
     sites = Deployment(tmp_path, tables(), "--epsilon", 2)
     with pytest.raises(Refused, match="its policy accepts"):
@@ -141,6 +145,7 @@ def test_init_never_ignores_an_epsilon(sites):
     assert command(*again).exit_code == 0
 
 
+@pytest.mark.slow
 def test_no_epsilon_is_claimed_for_rows_with_exact_totals(sites):
     sites.run(SCALE)
     sites.replace('mechanism = "masking"', 'mechanism = "dp"\nepsilon = 1.0')
@@ -149,6 +154,7 @@ def test_no_epsilon_is_claimed_for_rows_with_exact_totals(sites):
     assert "no ε holds" in ledger and "ε =" not in ledger
 
 
+@pytest.mark.slow
 def test_showing_rows_needs_the_recipe_and_every_site(sites):
     steps = 'read.drop = ["illness"]\n[[steps]]\nuse = "KMeans"\nn_clusters = 2\nrandom_state = 0\n'
     sites.prepend("allow_row_disclosure = true", NAMES[1:])
@@ -180,6 +186,7 @@ def test_a_recipe_cannot_weaken_a_sites_person(tmp_path):
             read_rows(config, Recipe(columns=rule), Masking(), "fit", is_approved=True)
 
 
+@pytest.mark.slow
 def test_a_node_counts_the_people_that_its_own_file_names(tmp_path):
     made = {name: with_patients(rows).drop(columns="visit") for name, rows in tables().items()}
     nodes = Sites(tmp_path, {n: rows.to_csv(index=False) for n, rows in made.items()}, strict=True)
@@ -208,6 +215,7 @@ def test_one_rare_diagnosis_does_not_stop_a_regression_and_all_get_its_score(sit
         assert "In detail:" in sites.path(name, "fitted.ledger.txt").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_mended_cell_needs_one_logged_approval(sites):
     sites.run(DESCRIBE)
     mended = tables()["north"].replace("kuru", "flu")
@@ -231,6 +239,7 @@ def test_a_column_that_was_never_released_may_change(sites):
     sites.run(SCALE)
 
 
+@pytest.mark.slow
 def test_each_text_in_a_nodes_file_approves_one_run(tmp_path):
     nodes, rows = bare_nodes(tmp_path), tables()["north"]
 
@@ -248,6 +257,7 @@ def test_each_text_in_a_nodes_file_approves_one_run(tmp_path):
     assert len(logged(nodes, "north", "accepted")) == 2
 
 
+@pytest.mark.slow
 def test_other_sites_need_an_approval_that_covers_one_run(tmp_path):
     everyone = (*NAMES, "west")
     sites = Deployment(tmp_path, tables(everyone))
@@ -269,6 +279,7 @@ def test_a_header_in_capitals_is_described_with_the_others(sites):
         assert "gout" in report and f"{pooled['age'].mean():.4g}" in report
 
 
+@pytest.mark.slow
 def test_a_second_run_loses_no_earlier_result(sites):
     def lose_east(messages):
         return {name: m for name, m in messages.items() if name != "east" or sites.n_replies < 4}
@@ -310,6 +321,7 @@ def test_the_commands_on_files_keep_what_they_replace(sites, name):
     assert copy.read_text() == "earlier" != out.read_text("utf-8") and str(copy) in result.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_roster", [True, False])
 def test_a_dry_run_judges_by_the_sites_rules_and_records_and_changes_nothing(sites, has_roster):
     def dry_run():
@@ -356,6 +368,7 @@ def test_commands_print_where_output_is_cp1252(sites, monkeypatch):
     assert "\\u0141" in printed("transform", out, files[0], "--out", sites.folder / "Łódź.csv")
 
 
+@pytest.mark.slow
 def test_a_site_folder_of_the_first_release_still_guards_its_rows(tmp_path):
     """Its records hold a cohort, a seed, the rows' hashed counts and half of a budget."""
     sites = Deployment(tmp_path, {name: table(seed) for seed, name in enumerate((*NAMES, "west"))})
@@ -375,6 +388,7 @@ def test_a_site_folder_of_the_first_release_still_guards_its_rows(tmp_path):
     sites.run(SCALE, NAMES)
 
 
+@pytest.mark.slow
 def test_held_out_rows_must_be_other_people(sites):
     recipe = RIDGE + '[score]\nmetric = "r2"\nheld_out = true\n'
     sites.prepend('test_data = "test.csv"')

@@ -49,6 +49,7 @@ def test_every_site_ends_with_the_in_process_fit_and_its_own_rows(tmp_path):
     assert np.allclose(rows, [[age, 1, 0, 0, 1], [age, 1, 0, 0, 0]])
 
 
+@pytest.mark.slow
 def test_the_key_holder_stores_no_key(tmp_path):
     paillier = '[privacy]\nmechanism = "paillier"\nkey_bits = 2048\n'
     sites = Sites(tmp_path, TABLES, paillier)
@@ -76,7 +77,10 @@ def test_target_encoding_is_cross_fitted_at_the_sites(tmp_path):
     ("table", "logged"),
     [
         ("age,ward,y\n1,x,0\nsecret,x,0\n", "secret"),
-        ("age,ward,y\n" + "".join(f"1,secret{i},0\n" for i in range(9)), "--keep"),
+        (
+            "age,ward,y\n" + "".join(f"1,secret{i},0\n" for i in range(9)),
+            "looks like an identifier",
+        ),
     ],
 )
 def test_an_error_about_data_stays_in_the_sites_log(tmp_path, caplog, table, logged):
@@ -153,6 +157,7 @@ def test_types_that_differ_between_sites_name_the_column(tmp_path):
         sites.fit(TARGET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [TARGET, SCALE, NOISY_SCALE.replace("1.0", "1e9")])
 def test_the_letter_case_of_a_sites_names_changes_nothing(tmp_path, recipe):
     results = []

@@ -8,6 +8,9 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from fedps import Federation
 from fedps.statistics.moments.columns import PowerSums
 from privacy import ProtocolError
+from tests.expected_warnings import DISCLOSURES
+
+pytestmark = DISCLOSURES
 
 PARTS = [np.arange(10.0)[:, None] + k for k in range(3)]
 

@@ -13,10 +13,11 @@ from fedps.apply.applying import transform_file
 from fedps.csvfiles import ReadOptions
 from fedps.storage.documents import MAX_FILE_BYTES, dumps
 from tests.damage import FITS, ODD_VALUES, edited_json, fit_through, no_runaway
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
+
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
 
 WITH_COLUMNS = (Path(__file__).parents[1] / "fixtures" / "fitted-columns-v1.json").read_bytes()
-
-pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @cache
@@ -52,6 +53,7 @@ def test_a_wrong_value_loads_or_gives_an_error_that_names_the_file(path, name, p
             assert f"cannot load {path}: " in str(error)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(place=st.integers(0, 10**6), value=st.sampled_from(ODD_VALUES))
 def test_transform_with_a_wrong_value_writes_all_or_nothing(path, place, value):

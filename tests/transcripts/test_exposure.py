@@ -17,9 +17,11 @@ from sklearn.pipeline import make_pipeline, make_union
 from fedps import DifferentialPrivacy, DisclosureWarning, Federation, Masking, Plain
 from fedps.registry import _DECLARATIONS, steps_in
 from fedps.transcripts import read_cells, read_sums, subtract
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.mechanisms import EXACT
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 
 N, rng = 3000, np.random.default_rng(0)
 TABLE = pd.DataFrame(

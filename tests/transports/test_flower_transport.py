@@ -107,7 +107,6 @@ def test_an_error_in_a_pull_reaches_the_caller(grid, sites):
         fit(grid, sites)
 
 
-@pytest.mark.filterwarnings("ignore:.*noise outweighs the signal")
 def test_a_spent_budget_survives_a_restart(tmp_path):
     noise = '[privacy]\nmechanism = "dp"\nepsilon = 1.0\n'
     (tmp_path / "recipe.toml").write_text(SCALE + noise + "bounds = [0, 2000]\n")

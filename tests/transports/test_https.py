@@ -76,6 +76,7 @@ def test_the_manuals_run_gives_everyone_the_file_of_fedps_fit(consortium):
     assert all(re.search(r"fit, round \d+: \S*[Ii]mputer", p.output) for p in (server, east))
 
 
+@pytest.mark.slow
 def test_a_run_describes_fits_and_scores_and_reads_each_file_once(consortium):
     sites = consortium(SCALE + LOGISTIC + '[describe]\nby = "back"\n[score]\nheld_out = true\n')
     for seed, name in enumerate(SITES):
@@ -93,6 +94,7 @@ def test_a_run_describes_fits_and_scores_and_reads_each_file_once(consortium):
     assert f"accuracy on held-out rows is {accuracy:.6g}" in server.output
 
 
+@pytest.mark.slow
 def test_helpers_join_as_sites_do(consortium):
     recipe = 'adversary = "passive"\n' + SCALE + '[privacy]\nmechanism = "committee"\nmembers = 2\n'
     sites = consortium(recipe, helpers=["member-0", "member-1"])
@@ -103,6 +105,7 @@ def test_helpers_join_as_sites_do(consortium):
     assert sites.fitted() == {simulated(sites, SCALE)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [RECIPE, TRAINED], ids=["exact", "dp"])
 def test_lost_repeated_late_and_cut_requests_change_nothing(consortium, recipe):
     sites = consortium(recipe)
@@ -120,6 +123,7 @@ def test_lost_repeated_late_and_cut_requests_change_nothing(consortium, recipe):
     assert {spent(sites, name) for name in SITES} == {spent(undisturbed, "north")} != {0}
 
 
+@pytest.mark.slow
 def test_a_site_killed_in_any_round_ends_the_run_by_name_and_forgets_no_budget(consortium):
     for fatal_round in itertools.count(1):
         sites = consortium("budget_share = 0.4\n" + SCALE + NOISE)
@@ -139,6 +143,7 @@ def test_a_site_killed_in_any_round_ends_the_run_by_name_and_forgets_no_budget(c
     assert server.status() == 0 and f"round {fatal_round - 1}: handing out" in server.output
 
 
+@pytest.mark.slow
 def test_a_site_that_never_returns_is_named_at_the_time_out(consortium):
     sites = consortium(SCALE)
     server = sites.serve("--timeout", 3)
@@ -147,6 +152,7 @@ def test_a_site_that_never_returns_is_named_at_the_time_out(consortium):
     assert server.status() == 1 and '"east" did not answer within 3 seconds' in server.output
 
 
+@pytest.mark.slow
 def test_a_threshold_carries_the_fit_past_a_killed_site(consortium):
     sites = consortium(SCALE + '[privacy]\nmechanism = "masking"\nthreshold = 2\n')
     for name in SITES:
@@ -174,6 +180,7 @@ def post(sites, ticket, body, length=None):
         server.close()
 
 
+@pytest.mark.slow
 def test_intruders_are_refused_and_the_fit_goes_on(consortium):
     sites = consortium(SCALE)
     server, data = sites.serve(), ("--data", sites.folder / "north.csv")

@@ -96,6 +96,7 @@ def slowly(message):
     return message
 
 
+@pytest.mark.slow
 def test_a_reply_arrives_though_its_upload_outlasts_every_time_out(monkeypatch):
     monkeypatch.setattr(wire, "POLL_SECONDS", 0.2)
     reply = os.urandom(200_000)

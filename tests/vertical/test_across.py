@@ -18,6 +18,7 @@ from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 from fedps import Masking, Plain
 from fedps.sklearn_compat.versions import SKLEARN
 from fedps.vertical import encrypted, ring, totals, trusted_dealer
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.mechanisms import EXACT
 from tests.vertical.support import (
     assert_same_table,
@@ -29,7 +30,8 @@ from tests.vertical.support import (
     split,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 
 WIDTHS = [2, 1, 0, 3]
 OFFSET = 1e9 * (np.arange(6) == 2)
@@ -60,6 +62,7 @@ def test_normalizer(norm, container):
     np.testing.assert_allclose(joined(parts), Normalizer(norm).fit_transform(X), rtol=1e-12)
 
 
+@pytest.mark.slow
 @settings(max_examples=15, deadline=None)
 @given(
     arrays(float, (4, 3), elements=st.floats(-1e150, 1e150)), st.sampled_from(["l1", "l2", "max"])

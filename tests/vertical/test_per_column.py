@@ -12,6 +12,7 @@ from sklearn.linear_model import BayesianRidge
 from sklearn.pipeline import make_pipeline
 
 from fedps import DifferentialPrivacy, Federation, LocalFit
+from tests.expected_warnings import DEGENERATE_COLUMNS
 from tests.mechanisms import EXACT
 from tests.vertical.support import (
     assert_same_table,
@@ -22,7 +23,8 @@ from tests.vertical.support import (
     split,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = DEGENERATE_COLUMNS
+
 
 WIDTHS = [2, 0, 1, 2]
 NUMBERS = framed(correlated(40, 5) * [1, 1e-4, 1, 1e3, 1])

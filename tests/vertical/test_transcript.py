@@ -22,8 +22,6 @@ from tests.mechanisms import EXACT
 from tests.shared_key import private_key
 from tests.vertical.support import correlated, federation, framed
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
 WIDTHS = [2, 1, 2]
 X = correlated(24, 5)
 Y = X @ [1, -2, 0.5, 0, 1] + correlated(24, 1, seed=1)[:, 0]

@@ -27,9 +27,11 @@ from fedps.registry import _DECLARATIONS
 from fedps.statistics.linear.gram import symmetric
 from fedps.transcripts import read_sums
 from privacy import Refused
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import assert_close, split
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 
 N, ROW, rng = 150, 60, np.random.default_rng(0)
 INDEX = np.arange(N)
@@ -91,6 +93,7 @@ def read_row(seen, gap):
 
 @each_guarded
 @pytest.mark.parametrize("trap", TRAPS)
+@pytest.mark.filterwarnings("ignore:.*it reached max_iter=1")
 def test_a_row_is_read_only_if_the_guard_is_lifted(trap, model, y):
     X = trapped(trap)
     fed = federation(X, y)
@@ -106,6 +109,7 @@ def test_a_row_is_read_only_if_the_guard_is_lifted(trap, model, y):
 
 
 @pytest.mark.parametrize("model", [SelectKBest(k=1), LogisticRegression(max_iter=1)], ids=str)
+@pytest.mark.filterwarnings("ignore:.*it reached max_iter=1")
 def test_a_lone_class_is_read_only_if_the_guard_is_lifted(model):
     X, y = pd.DataFrame({"age": AGE}), np.where(INDEX == ROW, 2, CLASS)
     fed = federation(X, y)

@@ -1,14 +1,12 @@
 """LogisticRegression, against a pooled fit that has converged."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from tests.pooled import Case, assert_close
+from tests.pooled import Case, assert_close, quiet_reference
 
 
 def labelled(n_rows, width, classes=2, seed=0):
@@ -20,7 +18,7 @@ def labelled(n_rows, width, classes=2, seed=0):
 
 
 def converged(model, X, y, weights=None):
-    with warnings.catch_warnings(action="ignore"):
+    with quiet_reference():
         model = clone(model).set_params(solver="newton-cg", tol=1e-13, max_iter=1000)
         model.fit(X, y, sample_weight=weights)
     if len(model.classes_) > 2:

@@ -21,6 +21,7 @@ from fedps import Federation, Masking, Plain
 from fedps.session.client import Client
 from fedps.sklearn_compat.versions import SKLEARN
 from fedps.statistics.linear.imputation import Imputation, Refilled
+from tests.expected_warnings import DISCLOSURES
 from tests.models.support import (
     assert_columns_close,
     correlated,
@@ -29,7 +30,10 @@ from tests.models.support import (
 )
 from tests.pooled import Case, assert_equal_to_pooled, consenting, federate, split
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*Early stopping", "ignore:Skipping features")
+pytestmark = [
+    DISCLOSURES,
+    pytest.mark.filterwarnings("ignore:.*Early stopping", "ignore:Skipping features"),
+]
 
 FULL = correlated(60, 5).round(1)
 X = with_gaps(FULL, share=np.array([0.3, 0, 0.1, 0, 0.2]))
@@ -87,6 +91,7 @@ def test_equals_pooled_and_survives_a_file(case, tmp_path):
     assert_equal_to_pooled(fedps.load(tmp_path / "imputer"), case)
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 999), order=st.sampled_from(ORDERS), cut=st.integers(0, 25))
 def test_random_gaps_equal_pooled(seed, order, cut):
     table = with_gaps(correlated(25, 3, seed), np.random.default_rng(seed).random(3) / 3, seed)

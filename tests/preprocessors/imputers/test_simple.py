@@ -9,13 +9,16 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import MissingIndicator, SimpleImputer
 
 from fedps import Federation, Plain
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import Case, assert_close, assert_equal_to_pooled, federate
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 NAN = np.nan
 STRATEGIES = ["mean", "median", "most_frequent", "constant"]
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     arrays(float, (9, 3), elements=st.sampled_from([NAN, NAN, 0, 0, 1, 2.5, -7])),

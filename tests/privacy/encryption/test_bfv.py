@@ -36,6 +36,7 @@ def summed(packing, vectors):
     return sum(packing.pack(vector) for vector in vectors) % MODULI
 
 
+@pytest.mark.slow
 @pytest.mark.tenseal
 def test_it_conforms():
     check_mechanism(BFV(threshold=2), 3)

@@ -13,6 +13,9 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from fedps import DisclosureWarning, Federation, Masking, Plain
 from fedps.statistics.categories import iblt, name_counts
 from fedps.statistics.categories import iblt_union as listing
+from tests.expected_warnings import DISCLOSURES
+
+pytestmark = DISCLOSURES
 
 
 def people(n, pattern="person {}"):
@@ -76,6 +79,7 @@ def test_replies_are_equally_long_whatever_a_client_holds():
     assert len(lengths) == fed.ledger.rounds == 4
 
 
+@pytest.mark.slow
 def test_100_000_names_take_one_growth_step_and_a_warning():
     X = people(100_000)
     fed = Federation(np.array_split(X, 3))

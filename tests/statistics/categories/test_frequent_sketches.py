@@ -9,7 +9,10 @@ from fedps import Federation, Masking, Plain, Sketch
 from fedps.core.sketch import load_datasketches
 from fedps.statistics.categories import frequent
 from privacy import ProtocolError, Refused
+from tests.expected_warnings import DISCLOSURES
 from tests.pooled import assert_close, split
+
+pytestmark = DISCLOSURES
 
 rng = np.random.default_rng(0)
 MODE = SimpleImputer(strategy="most_frequent")

@@ -18,8 +18,6 @@ from fedps.statistics.linear.gram import symmetric
 from fedps.transcripts import read_sums
 from tests.pooled import split
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
 INDEX, ROW, CUTS = np.arange(150), 60, (50, 100)
 ILLNESS = np.eye(3)[INDEX % 3]
 

@@ -20,8 +20,10 @@ from fedps.statistics.moments import wide as wide_moments
 from fedps.statistics.order import histogram_search, quantiles
 from fedps.storage.documents import dumps, loads
 from fedps.transcripts import read_cells, read_sums
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 
 SEEDS = st.integers(0, 2**32)
 
@@ -41,6 +43,7 @@ def table(seed, n_rows=40):
     return np.where(rng.random(X.shape) < 0.2, np.nan, X)
 
 
+@pytest.mark.slow
 @given(SEEDS, st.integers(0, 40), st.booleans(), st.sampled_from([1, 1, 1e-200, 1e200]))
 def test_packed_sums_give_the_bits_of_rational_ones(seed, cut, is_sparse, scale):
     X = table(seed) * scale
@@ -73,6 +76,7 @@ def test_the_ledger_and_a_curious_server_find_the_same_cells_in_packed_sums(priv
     assert packed.ledger.exposure().equals(rational.ledger.exposure())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "setting", "value"),
     [(quantiles, "_MOST_SEARCHES", 50), (histogram_search, "_TOO_MANY_TO_PROBE", 1)],
@@ -84,6 +88,7 @@ def test_searching_in_blocks_or_without_probes_finds_the_same(module, setting, v
     assert fitted_with(module, setting, value, transformer, parts)[0] == expected
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:sklearn")
 def test_large_arrays_travel_packed_and_are_saved_as_numbers():
     X = np.random.default_rng(0).normal(size=(3, 10_000))
     scaler = StandardScaler().fit(np.where(np.arange(10_000) == 7, np.nan, X))
@@ -92,6 +97,7 @@ def test_large_arrays_travel_packed_and_are_saved_as_numbers():
     assert received.mean_.flags.writeable and b"base64" not in dumps(received)
 
 
+@pytest.mark.slow
 @given(SEEDS)
 def test_sketched_kmeans_bins_take_two_rounds_and_find_clear_clusters(seed):
     rng = np.random.default_rng(seed)

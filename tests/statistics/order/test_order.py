@@ -10,10 +10,12 @@ from hypothesis.extra.numpy import arrays
 from fedps import Plain
 from fedps.statistics.order.interval_moments import exact_interval_moments
 from fedps.statistics.order.intervals import floats_of, keys_of, upper_product
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import split
 from tests.statistics.asking import ask
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
+
 
 BIG, TINY = np.finfo(float).max, 5e-324
 AWKWARD = [0.0, -0.0, TINY, -TINY, 2 * TINY, BIG, -BIG, 1.0, np.nextafter(1, 2), 1e9, np.nan]
@@ -81,6 +83,7 @@ def test_every_method_gives_numpys_bits(method):
 
 
 @given(tables(st.floats(-1e300, 1e300) | st.just(np.nan)))
+@pytest.mark.filterwarnings("ignore:All-NaN slice")
 def test_median_gives_numpys_bits(table):
     X, cuts = table
     found = ask(split(X, cuts), lambda t: t.quantiles([0.5], "median"))

@@ -11,7 +11,10 @@ from fedps import DisclosureWarning, Federation, Sketch
 from fedps.core.table import Table
 from fedps.sklearn_compat.versions import SKLEARN
 from fedps.statistics.order.intervals import Intervals
+from tests.expected_warnings import DEGENERATE_COLUMNS
 from tests.pooled import assert_close, split
+
+pytestmark = DEGENERATE_COLUMNS
 
 
 def test_quantiles_that_list_the_rows_warn_before_they_are_found():
@@ -82,6 +85,7 @@ def test_probes_do_not_follow_a_seed():
     assert totals[0] != totals[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "sketch", "rounds", "bytes_up"),
     [
@@ -99,7 +103,7 @@ def test_costs_on_cover(cover, estimator, sketch, rounds, bytes_up):
         assert_close(fitted, estimator.fit(cover), tolerance=0)
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_kmeans_on_cover_takes_the_rounds_of_its_slowest_column(cover):
     fed = Federation(np.array_split(cover, 30))
     fitted = fed.fit(KBinsDiscretizer(strategy="kmeans"))

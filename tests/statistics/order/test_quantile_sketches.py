@@ -10,8 +10,11 @@ from fedps.core.sketch import load_datasketches
 from fedps.protocol.requests import to_bytes
 from fedps.statistics.order.kll import KllSketches, read_sketch, size_for
 from privacy import ProtocolError
+from tests.expected_warnings import DISCLOSURES
 from tests.pooled import split
 from tests.statistics.asking import ask
+
+pytestmark = DISCLOSURES
 
 rng = np.random.default_rng(0)
 N = 20_000
@@ -57,7 +60,6 @@ def test_weighted_quantiles_stay_within_the_rank_error():
     assert worst_rank_error(found, X.repeat(copies, axis=0)) <= 0.02
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("implicit_zeros", [True, False])
 @pytest.mark.datasketches
 def test_small_and_empty_columns_are_exact_under_kll(implicit_zeros):
