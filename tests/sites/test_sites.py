@@ -11,13 +11,13 @@ import fedps
 from fedps import BFV, Committee, Masking, Paillier, Plain
 from fedps import DifferentialPrivacy as DP
 from fedps.apply.fitted import fitted_bytes
+from fedps.apply.reading_back import read_transformed
 from fedps.protocol.policy import settings_of
 from fedps.recipes.recipe import Recipe
 from fedps.sites.minimum_policy import MinimumPolicy
 from fedps.sites.records import open_records
 from fedps.sites.simulation import fit_files, sources_of
 from fedps.sites.site_file import read_config
-from fedps.sites.transformed import read_transformed
 from privacy import BudgetExceeded, ClientLost, Refused
 from tests.sites.support import Sites
 
@@ -364,7 +364,8 @@ def test_a_site_reads_its_rows_back_as_written(tmp_path, suffix, labels, read, e
     settings = f'transformed = "out.{suffix}"\n[read]\ntext = ["code"]'
     sites = Sites(tmp_path, {"a": table, "b": "age,code,y\n"}, settings)
     sites.fit(SCALE.replace("Standard", "MinMax") + f"[read]\n{read}")
-    rows, none = (read_transformed(read_config(sites.path(n, "site.toml"))) for n in "ab")
+    configs = [read_config(sites.path(name, "site.toml")) for name in "ab"]
+    rows, none = (read_transformed(Path(c.transformed), Path(c.fitted)) for c in configs)
     assert rows.to_dict("list") == {
         "age": [0, 0.5, 1],
         "code": ["000", "001", "002"],
