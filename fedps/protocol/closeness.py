@@ -88,7 +88,8 @@ def _requests_agree(own: Packed, other: Packed, lenient: bool) -> bool:
     if own.type != other.type:
         return False
     is_custom = not own.type.startswith("fedps/")
-    rounded, ours, theirs = _ROUNDED_FIELDS.get(own.type, ()), unpack_any(own), unpack_any(other)
+    rounded = _ROUNDED_FIELDS.get(own.type, ())
+    ours, theirs = unpack_any(own), unpack_any(other)
     fields = zip(ours.__struct_fields__, _fields(ours), _fields(theirs), strict=True)
     return all(
         are_alike(a, b, lenient or is_custom or field in rounded, field) for field, a, b in fields

@@ -34,7 +34,8 @@ def names_of(X: Any) -> list[Any] | None:
 
 def untyped_columns(X: Any) -> list[str]:
     """The columns of a foreign frame whose type is Null, as one inferred from no value is."""
-    if not is_foreign(X) or (names := names_of(X)) is None:
+    names = names_of(X)
+    if names is None or not is_foreign(X):
         return []
     types = X.schema.types if library_of(X) == "arrow" else X.dtypes
     return [name for name, kind in zip(names, types, strict=True) if str(kind).lower() == "null"]
@@ -43,7 +44,9 @@ def untyped_columns(X: Any) -> list[str]:
 def take_columns(X: Any, positions: Sequence[int]) -> Any:
     if library_of(X) == "arrow":
         return X.select(list(positions))
-    return (X.iloc if isinstance(X, pd.DataFrame) else X)[:, list(positions)]
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, list(positions)]
+    return X[:, list(positions)]
 
 
 def ordered_like(X: Any, names: Sequence[Any] | None) -> Any:
@@ -59,7 +62,8 @@ def to_pandas(X: Any) -> Any:
     """A foreign frame or column with the values that scikit-learn reads: None in text, else NaN."""
     if not is_foreign(X):
         return X
-    if (names := names_of(X)) is None:
+    names = names_of(X)
+    if names is None:
         return _series(X)
     columns = X.get_columns() if library_of(X) == "polars" else X.columns
     frame = pd.DataFrame(dict(enumerate(map(_series, columns))), pd.RangeIndex(len(X)), copy=False)
@@ -75,20 +79,24 @@ def readable(X: Any) -> Any:
         return pa.table([_readable(column) for column in X.columns], names=X.column_names)
     if library_of(X) == "polars":
         for column in X.get_columns():
-            is_unchecked = column.dtype.is_nested() or column.dtype.is_temporal()
-            if is_unchecked and (bad := _unreadable(column.to_arrow())):
+            if not (column.dtype.is_nested() or column.dtype.is_temporal()):
+                continue
+            if bad := _unreadable(column.to_arrow()):
                 X = X.with_columns(column[_leaving_out(bad, len(column)).to_pylist()])
     elif isinstance(X, pd.DataFrame):
         for j, dtype in enumerate(X.dtypes):
-            is_arrow = getattr(dtype, "storage", None) == "pyarrow"
-            if is_arrow and _unreadable(cells := pa.array(X.iloc[:, j])):
+            if getattr(dtype, "storage", None) != "pyarrow":
+                continue
+            cells = pa.array(X.iloc[:, j])
+            if _unreadable(cells):
                 X = X.copy(deep=False)
                 X.isetitem(j, dtype.__from_arrow__(_readable(cells)))
     return X
 
 
 def _readable(column: Any) -> Any:
-    if not (bad := _unreadable(column)):
+    bad = _unreadable(column)
+    if not bad:
         return column
     # Text views cannot be picked from, and a dictionary would keep the bad value.
     if pa.types.is_dictionary(column.type):

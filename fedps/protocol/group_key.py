@@ -25,7 +25,8 @@ class DealKey(HarmlessTask, tag="fedps/deal-key"):
 
     def run(self, rows: Rows) -> bytes:
         seat = rows.site.seat
-        ends, key = group_channels(seat), seat.memory.setdefault(_DEALT, os.urandom(KEY_BYTES))
+        key = seat.memory.setdefault(_DEALT, os.urandom(KEY_BYTES))
+        ends = group_channels(seat)
         ends.connect(self.keys)
         return to_bytes({name: ends.seal(name, _KEY, key) for name in self.keys})
 

@@ -153,7 +153,8 @@ def step_of(body: Body) -> str:
     steps = list(dict.fromkeys(t.step for t in (*body.queries, *body.client_tasks) if t.step))
     if not steps:
         return "checking the tables" if body.queries else "exchanging keys"
-    return steps[0][:200] + f" and {len(steps) - 1} more" * (len(steps) > 1)
+    first = steps[0][:200]
+    return first if len(steps) == 1 else f"{first} and {len(steps) - 1} more"
 
 
 def encode(envelope: Envelope) -> bytes:

@@ -33,9 +33,9 @@ def one_copy(value: T) -> T:
 
     Otherwise, n simulated clients would hold n lists of n names.
     """
-    if (latest := _LATEST.get(type(value))) != value:
-        latest = _LATEST[type(value)] = value
-    return cast(T, latest)
+    if _LATEST.get(type(value)) != value:
+        _LATEST[type(value)] = value
+    return cast(T, _LATEST[type(value)])
 
 
 class State(msgspec.Struct):
@@ -68,39 +68,40 @@ class Participant:
         return encode(self._reply_to(decode(message)))
 
     def _reply_to(self, envelope: Envelope) -> Envelope:
-        body, signature = envelope.body, b""
-        if isinstance(body, Hello):
-            if self.state is not None and self.state.session == envelope.session:
-                raise ProtocolError(f'"{self.name}" was greeted twice in one fit')
-            body = msgspec.structs.replace(body, clients=one_copy(body.clients))
-            self._join(State(envelope.session, body, envelope.round))
-            welcome = self._welcome(body)
-            if self._introductions is not None:
-                signature = self._introductions.sign(welcome)
-            reply: Body = welcome
-        elif self.state is None or self.state.session != envelope.session:
+        if isinstance(envelope.body, Hello):
+            return self._reply_to_hello(envelope, envelope.body)
+        if self.state is None or self.state.session != envelope.session:
             raise ProtocolError(f'"{self.name}" got a message from a fit that it is not in')
-        elif envelope.round <= self.state.round:
+        if envelope.round <= self.state.round:
             raise ProtocolError(f'"{self.name}" got round {envelope.round} twice, or late')
-        else:
-            self.state.round = envelope.round
-            if self._introductions is not None:
-                self._introductions.check(envelope.introductions)
-            try:
-                reply = self._answer(self.state, body)
-            except (IndexError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
-                # Positions and shapes come from the server, and only their use shows them wrong.
-                raise ProtocolError(
-                    f'"{self.name}" got a request that does not fit its table ({error!r:.200})'
-                ) from error
-        return Envelope(envelope.session, envelope.round, reply, signature)
+        self.state.round = envelope.round
+        if self._introductions is not None:
+            self._introductions.check(envelope.introductions)
+        try:
+            reply = self._answer(self.state, envelope.body)
+        except (IndexError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
+            # Positions and shapes come from the server, and only their use shows them wrong.
+            raise ProtocolError(
+                f'"{self.name}" got a request that does not fit its table ({error!r:.200})'
+            ) from error
+        return Envelope(envelope.session, envelope.round, reply)
+
+    def _reply_to_hello(self, envelope: Envelope, hello: Hello) -> Envelope:
+        if self.state is not None and self.state.session == envelope.session:
+            raise ProtocolError(f'"{self.name}" was greeted twice in one fit')
+        hello = msgspec.structs.replace(hello, clients=one_copy(hello.clients))
+        self._join(State(envelope.session, hello, envelope.round))
+        welcome = self._welcome(hello)
+        signature = b"" if self._introductions is None else self._introductions.sign(welcome)
+        return Envelope(envelope.session, envelope.round, welcome, signature)
 
     def suspend(self) -> bytes:
         """The state, for `resume` in another process. Never send it to the server."""
         return to_bytes(self.state)
 
     def resume(self, suspended: bytes) -> None:
-        if (state := from_bytes(suspended, State | None)) is not None:
+        state = from_bytes(suspended, State | None)
+        if state is not None:
             self._join(state)
 
     def _join(self, state: State) -> None:

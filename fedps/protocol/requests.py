@@ -39,8 +39,8 @@ class _Registered(Frozen):
 
 
 def tag_of(kind: type[_Registered]) -> str:
-    bases = (base for base in kind.__bases__ if issubclass(base, _Registered))
-    own, inherited = kind.__struct_config__.tag, [base.__struct_config__.tag for base in bases]
+    own = kind.__struct_config__.tag
+    inherited = [b.__struct_config__.tag for b in kind.__bases__ if issubclass(b, _Registered)]
     return kind.__name__ if own is None or own in inherited else str(own)
 
 
@@ -242,8 +242,10 @@ R = TypeVar("R", bound=_Registered)
 
 
 def pack(request: _Registered) -> Packed:
-    kind, tag = type(request), tag_of(type(request))
-    if (known := _types()[tag]).__module__ != kind.__module__:
+    kind = type(request)
+    tag = tag_of(kind)
+    known = _types()[tag]
+    if known.__module__ != kind.__module__:
         raise ValueError(
             f"{known.__module__} already has a request called {tag}. Give the one in "
             f'{kind.__module__} its own: class {kind.__name__}(fedps.Query, tag="...").'

@@ -225,7 +225,8 @@ def _first_column(X: Any, test: Callable[[np.ndarray], np.ndarray]) -> int:
 
 def as_table(client: str, part: Any) -> Any:
     """A user's part as a 2-D array, a frame or a CSR or CSC matrix."""
-    if (names := names_of(part)) is None and not sp.issparse(part):
+    names = names_of(part)
+    if names is None and not sp.issparse(part):
         if hasattr(part, "collect"):
             raise ValueError(f'client "{client}" has a lazy table. Call its collect() first.')
         try:

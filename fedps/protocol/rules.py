@@ -57,27 +57,19 @@ class Rules:
 
     def __post_init__(self) -> None:
         for rule in _LEAST:
-            if (value := getattr(self, rule)) is not None:
-                if isinstance(value, bool) or not isinstance(value, Integral):
-                    raise ValueError(f"{rule} must be a whole number, not {value!r:.60}")
-                if not 0 <= int(value) < 2**31:
-                    raise ValueError(f"{rule} must be from 0 to 2**31, not {value!r:.60}")
-                # One row, or one changed row, is no limit at all.
-                is_off = int(value) < (1 if rule == "min_rows" else 2)
-                object.__setattr__(self, rule, None if is_off else int(value))
+            object.__setattr__(self, rule, _checked_least(rule, getattr(self, rule)))
         if not isinstance(self.extremes, bool):
             raise ValueError(f"extremes must be true or false, not {self.extremes!r:.60}")
-        if (columns := self.columns) is not None:
-            is_list = isinstance(columns, Iterable) and not isinstance(columns, str | Mapping)
-            listed = tuple(columns) if is_list else ()
-            if not is_list or not all(isinstance(c, str | Integral | tuple) for c in listed):
-                raise ValueError(f"columns must be a list of names, not {columns!r:.60}")
-            object.__setattr__(self, "columns", listed)
+        if self.columns is not None:
+            object.__setattr__(self, "columns", _checked_columns(self.columns))
 
     def __str__(self) -> str:
-        parts = [f"{rule}={value}" for rule in _LEAST if (value := getattr(self, rule))]
-        parts += ["extremes=False"] * (not self.extremes)
-        return ", ".join(parts + ["a list of columns"] * (self.columns is not None))
+        parts = [f"{rule}={getattr(self, rule)}" for rule in _LEAST if getattr(self, rule)]
+        if not self.extremes:
+            parts.append("extremes=False")
+        if self.columns is not None:
+            parts.append("a list of columns")
+        return ", ".join(parts)
 
     def __and__(self, other: Self) -> "Rules":
         """The stricter of each rule."""
@@ -88,6 +80,27 @@ class Rules:
         if columns is not None and other.columns is not None:
             columns = [name for name in columns if name in other.columns]
         return Rules(columns, extremes=self.extremes and other.extremes, **least)
+
+
+def _checked_least(rule: str, value: Any) -> int | None:
+    """None if the rule is off."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ValueError(f"{rule} must be a whole number, not {value!r:.60}")
+    if not 0 <= int(value) < 2**31:
+        raise ValueError(f"{rule} must be from 0 to 2**31, not {value!r:.60}")
+    # One row behind a category, or one changed row, is no limit at all.
+    smallest_limit = 1 if rule == "min_rows" else 2
+    return int(value) if int(value) >= smallest_limit else None
+
+
+def _checked_columns(columns: Any) -> tuple[Label, ...]:
+    if isinstance(columns, Iterable) and not isinstance(columns, str | Mapping):
+        listed: tuple[Any, ...] = tuple(columns)
+        if all(isinstance(name, str | Integral | tuple) for name in listed):
+            return listed
+    raise ValueError(f"columns must be a list of names, not {columns!r:.60}")
 
 
 def rules_from(table: Any) -> Rules:

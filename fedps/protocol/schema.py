@@ -87,10 +87,8 @@ def agree(schemas: Mapping[str, Schema], what: str = "table") -> Schema:
                 _difference(client, schemas[client], reference, schemas[reference], what)
             )
     first = next(iter(schemas.values()))
-    sparse, libraries = (
-        any(s.sparse for s in schemas.values()),
-        {s.library for s in schemas.values()},
-    )
+    sparse = any(schema.sparse for schema in schemas.values())
+    libraries = {schema.library for schema in schemas.values()}
     library = first.library if len(libraries) == 1 else "pandas"
     return msgspec.structs.replace(first, sparse=sparse, library=library)
 
@@ -119,7 +117,9 @@ def _difference(client: str, own: Schema, reference: str, other: Schema, what: s
 def quoted(labels: Sequence[Label], most: int = 5) -> str:
     """A short list of columns or clients, for a message."""
     shown = ", ".join(f'"{x}"' if isinstance(x, str) else str(x) for x in labels[:most])
-    return shown + (f" and {len(labels) - most} more" if len(labels) > most else "")
+    if len(labels) > most:
+        return f"{shown} and {len(labels) - most} more"
+    return shown
 
 
 def printable(text: str) -> str:

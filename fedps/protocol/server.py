@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from fedps.protocol.closeness import are_close
-from fedps.protocol.disclosures import Disclosure, FitRecord
+from fedps.protocol.disclosures import CLIENTS, Disclosure, FitRecord
 from fedps.protocol.group_key import DealKey, TakeKey
 from fedps.protocol.introductions import keys_in
 from fedps.protocol.messages import (
@@ -103,7 +103,8 @@ class Server:
         self._key_tasks: dict[str, ClientTask] = {}
         self._shares: dict[int, list[np.ndarray]] = {}
         self._last_sum: tuple[Sequence[Ask], list[Vector]] = (), []
-        self._round, self.step = 0, ""
+        self._round = 0
+        self.step = ""
         self._views = {OWN_TABLE: 0}
         self._unsent: list[NewView] = []
         self._cohort_is_announced = False
@@ -111,7 +112,8 @@ class Server:
     def open(self, recipe: bytes) -> Conversation[dict[str, ClientMetadata]]:
         """Agree on the recipe and mechanism, and learn what the clients hold."""
         session, helpers = self.session, self.mechanism.helpers
-        settings, versions = settings_of(self.mechanism), installed() if self.is_active else {}
+        settings = settings_of(self.mechanism)
+        versions = installed() if self.is_active else {}
         hello = Hello(session.clients, session.quorum, settings, recipe, self.is_active, versions)
         if self.is_active:
             self._told = first_transcript(
@@ -123,15 +125,16 @@ class Server:
             raise ClientLost(self.lost, f"the fit needs {session.quorum} clients")
         metadata = {}
         for name in self.cohort:
-            if (held := replies[name].metadata) is None:
+            described = replies[name].metadata
+            if described is None:
                 raise ProtocolError(f'client "{name}" did not describe its table')
-            metadata[name] = held
+            metadata[name] = described
         introductions = {name: reply.introduction for name, reply in replies.items()}
         self._aggregator = self.mechanism.aggregator(session, introductions)
         self.introductions = introductions
         self._public_keys = {name: replies[name].public_key for name in self.cohort}
         self.note(Disclosure(SERVER, _METADATA))
-        for party in ("all clients", *helpers):
+        for party in (CLIENTS, *helpers):
             self.note(Disclosure(party, "the recipe, and who takes part"))
         for party, learned in self.mechanism.disclosures(session):
             self.note(Disclosure(party, learned))
@@ -145,7 +148,10 @@ class Server:
             except StopIteration as finished:
                 return finished.value
             for_clients = [request for request in batch if not isinstance(request, Consult)]
-            served = iter((yield from self._serve_with_key(for_clients)) if for_clients else ())
+            from_clients = []
+            if for_clients:
+                from_clients = yield from self._serve_with_key(for_clients)
+            served = iter(from_clients)
             answers = []
             for request in batch:
                 if isinstance(request, Consult):
@@ -195,7 +201,8 @@ class Server:
         )
 
     def check_size(self, asks: Sequence[Ask]) -> None:
-        check_size(asks, len(self.cohort) * self.is_active)
+        n_forwarded = len(self.cohort) if self.is_active else 0
+        check_size(asks, n_forwarded)
 
     def announce(self, view: View) -> None:
         """Send a view with the next message, although no request reads it."""
@@ -223,22 +230,26 @@ class Server:
     ) -> Conversation[list[Any]]:
         """`_serve`, with the dealing of a key beside the requests, or its delivery before them."""
         requests = [request for request in batch if not isinstance(request, ShareKey)]
-        deals: dict[str, ClientTask] = {}
-        if len(requests) < len(batch):
-            spare = 0 if self.totals else len(self.cohort) - self.session.quorum
-            for dealer in self.cohort[: min(_DEALERS, spare + 1)]:
-                deals[dealer] = DealKey(
-                    {n: self._public_keys[n] for n in self.cohort if n != dealer}
-                )
-        own, self._key_tasks = Dispatch(OWN_TABLE, deals | self._key_tasks), {}
-        dealt, *answers = yield from self._serve([own, *requests])
+        deals = self._key_deals() if len(requests) < len(batch) else {}
+        key_tasks = Dispatch(OWN_TABLE, deals | self._key_tasks)
+        self._key_tasks = {}
+        dealt, *answers = yield from self._serve([key_tasks, *requests])
         if deals and dealt:
             self._deliver_key(*next(iter(dealt.items())))
         served = iter(answers)
         return [None if isinstance(request, ShareKey) else next(served) for request in batch]
 
+    def _key_deals(self) -> dict[str, ClientTask]:
+        may_drop_out = 0 if self.totals else len(self.cohort) - self.session.quorum
+        deals: dict[str, ClientTask] = {}
+        for dealer in self.cohort[: min(_DEALERS, may_drop_out + 1)]:
+            others = {name: self._public_keys[name] for name in self.cohort if name != dealer}
+            deals[dealer] = DealKey(others)
+        return deals
+
     def _deliver_key(self, dealer: str, reply: bytes) -> None:
-        boxes, public_key = from_bytes(reply, dict[str, bytes]), self._public_keys[dealer]
+        boxes = from_bytes(reply, dict[str, bytes])
+        public_key = self._public_keys[dealer]
         self._key_tasks = {n: TakeKey(dealer, public_key, boxes.get(n, b"")) for n in self.cohort}
         self.has_key = True
         counts = "check each count" if self.is_active else "take the server's word for each count"
@@ -258,7 +269,8 @@ class Server:
                 view = self._number(dispatch.view)
                 client_tasks[name].append(Task(view, pack(client_task), step=dispatch.step))
         shared = Work(None, self._new_views(), self.totals, queries, absent=self._absent())
-        if self.is_active and (told := shared.told()):
+        told = shared.told() if self.is_active else b""
+        if told:
             self._told = extended(self._told, told)
         work = {name: _with(shared, client_tasks=tuple(client_tasks[name])) for name in self.cohort}
 
@@ -274,12 +286,14 @@ class Server:
             if len(replies[name].client_tasks) != len(client_tasks[name]):
                 raise ProtocolError(f'client "{name}" sent the wrong number of answers')
             results[name] = iter(replies[name].client_tasks)
-        return [
-            next(totals)
-            if isinstance(request, Ask)
-            else {name: next(results[name]) for name in request.client_tasks if name in results}
-            for request in batch
-        ]
+        answers: list[Any] = []
+        for request in batch:
+            if isinstance(request, Ask):
+                answers.append(next(totals))
+            else:
+                answered = [name for name in request.client_tasks if name in results]
+                answers.append({name: next(results[name]) for name in answered})
+        return answers
 
     def _consult(self, request: Consult) -> Conversation[bytes]:
         replies = yield from self._exchange({request.helper: Work(request.message)}, Answer)
@@ -293,7 +307,7 @@ class Server:
         request = request_for(self.totals, tasks, [ask.query for ask in asks], self._told)
         exchange = self._aggregator.sum(request)
         if self.totals == 1:
-            self.note(Disclosure("all clients", _FOLLOW_UPS))
+            self.note(Disclosure(CLIENTS, _FOLLOW_UPS))
         payloads: Any = None
         collected: dict[str, Answer] = {}
         while True:
@@ -304,16 +318,17 @@ class Server:
                 break
             if collected and self.is_active and not self.totals:
                 yield from self._agree_on_survivors(collected)
-            bodies = {
-                name: _with(work[name], mechanism=message)
-                if step.collect and name in work
-                else Work(message)
-                for name, message in step.messages.items()
-            }
+            bodies = {}
+            for name, message in step.messages.items():
+                if step.collect and name in work:
+                    bodies[name] = _with(work[name], mechanism=message)
+                else:
+                    bodies[name] = Work(message)
             if step.collect:
                 self.has_collected = True
                 # Clients spend their budget as they answer, even if the total never arrives.
-                first_note, due = len(self.ledger.disclosures), self.ledger.rounds + 1
+                first_note = len(self.ledger.disclosures)
+                due = self.ledger.rounds + 1
                 self.ledger.disclosures += [replace(ask.note, round=due) for ask in asks]
             replies = yield from self._exchange(bodies, Answer)
             payloads = {name: reply.mechanism for name, reply in replies.items()}
@@ -323,7 +338,8 @@ class Server:
             self.ledger.disclosures[first_note + i] = replace(
                 self.ledger.disclosures[first_note + i], noise=noise / asks[i].query.unit
             )
-        self.cohort, self.totals = tuple(total.cohort), self.totals + 1
+        self.cohort = tuple(total.cohort)
+        self.totals += 1
         in_clear = self.cohort if type(self.mechanism) is Plain else ()
         self._last_sum = asks, [Vector(request.blocks, collected[n].mechanism) for n in in_clear]
         self._shares = {}

@@ -26,7 +26,8 @@ def request_for(
 def check_size(asks: Sequence[Ask], n_forwarded: int) -> None:
     """Refuse a round before anyone works on it. Each client is sent `n_forwarded` replies."""
     sizes = [ask.query.length * ask.query.bits // 8 for ask in asks]
-    if (size := sum(sizes)) > MAX_REPLY_BYTES:
+    size = sum(sizes)
+    if size > MAX_REPLY_BYTES:
         problem = f"a reply of {size:,} bytes, over the limit of {MAX_REPLY_BYTES:,}"
         way_out = "Fit fewer columns at a time, or use a sketch"
     elif size * n_forwarded > MAX_MESSAGE_BYTES:
@@ -37,7 +38,8 @@ def check_size(asks: Sequence[Ask], n_forwarded: int) -> None:
         way_out = 'Fit fewer columns at a time, or set adversary="passive"'
     else:
         return
-    raise Refused(f"{asks[sizes.index(max(sizes))].note.step} needs {problem}. {way_out}.")
+    largest = asks[sizes.index(max(sizes))]
+    raise Refused(f"{largest.note.step} needs {problem}. {way_out}.")
 
 
 class Transcript(list[Message]):

@@ -11,7 +11,6 @@ import scipy.sparse as sp
 from fedps.core.job import Job
 from fedps.dp.private_rows import PrivateRows
 from fedps.exposure.change.releases import Releases
-from fedps.exposure.change.sources import Sources, derived_sources, own_sources, released_by
 from fedps.protocol.frames import untyped_columns
 from fedps.protocol.group_key import group_channels
 from fedps.protocol.messages import (
@@ -21,32 +20,23 @@ from fedps.protocol.messages import (
     Done,
     Finish,
     Hello,
+    NewView,
     Task,
     Welcome,
     Work,
 )
 from fedps.protocol.party import Participant, State
 from fedps.protocol.policy import Policy
-from fedps.protocol.requests import (
-    ClientTask,
-    Derivation,
-    HarmlessTask,
-    Query,
-    from_bytes,
-    to_bytes,
-    unpack,
-)
+from fedps.protocol.requests import ClientTask, Derivation, HarmlessTask, Query, unpack
 from fedps.protocol.rows import Rows, Site, as_people, as_table, as_target, as_weights
 from fedps.protocol.rules import Breach
-from fedps.protocol.schema import Label, Schema, quoted
+from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.sums import request_for
+from fedps.protocol.view_cache import ViewCache
+from fedps.session.exact_rows import ExactRows
 from fedps.storage.documents import code_in, difference, loads
 from privacy import Block, Mechanism, NoisyMechanism, ProtocolError, Refused, Seat, Vector
 from privacy.noise.noisy import account_of
-
-# Set once the rows have passed the rules: the columns that the session has released, and the key
-# of the record that it has made of them.
-_RELEASED = "fedps/released-columns"
 
 
 class Client(Participant):
@@ -54,7 +44,8 @@ class Client(Participant):
 
     `X` must have only the columns that its rules permit. `output` holds its transformed rows
     when the fit made them, as cross-fitting does. After a score, `score` is its value.
-    `accepted` says what the policy's approval of a change has given away.
+    `accepted` says what the policy's approval of a change has given away. `disclosed` says what
+    its latest answer went into, in the words of its own copy of each query.
     """
 
     def __init__(
@@ -68,17 +59,16 @@ class Client(Participant):
         people: Any = None,
     ) -> None:
         super().__init__(name, policy, records)
-        self.X, self.y = as_table(name, X), as_target(y)
-        if y is not None and (n_labels := _length(name, y)) != self.X.shape[0]:
-            raise ValueError(f'client "{name}" has {self.X.shape[0]} rows but {n_labels} in y')
+        self.X = as_table(name, X)
+        self.y = as_target(y)
+        if y is not None:
+            _check_length(name, y, self.X.shape[0])
         self.people = None if people is None else as_people(name, people, self.X.shape[0])
         self.accepted: list[str] = []
-        self._views: dict[int, Rows] = {}
-        # Under DP it holds the rows in place of `_views`, and `_rows` gives made-up ones.
+        self.disclosed: list[str] = []
+        # In a session, one of these two holds the rows.
+        self._views: ViewCache | None = None
         self._private: PrivateRows | None = None
-        self._sources: dict[int, Sources] = {}
-        self._releasing: set[str] = set()
-        self._asked: list[tuple[str, Query | ClientTask, Sequence[Label]]] = []
         self.prepare(None)
 
     def prepare(self, recipe: Any, sample_weight: Any = None) -> None:
@@ -99,7 +89,7 @@ class Client(Participant):
         self.releases.check_cohort(clients, quorum)
         if noisy:
             return
-        own = Rows(cast(Site, None), self.X, self.y, self.weights, Schema.of(self.X).labels)
+        own = self._own_rows(cast(Site, None))
         try:
             self.releases.check_rows(own, self.people)
         except Breach as breach:
@@ -118,16 +108,6 @@ class Client(Participant):
         """If so, no ε bounds what is known of its rows."""
         return self.releases.has_exact_totals
 
-    @property
-    def disclosed(self) -> list[str]:
-        """What its latest answer went into, in the words of its own copy of each query."""
-        noise = "with noise, " * (hasattr(self, "_site") and self._site.mechanism.noisy)
-        return [
-            f"{noise}{getattr(request, 'reveals', type(request).__name__)} "
-            f"[{step[:200] or 'every fit'}; columns {quoted(labels, most=8)}]"
-            for step, request, labels in self._asked
-        ]
-
     def _sit(self, mechanism: Mechanism, seat: Seat, hello: Hello) -> None:
         if self.name not in hello.clients:
             raise ProtocolError(f'client "{self.name}" is not among the clients of this fit')
@@ -135,14 +115,21 @@ class Client(Participant):
         self._site = Site(
             seat, mechanism, self.policy, code_in(self.recipe), self.kept, self.people
         )
-        self._views, self._private = {}, None
+        self._views = self._private = None
         if mechanism.noisy and not self.policy.allow_vertical:
             self._private = PrivateRows(self._site, self.X, self.y, _target_schema(self.y))
+        elif mechanism.noisy:
+            self._views = _VerticalViews(self._own_rows(self._site))
         else:
-            labels = Schema.of(self.X).labels
-            self._views[0] = Rows(self._site, self.X, self.y, self.weights, labels)
-        self._sources = {0: own_sources(self._views[0])} if self._tracks_columns else {}
-        if mechanism.noisy and (untyped := untyped_columns(self.X)):
+            self._views = ExactRows(self._own_rows(self._site), self.releases)
+        if mechanism.noisy:
+            self._warn_of_untyped_columns()
+
+    def _own_rows(self, site: Site) -> Rows:
+        return Rows(site, self.X, self.y, self.weights, Schema.of(self.X).labels)
+
+    def _warn_of_untyped_columns(self) -> None:
+        if untyped := untyped_columns(self.X):
             warnings.warn(
                 f'client "{self.name}": column {quoted(untyped)} has the type Null. One more row '
                 f"would change what all its nulls are read as, which ε does not cover. Cast it to "
@@ -151,19 +138,21 @@ class Client(Participant):
             )
 
     def _welcome(self, hello: Hello) -> Welcome:
-        if self.recipe is not None and (differs := difference(self.recipe, hello.recipe)):
-            raise Refused(f'client "{self.name}" was set up with another recipe: {differs}')
+        if self.recipe is not None:
+            differs = difference(self.recipe, hello.recipe)
+            if differs:
+                raise Refused(f'client "{self.name}" was set up with another recipe: {differs}')
         self.releases.check_cohort(hello.clients, hello.quorum)
         account = account_of(self._site.mechanism, self._site.seat)
         is_first_charge = isinstance(self._site.mechanism, NoisyMechanism) and not account.spent
         if is_first_charge and self.releases.cohort is not None:
             # Totals that cost nothing were exact. Older records may have no other trace of them.
             self.releases.note_exact_totals()
-        rules, weighted = self.policy.rules, self.weights is not None
+        rules = self.policy.rules
         metadata = ClientMetadata(
             table=Schema.of(self.X),
             target=_target_schema(self.y),
-            weighted=weighted,
+            weighted=self.weights is not None,
             account=account,
             min_count=rules.min_count or 0,
             extremes=rules.extremes,
@@ -177,67 +166,68 @@ class Client(Participant):
     def _seed(self) -> bytes:
         return b""
 
-    @property
-    def _tracks_columns(self) -> bool:
-        return bool(self.policy.rules.min_change) and not self._site.mechanism.noisy
-
     def _answer(self, state: State, body: Body) -> Body:
         if not isinstance(body, Work | Finish):
             raise ProtocolError(f'client "{self.name}" did not expect {type(body).__name__}')
-        self._asked, self._releasing = [], set()
-        for view in body.views:
+        self.disclosed = []
+        if isinstance(self._views, ExactRows):
+            self._views.begin_answer()
+        self._add_views(state, body.views)
+        if body.absent is not None:
+            self._fix_cohort(state.hello.clients, set(body.absent))
+        if isinstance(body, Finish):
+            return self._finish(state, body)
+
+        results = tuple(self._run_task(state, task) for task in body.client_tasks)
+        if results:
+            self._record_answer()
+        if body.mechanism is None:
+            return Answer(client_tasks=results)
+        if not body.queries:
+            return Answer(self._contributor.respond(body.mechanism), results)
+        return Answer(self._contribute(state, body, body.mechanism), results)
+
+    def _add_views(self, state: State, views: Sequence[NewView]) -> None:
+        for view in views:
             if max(view.parents) > len(state.views):
                 raise ProtocolError("a view is derived from one that does not exist yet")
             state.views.append(view)
             if unpack(view.derivation, Derivation).is_check:
                 self._rows(state, len(state.views))
-        if body.absent is not None:
-            absent, names = set(body.absent), state.hello.clients
-            present = [name for name in names if name not in absent] if absent else names
-            self.releases.fix_cohort(present)
-        if isinstance(body, Finish):
-            return self._finish(state, body)
-        client_tasks = []
-        for task in body.client_tasks:
-            client_task = unpack(task.request, ClientTask)
-            with self._answering(state, task, client_task):
-                client_task.permit(self._site)
-                client_tasks.append(client_task.run(self._rows(state, task.view)))
-        if body.client_tasks:
-            self._remember_rows(state)
-        if body.mechanism is None:
-            return Answer(client_tasks=tuple(client_tasks))
-        if not body.queries:
-            return Answer(self._contributor.respond(body.mechanism), tuple(client_tasks))
-        return Answer(self._contribute(state, body, body.mechanism), tuple(client_tasks))
+
+    def _fix_cohort(self, clients: Sequence[str], absent: set[str]) -> None:
+        if absent:
+            clients = [name for name in clients if name not in absent]
+        self.releases.fix_cohort(clients)
+
+    def _run_task(self, state: State, task: Task) -> bytes:
+        client_task = unpack(task.request, ClientTask)
+        with self._answering(state, task, client_task):
+            client_task.permit(self._site)
+            return client_task.run(self._rows(state, task.view))
 
     def _contribute(self, state: State, work: Work, message: bytes) -> bytes:
         queries = [unpack(task.request, Query) for task in work.queries]
         verifier = self._site.seat.verifier
-        request = request_for(
-            work.number, work.queries, queries, verifier.transcript if verifier else b""
-        )
-        if (size := sum(block.nbytes for block in request.blocks)) > self.policy.max_reply_bytes:
+        transcript = verifier.transcript if verifier else b""
+        request = request_for(work.number, work.queries, queries, transcript)
+        size = sum(block.nbytes for block in request.blocks)
+        if size > self.policy.max_reply_bytes:
             raise Refused(
                 f'client "{self.name}" refuses a reply of {size:,} bytes: its limit is '
                 f"{self.policy.max_reply_bytes:,}. Fit fewer columns at a time, or use a sketch."
             )
         if self._site.mechanism.noisy:
-            for query, block in zip(queries, request.blocks, strict=True):
-                if query.sensitivity is None:
-                    raise Refused(f"{type(query).__name__} has no bound on one row's effect")
-                if not 0 < (block.rho or 0) < np.inf:
-                    raise Refused(f"{type(query).__name__} needs a positive `rho`")
             integers = self._paid_for(state, work.queries, queries, request.blocks)
         else:
             integers = self._exact(state, work.queries, queries)
-        if not work.number:
+        if work.number == 0:
             # Another run may have fixed the cohort since this one began.
             self.releases.check_cohort(state.hello.clients, state.hello.quorum)
             if state.hello.quorum == len(state.hello.clients):
                 # The fit may fail once the server has this total, and never announce its cohort.
                 self.releases.fix_cohort(state.hello.clients)
-        self._remember_rows(state)
+        self._record_answer()
         return self._contributor.contribute(request, Vector.of(request.blocks, integers), message)
 
     def _exact(
@@ -254,6 +244,11 @@ class Client(Participant):
         self, state: State, tasks: Sequence[Task], queries: Sequence[Query], blocks: Sequence[Block]
     ) -> list[np.ndarray]:
         """Under DP every refusal comes first, then the charge, and only then the rows."""
+        for query, block in zip(queries, blocks, strict=True):
+            if query.sensitivity is None:
+                raise Refused(f"{type(query).__name__} has no bound on one row's effect")
+            if not 0 < (block.rho or 0) < np.inf:
+                raise Refused(f"{type(query).__name__} needs a positive `rho`")
         if self._private is None:
             raise Refused("a table of the vertical layout has no bound on one row's effect")
         asked = list(zip(tasks, queries, strict=True))
@@ -269,31 +264,26 @@ class Client(Participant):
         """Check the rules that cover all totals, and name the step in any refusal."""
         try:
             if not isinstance(request, HarmlessTask):
-                self._check_rows(state)
-                self._asked.append((task.step, request, self._rows(state, task.view).labels))
-                if self._tracks_columns:
-                    sources = self._sources[task.view]
-                    self._releasing |= released_by(request, sources, self._views[0])
+                self._admit(state, task, request)
             yield
         except Breach as breach:
             raise breach.by(self.name, task.step) from None
 
-    def _check_rows(self, state: State) -> None:
+    def _admit(self, state: State, task: Task, request: Query | ClientTask) -> None:
         # Under DP, a refusal that depends on the rows would break ε.
-        if not self._site.mechanism.noisy and _RELEASED not in state.memory:
-            self.releases.check_rows(self._views[0], self.people)
-            state.memory[_RELEASED] = to_bytes(([], ""))
+        if isinstance(self._views, ExactRows):
+            self._views.check_rules()
+        columns = quoted(self._rows(state, task.view).labels, most=8)
+        learned = getattr(request, "reveals", type(request).__name__)
+        if self._site.mechanism.noisy:
+            learned = f"with noise, {learned}"
+        self.disclosed.append(f"{learned} [{task.step[:200] or 'every fit'}; columns {columns}]")
+        if isinstance(self._views, ExactRows):
+            self._views.note_request(request, task.view)
 
-    def _remember_rows(self, state: State) -> None:
-        """Enter in the records what the answer releases, before it leaves."""
-        if _RELEASED not in state.memory:
-            return
-        self.releases.note_exact_totals()
-        earlier, key = from_bytes(state.memory[_RELEASED], tuple[set[str], str])
-        if self._releasing - earlier:
-            released = sorted(earlier | self._releasing)
-            key = self.releases.note_columns(self._views[0], self.people, released, key)
-            state.memory[_RELEASED] = to_bytes((released, key))
+    def _record_answer(self) -> None:
+        if isinstance(self._views, ExactRows):
+            self._views.record_answer()
 
     def _finish(self, state: State, finish: Finish) -> Done:
         if finish.output is None:
@@ -304,50 +294,39 @@ class Client(Participant):
             self.output = self._rows(state, finish.output).as_given
         code = self._site.code
         self.forget()
-        self.fitted, self.score = loads(finish.fitted, code), finish.score
+        self.fitted = loads(finish.fitted, code)
+        self.score = finish.score
         return Done()
 
     def forget(self) -> None:
         """Drop the session's keys and derived tables."""
-        self.state, self._views, self._sources = None, {}, {}
-        self._private = None
+        self.state = self._views = self._private = None
         vars(self).pop("_contributor", None)
         vars(self).pop("_site", None)
 
     def _rows(self, state: State, number: int) -> Rows:
+        """A view. Under DP it is of made-up rows, since the real ones must be paid for."""
         if self._private is not None:
             return self._private.stand_in(state.views, number)
-        if number > len(state.views):
-            raise ProtocolError(f"there is no view {number}")
-        # An imputer's chain of views can be longer than Python's recursion limit.
-        pending = [number]
-        while number not in self._views:
-            view = state.views[pending[-1] - 1]
-            if absent := [parent for parent in view.parents if parent not in self._views]:
-                pending.append(absent[0])
-                continue
-            parents = [self._views[parent] for parent in view.parents]
-            derivation = unpack(view.derivation, Derivation)
-            if self._site.mechanism.noisy and not (derivation.row_wise or derivation.never_summed):
-                raise Refused(f"{type(derivation).__name__} has no bound on one row's effect")
-            made = pending.pop()
-            self._views[made] = derivation.apply(*parents)
-            if self._tracks_columns:
-                of_parents = [self._sources[parent] for parent in view.parents]
-                self._sources[made] = derived_sources(
-                    derivation, parents[0], of_parents, self._views[made]
-                )
-            if derivation.supersedes_parent:
-                del self._views[view.parents[0]]
-        return self._views[number]
+        assert self._views is not None
+        return self._views.get(state.views, number)
 
 
-def _length(client: str, y: Any) -> int:
-    if sp.issparse(y):
-        return int(y.shape[0])
+class _VerticalViews(ViewCache):
+    """Under DP in the vertical layout, where the client answers no sum."""
+
+    def _derive(self, number: int, derivation: Derivation, parents: Sequence[int]) -> Rows:
+        if not (derivation.row_wise or derivation.never_summed):
+            raise Refused(f"{type(derivation).__name__} has no bound on one row's effect")
+        return super()._derive(number, derivation, parents)
+
+
+def _check_length(client: str, y: Any, n_rows: int) -> None:
     if isinstance(y, str) or not hasattr(y, "__len__"):
         raise ValueError(f'client "{client}" needs a y with one entry per row')
-    return len(y)
+    n_labels = y.shape[0] if sp.issparse(y) else len(y)
+    if n_labels != n_rows:
+        raise ValueError(f'client "{client}" has {n_rows} rows but {n_labels} in y')
 
 
 def _target_schema(y: Any) -> Schema | None:

@@ -44,8 +44,10 @@ class Coordinator:
     _cohort_is_fixed: bool = field(default=False, init=False)
     # The cohorts of first sums that lacked only a helper's answer, which may yet have come.
     _unfinished: set[tuple[str, ...]] = field(default_factory=set, init=False)
-    # Under DP, the most that clients may have spent: on their own rows, and on new ones.
-    _accounts: list[Accounts] = field(default_factory=lambda: [UNSPENT, UNSPENT], init=False)
+    # Under DP, the most that clients may have spent, by whether that was on new rows.
+    _accounts: dict[bool, Accounts] = field(
+        default_factory=lambda: {False: UNSPENT, True: UNSPENT}, init=False
+    )
 
     def __post_init__(self) -> None:
         if not 0 < len(self.clients) <= MAX_CLIENTS:
@@ -67,47 +69,46 @@ class Coordinator:
         if is_active(self.adversary):
             check_public(job)
         recipe = dumps(job.recipe)
-        title = type(job.recipe).__name__ + (f".{job.method}" if job.method else "")
-        title += " on new rows" if job.new_rows else ""
-        account = FitLedger(title, cohort=list(self.ledger.cohort), new_rows=job.new_rows)
-        account.mechanism = name_of_mechanism(self.mechanism)
-        account.parties = SERVER, CLIENTS, *self.mechanism.helpers
-        self.ledger.fits.append(account)
+        record = FitLedger(_title(job), cohort=list(self.ledger.cohort), new_rows=job.new_rows)
+        record.mechanism = name_of_mechanism(self.mechanism)
+        record.parties = SERVER, CLIENTS, *self.mechanism.helpers
+        self.ledger.fits.append(record)
         try:
-            return self._attempts(job, recipe, transport, account)
+            return self._attempts(job, recipe, transport, record)
         except Exception as error:
-            account.failure = public_cause(error)
+            record.failure = public_cause(error)
             raise
 
-    def _attempts(self, job: Job, recipe: bytes, transport: Transport, account: FitLedger) -> Any:
+    def _attempts(self, job: Job, recipe: bytes, transport: Transport, record: FitLedger) -> Any:
         while True:
-            quorum = self._quorum(account.cohort)
+            quorum = self._quorum(record.cohort)
             server = Server(
                 self.mechanism,
-                account.cohort,
+                record.cohort,
                 quorum,
-                account,
+                record,
                 self.transcript,
                 is_active(self.adversary),
             )
-            earlier = len(account.disclosures)
+            earlier = len(record.disclosures)
             try:
                 return self._drive(self.converse(server, job, recipe), transport, server)
             except ClientLost as loss:
                 lacks_helper = server.lost.intersection(self.mechanism.helpers)
                 if lacks_helper and server.has_collected and not server.totals:
                     self._unfinished.add(tuple(n for n in server.cohort if n not in server.lost))
-                account.cohort = self._survivors(server, loss)
+                record.cohort = self._survivors(server, loss)
             finally:
-                self._charge(account, earlier, job.new_rows)
+                self._charge(record, earlier, job.new_rows)
                 if server.totals:
                     # The totals are out, even if the fit has failed.
                     self._note_cohort(server)
-                    self._cohort_is_fixed, self.ledger.cohort = True, list(server.cohort)
+                    self._cohort_is_fixed = True
+                    self.ledger.cohort = list(server.cohort)
 
-    def _charge(self, account: FitLedger, earlier: int, new_rows: bool) -> None:
-        self._accounts[new_rows] = charged(self._accounts[new_rows], account.disclosures[earlier:])
-        account.epsilon = epsilon_of_fit(self.mechanism, account)
+    def _charge(self, record: FitLedger, earlier: int, new_rows: bool) -> None:
+        self._accounts[new_rows] = charged(self._accounts[new_rows], record.disclosures[earlier:])
+        record.epsilon = epsilon_of_fit(self.mechanism, record)
         total = epsilon_of_clients(self.mechanism, self._accounts[new_rows])
         if new_rows:
             self.ledger.test_epsilon = total
@@ -125,31 +126,32 @@ class Coordinator:
         context = Context(server, job, metadata)
         server.ledger.caveats += _caveats(context)
         fitted, output = yield from server.run(run_job(context, metadata))
-        account = server.ledger
-        account.cohort = list(server.cohort)
+        record = server.ledger
+        record.cohort = list(server.cohort)
         if not server.totals:
             self._note_cohort(server)
-        is_public = fitted is not None and not isinstance(fitted, LocalFit | float)
+        is_broadcast = fitted is not None and not isinstance(fitted, LocalFit | float)
         document = recipe
-        if is_public:
+        if is_broadcast:
             # The result is read back from the document, as the clients' is.
             document, fitted = dumps(fitted, packs=True), None
-            context.note(Disclosure("all clients", "the fitted parameters"))
+            context.note(Disclosure(CLIENTS, "the fitted parameters"))
         score = None
         if isinstance(fitted, float):
             fitted = score = server.agreed(float(fitted), partial(are_close, fitted, floor=1e-12))
-            context.note(Disclosure("all clients", "the score"))
-        if unreached := (yield from server.finish(document, output, score)):
+            context.note(Disclosure(CLIENTS, "the score"))
+        unreached = yield from server.finish(document, output, score)
+        if unreached:
             everyone_is_needed = server.session.quorum == len(server.session.clients)
             if everyone_is_needed and not self.restart_on_dropout:
                 raise ClientLost(unreached, "it did not confirm the result")
             context.note(Disclosure(SERVER, f"{quoted(sorted(unreached))} missed the broadcast"))
-        return loads(document, code_in(job.recipe)) if is_public else fitted
+        return loads(document, code_in(job.recipe)) if is_broadcast else fitted
 
     def _note_cohort(self, server: Server) -> None:
         if len(server.cohort) == 2 and server.totals:
             learned = "with two clients, each can work out the other client's share of any result"
-            server.note(Disclosure("all clients", learned))
+            server.note(Disclosure(CLIENTS, learned))
             if not self.mechanism.noisy:
                 server.ledger.caveats.append(f"{learned.capitalize()}.")
         changed = {name for each in self._unfinished for name in {*each} ^ {*server.cohort}}
@@ -189,23 +191,23 @@ class Coordinator:
         return survivors
 
     def _drive(self, conversation: Conversation[T], transport: Transport, server: Server) -> T:
-        account = server.ledger
+        record = server.ledger
         replies: Any = None
         while True:
             try:
                 messages = conversation.send(replies)
             except StopIteration as finished:
                 return finished.value
-            account.rounds += 1
+            record.rounds += 1
             if self.progress is not None:
-                self.progress(account.rounds, server.step)
+                self.progress(record.rounds, server.step)
             messages = {name: self.wrap(payload) for name, payload in messages.items()}
             for name, payload in messages.items():
-                account.bytes_down[name] = account.bytes_down.get(name, 0) + len(payload)
+                record.bytes_down[name] = record.bytes_down.get(name, 0) + len(payload)
                 self._record(SERVER, name, payload)
             replies = transport(messages)
             for name, payload in replies.items():
-                account.bytes_up[name] = account.bytes_up.get(name, 0) + len(payload)
+                record.bytes_up[name] = record.bytes_up.get(name, 0) + len(payload)
                 self._record(name, SERVER, payload)
 
     def _record(self, sender: str, receiver: str, payload: bytes) -> None:
@@ -213,10 +215,23 @@ class Coordinator:
             self.transcript.append(Message(self.ledger.rounds, sender, receiver, payload))
 
 
+def _title(job: Job) -> str:
+    title = type(job.recipe).__name__
+    if job.method:
+        title += f".{job.method}"
+    if job.new_rows:
+        title += " on new rows"
+    return title
+
+
+def is_public(error: BaseException) -> bool:
+    """Whether an error's text may be passed around. One about the data may quote cells."""
+    return isinstance(error, Refused | BudgetExceeded | ClientLost | ProtocolError)
+
+
 def public_cause(error: BaseException) -> str:
-    """What may be passed around of an error. One about the data may quote cells."""
-    is_public = isinstance(error, Refused | BudgetExceeded | ClientLost | ProtocolError)
-    return " ".join(str(error).split()) if is_public else type(error).__name__
+    """What may be passed around of an error."""
+    return " ".join(str(error).split()) if is_public(error) else type(error).__name__
 
 
 def name_of_mechanism(mechanism: Mechanism) -> str:
@@ -244,6 +259,6 @@ def _caveats(context: Context) -> list[str]:
             if context.mechanism.noisy
             else f"No category is named whose count is under {least}."
         )
-    if listing := [name for name, held in context.metadata.items() if held.lists_columns]:
-        lines.append(f"The rules of {quoted(listing)} limit which columns are used.")
+    if limiting := [name for name, held in context.metadata.items() if held.lists_columns]:
+        lines.append(f"The rules of {quoted(limiting)} limit which columns are used.")
     return lines

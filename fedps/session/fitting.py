@@ -43,9 +43,8 @@ def check_job(job: Job, mechanism: Mechanism, accounts: Accounts = UNSPENT) -> N
         raise ValueError("budget_share needs privacy=DifferentialPrivacy(...)")
     if not isinstance(job.training, Training | None):
         raise ValueError(f"training must be a fedps.Training(...), not {job.training!r:.60}")
-    if (width := job.search_width) is not None and (
-        type(width) is not int or not 2 <= width <= 1024
-    ):
+    width = job.search_width
+    if width is not None and (type(width) is not int or not 2 <= width <= 1024):
         raise ValueError(f"search_width must be a whole number from 2 to 1,024, not {width!r:.60}")
     if job.training and not any(declaration_of(step).trains for step in steps_in(job.recipe)):
         raise ValueError(
@@ -126,7 +125,8 @@ def _score(
     def program(table: Table) -> Steps[float]:
         return score(fitted, context.job.metric, _align_columns(table, schema))
 
-    return (yield from _on_table(program, context, metadata)), None
+    value = yield from _on_table(program, context, metadata)
+    return value, None
 
 
 def _fit(job: Job, table: Table) -> Steps[tuple[Any, View | None]]:
@@ -156,7 +156,8 @@ def _apply(
     """A session that applies a fitted recipe, since one of its steps needs other clients."""
     table = _align_columns(_agreed_table(context, metadata), schema)
     if context.job.method != "predict":
-        return None, (yield from output_of(fitted, named(fitted, table))).view
+        output = yield from output_of(fitted, named(fitted, table))
+        return None, output.view
     model, table = yield from model_input(fitted, table)
     return None, table.derive(ModelOutput(dumps(model, table.path)), Schema(1, flat=True)).view
 
@@ -187,11 +188,15 @@ def _agreed_table(context: Context, metadata: Mapping[str, ClientMetadata]) -> T
     named = [schema.names for schema in schemas.values() if schema.names is not None]
     if declaration_of(context.job.recipe).takes_any_columns and len(named) == len(schemas):
         every = tuple(dict.fromkeys(name for names in named for name in names))
-        schema, view = Schema(len(every), every), View(Widened(every), (view,))
-    elif (schema := agree(schemas)).names and any(names != schema.names for names in named):
-        view = View(Arranged(schema.names), (view,))
+        schema = Schema(len(every), every)
+        view = View(Widened(every), (view,))
+    else:
+        schema = agree(schemas)
+        if schema.names and any(names != schema.names for names in named):
+            view = View(Arranged(schema.names), (view,))
     targets = {name: held.target for name, held in metadata.items() if held.target is not None}
-    if targets and (unlabelled := [name for name in metadata if name not in targets]):
+    unlabelled = [name for name in metadata if name not in targets]
+    if targets and unlabelled:
         raise ValueError(f"client {quoted(unlabelled)} has no y; the other clients do")
     weighted = context.job.weighted
     if odd := [name for name, held in metadata.items() if held.weighted != weighted]:

@@ -1,5 +1,6 @@
 """Simulation: parties live in this process, and still exchange only bytes."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from fedps.protocol.party import Participant
@@ -20,5 +21,5 @@ class InProcess:
         return {
             name: self._parties[name].handle(message)
             for name, message in messages.items()
-            if self._round < self._dropouts.get(name, self._round + 1)
+            if self._round < self._dropouts.get(name, math.inf)
         }

@@ -6,7 +6,7 @@ one row count many times, or make a client fail, free of charge, if some row has
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -24,7 +24,7 @@ from privacy import Mechanism, ProtocolError, Refused
 from privacy.verifier import TranscriptVerifier
 
 
-class _Shadow(Server):
+class _ReplayedServer(Server):
     """It yields what it would send, and takes the server's word where rounding could differ."""
 
     hints: deque[bytes]
@@ -67,10 +67,12 @@ class Replay:
     ) -> None:
         hello = opening.body
         assert isinstance(hello, Hello)
-        self._name, self._verifier, self._is_noisy = name, verifier, mechanism.noisy
+        self._name = name
+        self._verifier = verifier
+        self._is_noisy = mechanism.noisy
         self._versions = hello.versions
         check_versions(name, hello.versions)
-        self._server = _Shadow(
+        self._server = _ReplayedServer(
             mechanism, hello.clients, hello.quorum, FitLedger(""), None, True, opening.session
         )
         self._server.verifier = verifier
@@ -102,24 +104,37 @@ class Replay:
             raise self._verifier.refusal(
                 "sent an extra query: the fit has ended or failed"
             ) from error
-        if (deed := _deed(expected, envelope.body, self._is_noisy)) is not None:
-            raise self._verifier.refusal(deed)
+        deviation = _deviation(expected, envelope.body, self._is_noisy)
+        if deviation is not None:
+            raise self._verifier.refusal(deviation)
 
 
-def _deed(expected: Body | None, got: Body, is_noisy: bool) -> str | None:
+def _request_pairs(expected: Work | Finish, got: Work | Finish) -> Iterator[tuple[Any, Any]]:
+    """The two messages' requests side by side, with None where one has fewer."""
+    yield from zip_longest(
+        (view.derivation for view in expected.views), (view.derivation for view in got.views)
+    )
+    if isinstance(expected, Work) and isinstance(got, Work):
+        for own, other in (
+            (expected.queries, got.queries),
+            (expected.client_tasks, got.client_tasks),
+        ):
+            yield from zip_longest((task.request for task in own), (task.request for task in other))
+
+
+def _deviation(expected: Body | None, got: Body, is_noisy: bool) -> str | None:
     """What the server did, if not what was expected."""
     if type(expected) is not type(got):
         return "ended the fit early" if isinstance(got, Finish) else "sent an extra query"
     assert isinstance(expected, Work | Finish)
     assert isinstance(got, Work | Finish)
-    pairs = list(zip_longest(*([view.derivation for view in b.views] for b in (expected, got))))
-    if isinstance(expected, Work) and isinstance(got, Work):
-        if len(got.queries) > len(expected.queries):
-            return "sent an extra query"
-        for field in ("queries", "client_tasks"):
-            tasks = ([task.request for task in getattr(body, field)] for body in (expected, got))
-            pairs += zip_longest(*tasks)
-    for own, other in pairs:
+    if (
+        isinstance(expected, Work)
+        and isinstance(got, Work)
+        and len(got.queries) > len(expected.queries)
+    ):
+        return "sent an extra query"
+    for own, other in _request_pairs(expected, got):
         if other is None:
             return f"left out {own.type!r}, which the recipe and the signed totals call for"
         if not are_alike(own, other, lenient=is_noisy):

@@ -33,16 +33,21 @@ def permitted(client: str, X: Any, rules: Rules) -> Any:
 def check_rules(recipe: Any, rules: Mapping[str, Rules], noisy: bool) -> None:
     """Refuse, before any total, a recipe that is certain to break some client's rules."""
     # Thousands of clients have the same rules.
-    for own, client in {own: client for client, own in reversed(list(rules.items()))}.items():
-        for name, step, is_first in _placed(recipe) if own != Rules() else ():
-            if (breach := _breach(step, is_first, own, noisy)) is not None:
+    first_with = {own: client for client, own in reversed(list(rules.items()))}
+    for own, client in first_with.items():
+        if own == Rules():
+            continue
+        for name, step, is_first in _placed(recipe):
+            breach = _breach(step, is_first, own, noisy)
+            if breach is not None:
                 raise breach.by(client, name)
 
 
 def _breach(step: Any, is_first: bool, rules: Rules, noisy: bool) -> Breach | None:
-    named = named_columns(s for *_, s in getattr(step, "transformers", ())) if is_first else []
-    if unknown := [n for n in named if rules.columns is not None and n not in rules.columns]:
-        return unlisted(unknown)
+    if is_first and rules.columns is not None:
+        named = named_columns(selection for *_, selection in getattr(step, "transformers", ()))
+        if unknown := [name for name in named if name not in rules.columns]:
+            return unlisted(unknown)
     if not noisy and not rules.extremes and has_trait(step, "shows_extremes"):
         return Breach(NO_EXTREMES, EXTREMES_ADVICE)
     if not noisy and rules.min_count and has_trait(step, "needs_every_category"):
@@ -56,7 +61,8 @@ def _breach(step: Any, is_first: bool, rules: Rules, noisy: bool) -> Breach | No
 
 def _placed(step: Any, path: str = "", is_first: bool = True) -> Iterator[tuple[str, Any, bool]]:
     """Each step with its name in the ledger, and whether it reads the client's own columns."""
-    yield type(step).__name__ + (f" at {path}" if path else ""), step, is_first
+    kind = type(step).__name__
+    yield f"{kind} at {path}" if path else kind, step, is_first
     for name, child in children(step).items():
         if not is_passive(child):
             yield from _placed(child, join(path, name), is_first)

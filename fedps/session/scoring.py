@@ -26,33 +26,34 @@ from privacy import Refused
 _ON_PROBABILITIES = ("auc", "log_loss")
 _FOR_CLASSES = ("accuracy", "balanced_accuracy", *_ON_PROBABILITIES)
 _FOR_NUMBERS = ("rmse", "r2")
+_NOT_ROW_WISE = (
+    "nothing shows that it predicts each row alone. If it does, declare row_wise=True in fedps.fits"
+)
 
 
 def check_metric(recipe: Any, metric: str, noisy: bool) -> None:
     """Refuse, before any message, a metric that does not suit the recipe's model."""
-    if metric not in (known := _FOR_CLASSES + _FOR_NUMBERS):
+    known = _FOR_CLASSES + _FOR_NUMBERS
+    if metric not in known:
         raise ValueError(f"metric must be one of {quoted(known, most=6)}, not {metric!r}")
-    if (model := model_in(recipe)) is None:
+    model = model_in(recipe)
+    if model is None:
         raise ValueError(
             f"this {type(recipe).__name__} has no score. Pass a classifier or a regressor, or a "
             f"Pipeline that ends with one."
         )
-    name, suited = type(model).__name__, _FOR_CLASSES if is_classifier(model) else _FOR_NUMBERS
+    name = type(model).__name__
+    suited = _FOR_CLASSES if is_classifier(model) else _FOR_NUMBERS
     if metric not in suited:
         raise ValueError(f'{name} has no "{metric}". Set metric to one of {quoted(suited)}.')
     if metric in _ON_PROBABILITIES and not hasattr(model, "predict_proba"):
         raise ValueError(f'"{metric}" needs probabilities, and {name} has no predict_proba')
-    if noisy and (reason := _why_not_row_wise(model)):
-        raise ValueError(f"{name} cannot be scored under differential privacy: {reason}")
+    if noisy and not _is_row_wise(model):
+        raise ValueError(f"{name} cannot be scored under differential privacy: {_NOT_ROW_WISE}")
 
 
-def _why_not_row_wise(model: Any) -> str | None:
-    if has_layers(model) or (model_in(model) is model and has_trait(model, "row_wise")):
-        return None
-    return (
-        "nothing shows that it predicts each row alone. If it does, declare row_wise=True in "
-        "fedps.fits"
-    )
+def _is_row_wise(model: Any) -> bool:
+    return has_layers(model) or (model_in(model) is model and has_trait(model, "row_wise"))
 
 
 def input_schema(fitted: Any) -> Schema:
@@ -71,7 +72,8 @@ def model_input(fitted: Any, table: Table) -> Steps[tuple[Any, Table]]:
     """The last step of a recipe, and the table that reaches it."""
     while isinstance(fitted, Pipeline):
         path = join(table.path, fitted.steps[-1][0])
-        table = replace((yield from output_of(fitted[:-1], table)), path=path)
+        output = yield from output_of(fitted[:-1], table)
+        table = replace(output, path=path)
         fitted = fitted[-1]
     return fitted, table
 
@@ -85,8 +87,10 @@ def score(fitted: Any, metric: str, table: Table) -> Steps[float]:
             raise ValueError(f"{metric} needs a y of one column, not {target.width}")
         target.check(OnlyClasses())
         classes = model.classes_
-    elif has_layers(model) and (width := len(np.atleast_2d(model.coef_))) != target.width:
-        raise ValueError(f"the model predicts {width} columns, and y has {target.width}")
+    elif has_layers(model):
+        width = len(np.atleast_2d(model.coef_))
+        if width != target.width:
+            raise ValueError(f"the model predicts {width} columns, and y has {target.width}")
     wants_probabilities = metric in _ON_PROBABILITIES
     schema = Schema(len(classes) if wants_probabilities else target.width)
     table.disclose("all clients", "the model that is scored")
@@ -105,10 +109,11 @@ class Predicted(Derivation, tag="fedps/scored-output"):
     width: int
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
-        model, client = loads(self.fitted, rows.site.code), rows.site.seat.name
+        model = loads(self.fitted, rows.site.code)
+        client = rows.site.seat.name
         noisy = rows.site.mechanism.noisy
-        if noisy and (reason := _why_not_row_wise(model)):
-            raise Refused(f'client "{client}" refuses to score a model: {reason}')
+        if noisy and not _is_row_wise(model):
+            raise Refused(f'client "{client}" refuses to score a model: {_NOT_ROW_WISE}')
         if has_layers(model):
             X = guards.numbers_for(model, rows) if noisy else rows.complete_numbers()
             output = forward(model, X, self.probabilities)

@@ -1,6 +1,7 @@
 """Applying a fitted estimator to clients' own tables. Nothing is sent."""
 
 import copy
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,15 +28,27 @@ def transform_parts(fitted: Any, parts: Mapping[str, Any]) -> list[Any]:
 def transform_part(fitted: Any, client: str, X: Any) -> Any:
     X = ordered_like(X, getattr(fitted, "feature_names_in_", None))
     # A step with copy=False would overwrite the table that later fits read.
-    if any(k.rsplit("__", 1)[-1] == "copy" and not v for k, v in fitted.get_params().items()):
-        X = X if is_foreign(X) else X.copy()
+    if _works_in_place(fitted) and not is_foreign(X):
+        X = X.copy()
     try:
         return transform_as_pooled(fitted, X)
     except Exception as error:
-        # polars has errors of its own, as for two columns of one name.
-        if isinstance(error, TypeError | ValueError) or type(error).__module__.startswith("polars"):
+        if _is_about_the_data(error):
             raise ValueError(f'client "{client}": {error}') from error
         raise
+
+
+def _works_in_place(fitted: Any) -> bool:
+    options = fitted.get_params().items()
+    return any(name.split("__")[-1] == "copy" and not value for name, value in options)
+
+
+def _is_about_the_data(error: Exception) -> bool:
+    # polars has errors of its own, as for two columns of one name.
+    polars = sys.modules.get("polars")
+    if polars is not None and isinstance(error, polars.exceptions.PolarsError):
+        return True
+    return isinstance(error, TypeError | ValueError)
 
 
 def in_library(recipe: Any, output: Any) -> Any:

@@ -41,15 +41,17 @@ class VerifyingClient(Client):
 
     def _reply_to(self, envelope: Envelope) -> Envelope:
         try:
-            verifier = (
-                self._open(envelope) if isinstance(envelope.body, Hello) else self._hear(envelope)
-            )
+            if isinstance(envelope.body, Hello):
+                verifier = self._open(envelope)
+            else:
+                verifier = self._hear(envelope)
             reply = super()._reply_to(envelope)
         except Exception:
             # A server that may try again could use refusals to probe what passes.
             self.forget()
             raise
-        body, redaction = reply.body, Redaction(envelope.body)
+        body = reply.body
+        redaction = Redaction(envelope.body)
         if redaction.is_needed:
             body = msgspec.structs.replace(body, salt=os.urandom(32))
         signature = verifier.sign(to_bytes(redaction.redacted(body)))
@@ -61,7 +63,8 @@ class VerifyingClient(Client):
         assert credentials is not None
         if self._approved is None:
             raise Refused(f'client "{self.name}" has approved no further run')
-        (job, mechanism), self._approved = self._approved, None
+        job, mechanism = self._approved
+        self._approved = None
         terms = envelope.session, hello.clients, hello.quorum, to_bytes(hello)
         verifier = self._verifier = TranscriptVerifier(self.name, credentials, *terms, self.records)
         if hello.mechanism != settings_of(mechanism) or not hello.is_active:
@@ -109,6 +112,6 @@ class VerifyingClient(Client):
 
 def client_for(name: str, X: Any, y: Any, **options: Any) -> Client:
     """A verifying one if its policy has credentials."""
-    return (Client if options["policy"].credentials is None else VerifyingClient)(
-        name, X, y, **options
-    )
+    if options["policy"].credentials is None:
+        return Client(name, X, y, **options)
+    return VerifyingClient(name, X, y, **options)
