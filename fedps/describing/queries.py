@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedps.core.codes import codes, column_values
 from fedps.core.column_types import objects
 from fedps.core.fixed_point import RealQuery
 from fedps.core.views import Subset
@@ -117,7 +118,7 @@ class Members(Subset, tag="fedps/members"):
 
 
 def _places(rows: Rows, column: int, names: Sequence[bytes]) -> np.ndarray:
-    return name_counts.codes(name_counts.column_values(rows, column), names)
+    return codes(column_values(rows, column), names)
 
 
 class HeldValues(FlagQuery, tag="fedps/held-values"):
@@ -246,6 +247,7 @@ class PairSums(RealQuery, tag="fedps/pair-sums"):
 
     reveals = "for each pair of columns, the count, sums and sums of products of the rows with both"
     disclosure = "guarded sums"
+    guarded_by_caller = True
 
     centre: np.ndarray
     scale: np.ndarray
@@ -279,6 +281,7 @@ class ExactPairSums(Query, tag="fedps/exact-pair-sums"):
 
     reveals = "for some pairs of columns, more digits of their sums over the rows with both"
     disclosure = "guarded sums"
+    guarded_by_caller = True
     # A value has at most 53 + 32 bits above its column's deviation, and EXTRA_PLACES below.
     bits = 2 * (53 + 32 + EXTRA_PLACES) + 70
 

@@ -107,6 +107,10 @@ class Query(_Registered):
     disclosure: ClassVar[str] = DisclosureClass.RESULT_ONLY
     unit: ClassVar[int] = 1
     real: ClassVar[bool] = False
+    # False if the total tells only how a table is stored or how long it is, so releases no column.
+    shows_values: ClassVar[bool] = True
+    # For "guarded sums": whoever asks has run the guard already, on all that the query multiplies.
+    guarded_by_caller: ClassVar[bool] = False
 
     @property
     def length(self) -> int:
