@@ -1,27 +1,17 @@
-"""The `fedps` command. Each command imports its own heavy libraries, such as Matplotlib."""
+"""The experiments' commands. Each imports its own heavy libraries, so that help is quick."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from .file_commands import COMMANDS
-from .streams import spell_out_unprintable
+from fedps.cli.app import add_commands, app, main
+from fedps.cli.terminal import say
+
+__all__ = ["app", "main"]
 
 CONFIGS = Path(__file__).parent / "configs"
-
-app = typer.Typer(
-    help="Private federated preprocessing: your own files, experiments, figures and benchmarks.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-for command in COMMANDS:
-    app.command()(command)
 
 Data = Annotated[
     str | None,
@@ -37,27 +27,6 @@ Pair = tuple[float, float] | None
 _OUT_HELP = "The folder for results and figures. A stopped experiment resumes there."
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
-        from importlib.metadata import version
-
-        typer.echo(f"fedps {version('fedps')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
-        ),
-    ] = False,
-) -> None:
-    pass
-
-
-@app.command()
 def run(
     config: Annotated[
         Path | None, typer.Argument(metavar="[CONFIG.toml]", help="The experiment.")
@@ -84,7 +53,6 @@ def run(
         conduct(read(CONFIGS / "tradeoff.toml"), folder, data, jobs, dask)
 
 
-@app.command()
 def reproduce(
     out: Annotated[Path, typer.Option(metavar="DIR", help=_OUT_HELP)],
     data: Data = None,
@@ -109,13 +77,12 @@ def reproduce(
     Without --data or FEDPS_DATA, scikit-learn downloads Cover. The full figure is 3,000 rounds of
     FedAvg; try --rounds 5 --repeats 1 first.
     """
-    from . import terminal
     from .conducting import conduct
     from .config import read
 
     document = read(CONFIGS / "figure2.toml")
     if _adopt_redrawn_skew(document, out):
-        terminal.say(
+        say(
             f"{out} keeps its stored config, which redraws label skew for each repeat. "
             f"For the paper's own partition, choose another --out."
         )
@@ -126,7 +93,6 @@ def reproduce(
     conduct(document, out, data, jobs, dask)
 
 
-@app.command()
 def plot(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of results.")],
     figure: Annotated[
@@ -147,7 +113,6 @@ def plot(
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="The one to show.")] = None,
 ) -> None:
     """Redraw figures from stored results. Needs no data set."""
-    from . import terminal
     from .figures import draw
     from .results import ResultFolder
 
@@ -159,10 +124,9 @@ def plot(
     # A shell pattern such as paper_figures/* also matches the README beside the folders.
     for folder in [path for path in folders if not path.is_file()] or folders:
         for path in draw(ResultFolder(folder, options), figure or ()):
-            terminal.say(f"Wrote {path}")
+            say(f"Wrote {path}")
 
 
-@app.command()
 def bench(
     topics: Annotated[
         list[str] | None, typer.Argument(metavar="[TOPIC]...", help="By default all of them.")
@@ -200,21 +164,10 @@ def _adopt_redrawn_skew(document: dict[str, Any], out: Path) -> bool:
     document.update(partitions=list(stored.partitions), repeats=stored.repeats)
     document["training"]["rounds"] = stored.training.rounds
     # A folder may come from anyone, so only --privacy can name a module to import.
-    if ":" not in (mechanism := str(stored.privacy.get("mechanism", "masking"))):
+    mechanism = str(stored.privacy.get("mechanism", "masking"))
+    if ":" not in mechanism:
         document["privacy"] = {"mechanism": mechanism}
     return True
 
 
-def main() -> None:
-    spell_out_unprintable()
-    try:
-        app(prog_name="fedps")
-    except Exception as error:
-        from privacy import BudgetExceeded, ClientLost
-
-        from . import terminal
-
-        if not isinstance(error, ValueError | OSError | ClientLost | BudgetExceeded):
-            raise
-        terminal.say(f"error: {' '.join(str(error).split())}", error=True)
-        sys.exit(1)
+add_commands(run, reproduce, plot, bench)

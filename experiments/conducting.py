@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from fedps.cli.terminal import say, warnings_as_lines
+
 from . import terminal
 from .figures import draw
 from .figures.tables import NAME_COLUMNS, final_cells
@@ -10,19 +12,19 @@ from .results import ResultFolder
 from .studies import batch_of
 
 
-@terminal.warnings_as_lines()
+@warnings_as_lines("warning")
 def conduct(
     document: dict[str, Any], out: Path, data: str | None, jobs: int | None, dask: str | None
 ) -> None:
     experiment = batch_of(document, out, data)
     done, total = len(experiment.finished), len(experiment.tasks)
     if done:
-        terminal.say(f"{out} already holds {done} of the {total} runs.")
+        say(f"{out} already holds {done} of the {total} runs.")
     terminal.follow(experiment.execute(jobs, dask), "Runs", done, total)
     if "study" not in document:
         _show_finals(experiment.folder)
     for path in (out / "results.csv", *draw(experiment.folder)):
-        terminal.say(f"Wrote {path}")
+        say(f"Wrote {path}")
 
 
 def _show_finals(folder: ResultFolder) -> None:

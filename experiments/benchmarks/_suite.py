@@ -8,6 +8,8 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from fedps.cli.terminal import say, status
+
 from .. import terminal
 from ..config import choose
 from ..results import environment
@@ -26,17 +28,17 @@ def report(topics: Sequence[str]) -> bool:
     available, all_met = discover(), True
     for topic in topics:
         choose("the topic", topic, available)
-    terminal.say(", ".join(f"{name} {version}" for name, version in environment().items()))
+    say(", ".join(f"{name} {version}" for name, version in environment().items()))
     for topic in topics or available:
         measurements: list[Measurement] = []
         for benchmark in available[topic]:
-            terminal.say(f"Measuring {topic}.{benchmark.__name__}", error=True)
+            status(f"Measuring {topic}.{benchmark.__name__}")
             try:
                 # Fits warn of rare values and of noise, which is beside the point here.
                 with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
                     measurements.extend(benchmark())
             except Skipped as reason:
-                terminal.say(f"Skipped {topic}.{benchmark.__name__}: {reason}")
+                say(f"Skipped {topic}.{benchmark.__name__}: {reason}")
         if measurements:
             header = ["benchmark", "peer", "unit", "ours", "peer's", "ratio", "target"]
             terminal.show_table(topic, header, map(_row, measurements), names=3)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
+from fedps.protocol.schema import printable
+
 from .. import terminal
 from ..metrics import LABELS, LOSSES
 from ..results import ResultFolder
@@ -78,7 +80,7 @@ def table(folder: ResultFolder) -> Iterator[tuple[str, str]]:
     lines = [list(cells), *cells.to_numpy().tolist()]
 
     def joined(separator: str, escape: Callable[[str], str]) -> list[str]:
-        return [separator.join(escape(terminal.printable(c)) for c in line) for line in lines]
+        return [separator.join(escape(printable(c)) for c in line) for line in lines]
 
     head, *body = joined(" | ", lambda text: re.sub(r"([\\|*`<\[$])", r"\\\1", text))
     rule = " | ".join(["---"] * len(lines[0]))

@@ -8,8 +8,8 @@ import pandas as pd
 from msgspec import Meta
 
 import fedps
+from fedps.exposure.searches import decimals_of
 from fedps.protocol.rules import rules_from
-from fedps.statistics.order.search_readings import decimals_of
 from fedps.transcripts import read_cells, read_sums, subtract
 from privacy import Refused, from_config
 

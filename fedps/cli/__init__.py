@@ -1,1 +1,4 @@
-"""The commands that work on users' own files and sites."""
+"""The `fedps` command, and its commands for users' own files and sites.
+
+Help must be quick, so each function here imports the parts of the library that it needs.
+"""

@@ -29,7 +29,15 @@ PATIENCE = 120
 # Forking a process that has imported everything saves seconds for each party.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    [__name__, "fedps.cli.across_sites", "uvicorn.protocols.http.h11_impl", "httpcore"]
+    [
+        __name__,
+        "fedps.apply.applying",
+        "fedps.transports.https.joining",
+        "fedps.transports.https.serving",
+        "fedps.sites.server",
+        "uvicorn.protocols.http.h11_impl",
+        "httpcore",
+    ]
 )
 
 
