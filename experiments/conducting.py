@@ -32,7 +32,8 @@ def _show_finals(folder: ResultFolder) -> None:
         # What all rows share goes in the title, which keeps the table narrow.
         figures = cells.iloc[:, NAME_COLUMNS:]
         shared = [name for name in figures if len(cells) > 1 and cells[name].nunique() == 1]
-        notes = [f"{name}: {value}" for name in shared if (value := cells[name].iloc[0])]
+        first = cells.iloc[0]
+        notes = [f"{name}: {first[name]}" for name in shared if first[name]]
         shown = cells.drop(columns=["data", *shared])
         title = "; ".join([f"{setting}, after the last round", *notes])
         terminal.show_table(title, list(shown), shown.to_numpy().tolist(), NAME_COLUMNS - 1)

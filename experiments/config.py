@@ -275,7 +275,8 @@ def _with_defaults(document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _checked(document: Mapping[str, Any]) -> Config:
-    if isinstance(network := document.get("network"), dict):
+    network = document.get("network")
+    if isinstance(network, dict):
         with naming("[network]"):
             as_struct(network, Network)
     config = as_struct(_with_defaults(document), Config)
@@ -283,15 +284,17 @@ def _checked(document: Mapping[str, Any]) -> Config:
         raise ValueError(f"set dataset to one of {', '.join(datasets.NAMES)}, or a CSV file's path")
     if isinstance(config.dataset, str) and not Path(config.dataset).suffix:
         choose("dataset", config.dataset, datasets.NAMES, ", or a CSV file's path")
-    if len(files := datasets.own_files(config.dataset)) > len({f.resolve() for f in files}):
+    files = datasets.own_files(config.dataset)
+    if len(files) > len({f.resolve() for f in files}):
         raise ValueError("dataset lists a file twice")
     own = [name for name in config.partitions if ":" in name]
     known = (*partitions.NAMES, partitions.BY_SITE, *own)
     lists = ("partitions", known), ("approaches", APPROACHES), ("metrics", metrics.LABELS)
     for key, choices in lists:
         values = getattr(config, key)
+        otherwise = ', or "module:function"' if key == "partitions" else ""
         for value in values:
-            choose(key, value, choices, ', or "module:function"' * (key == "partitions"))
+            choose(key, value, choices, otherwise)
         if not values or len(set(values)) < len(values):
             raise ValueError(f"{key} must list one or more of {', '.join(choices)}, once each")
     if config.is_regression and len(config.metrics) > 1:

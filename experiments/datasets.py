@@ -191,7 +191,8 @@ def load(
 
 def _with_target(X: pd.DataFrame, target: pd.Series, name: str) -> Dataset:
     y = pd.to_numeric(target, errors="coerce").to_numpy(np.float64)
-    if not (is_number := np.isfinite(y)).all():
+    is_number = np.isfinite(y)
+    if not is_number.all():
         raise ValueError(
             f'{name}: row {np.argmin(is_number) + 1} has no number in "{target.name}", which '
             f'the metric "rmse" needs'
@@ -315,9 +316,11 @@ def _read_heart(place: Path) -> Dataset:
     frame = frame.drop(columns=["slope", "ca", "thal"]).apply(pd.to_numeric, errors="coerce")
     frame = frame.dropna().astype({"cp": int, "restecg": int})
     sites = pd.Categorical(frame.index.get_level_values(0), HEART_SITES)
-    labels, halves = frame.pop("num") > 0, []
+    labels = frame.pop("num") > 0
+    halves = []
     for site in HEART_SITES:
-        own = labels.to_numpy()[rows := np.flatnonzero(sites == site)]
+        rows = np.flatnonzero(sites == site)
+        own = labels.to_numpy()[rows]
         strata = own if min(own.sum(), (~own).sum()) > 2 else None
         sizes = {"test_size": 1.0 - 0.66, "train_size": 0.66}
         halves.append(train_test_split(rows, **sizes, random_state=43, stratify=strata))

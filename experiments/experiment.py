@@ -161,14 +161,17 @@ class Experiment(Batch):
         data = runs.load(setting, self._data)
         approaches.recipe(data, setting, 0)
         is_noisy = fedsgd.mechanism_of(setting).noisy
-        if is_noisy and (cause := approaches.why_not_private(run.approach, data, setting)):
+        cause = approaches.why_not_private(run.approach, data, setting) if is_noisy else None
+        if cause:
             warnings.warn(
                 f'no ε covers approach "{run.approach}", so its total_epsilon is empty: {cause}',
                 stacklevel=2,
             )
         if setting.skew_feature is not None:
             config.choose("skew_feature", setting.skew_feature, list(data.X.columns))
-        if (key := f"the rows of {(title := datasets.title(setting.dataset))}") not in inputs:
+        title = datasets.title(setting.dataset)
+        key = f"the rows of {title}"
+        if key not in inputs:
             inputs[key] = fingerprint(setting.dataset, data)
             self.probes |= data_probes(setting, self._data)
             datasets.warn_of_regression_target(title, data)

@@ -81,9 +81,11 @@ class FedAvg:
         order = Stream.ASKED_CLIENTS.rng(self._seed, number).permutation(n_clients)
         asked = sorted(order[: training.asked(n_clients)].tolist())
         rng = Stream.TRAINING_DROPOUTS.rng(self._seed, number)
-        lost, updates = dropouts.draw(training.dropout_rate, len(asked), rng), {}
+        lost = dropouts.draw(training.dropout_rate, len(asked), rng)
+        updates = {}
         for place, client in enumerate(asked):
-            self._meter.carry(name := dropouts.client_name(client), parameters.nbytes)
+            name = dropouts.client_name(client)
+            self._meter.carry(name, parameters.nbytes)
             if place not in lost:
                 with self._meter.charging(name):
                     updates[client] = self._update(

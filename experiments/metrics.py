@@ -64,7 +64,8 @@ def _balanced_accuracy(y: np.ndarray, predicted: np.ndarray) -> Any:
 
 def _auc(y: np.ndarray, chances: np.ndarray) -> Any:
     """The mean over the classes that occur, each against the rest. One class alone has none."""
-    if len(classes := np.unique(y)) < 2:
+    classes = np.unique(y)
+    if len(classes) < 2:
         return np.nan
     classes = classes[1:] if chances.shape[1] == 2 else classes
     return np.mean([roc_auc_score(y == k, chances[:, k]) for k in classes])

@@ -90,7 +90,8 @@ def own(
         p.ndim != 1 or (p.size and p.dtype.kind not in "iu") for p in parts
     ):
         raise ValueError(wanted)
-    rows = np.concatenate(parts := [part.astype(np.int64) for part in parts])
+    parts = [part.astype(np.int64) for part in parts]
+    rows = np.concatenate(parts)
     if not len(rows) or rows.min() < 0 or rows.max() >= len(y) or np.bincount(rows).max() > 1:
         raise ValueError(wanted)
     return parts

@@ -25,7 +25,8 @@ def discover() -> dict[str, Sequence[Benchmark]]:
 
 def report(topics: Sequence[str]) -> bool:
     """Print a table for each topic, and return whether every measured target was met."""
-    available, all_met = discover(), True
+    available = discover()
+    all_met = True
     for topic in topics:
         choose("the topic", topic, available)
     say(", ".join(f"{name} {version}" for name, version in environment().items()))

@@ -155,7 +155,8 @@ def beside_ghost_clipping(
         # The two take turns, so that a busy machine slows both alike.
         fast, slow = batch / np.min([seconds(batch) for _ in range(_TIMINGS)], axis=0)
         yield Measurement(f"{label}, batch {batch:,}", fast, slow, "rows/s", "Opacus", at_least=2)
-    curator.clip_and_sum(sample := np.arange(batches[0]))
+    sample = np.arange(batches[0])
+    curator.clip_and_sum(sample)
     own, peer = query.over(rows, sample) * _CLIP / query.unit, curator.flat("grad")
     gap = float(np.linalg.norm(own - peer) / np.linalg.norm(peer))
     yield Measurement(f"{label}, distance to Opacus's sum", gap, 0.01, "share", "limit", at_most=1)

@@ -12,7 +12,8 @@ from .measure import Measurement, cpu_seconds
 
 
 def description() -> Iterator[Measurement]:
-    pooled = pd.DataFrame(X := cover_features())
+    X = cover_features()
+    pooled = pd.DataFrame(X)
     fed = Federation([pd.DataFrame(part) for part in np.array_split(X, 30)])
     ours, theirs = (
         cpu_seconds(fed.describe, 2),

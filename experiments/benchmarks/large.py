@@ -55,7 +55,8 @@ def _wide() -> np.ndarray:
 
 
 def wide_scaler() -> Iterator[Measurement]:
-    fed = Federation(np.array_split(X := _wide(), 5))
+    X = _wide()
+    fed = Federation(np.array_split(X, 5))
     ours = cpu_seconds(partial(fed.fit, StandardScaler()))
     pooled = cpu_seconds(partial(StandardScaler().fit, X))
     yield Measurement("StandardScaler, 500 × 20,000", ours, pooled, "CPU s", "pooled", at_most=4)

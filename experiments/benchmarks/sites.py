@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import tomlkit
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -33,16 +34,18 @@ _MEDIAN = '[[steps]]\nuse = "SimpleImputer"\nstrategy = "median"\n'
 def _sites(parts: Mapping[str, np.ndarray], steps: str) -> Iterator[Path]:
     """A folder with the recipe, and a folder in it for each party."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        folder, roster = Path(scratch), "[roster]\n"
+        folder = Path(scratch)
+        roster = "[roster]\n"
         for name in ("server", *parts):
-            (own := folder / name).mkdir()
+            own = folder / name
+            own.mkdir()
             create_key(own / "site.key")
             roster += roster_line(name, read_key(own / "site.key")) + "\n"
-            site = f'version = 1\nname = "{name}"\n'
+            site = {"version": 1, "name": name}
             if name in parts:
                 pd.DataFrame(parts[name]).add_prefix("x").to_csv(own / "rows.csv", index=False)
-                site += 'data = "rows.csv"\nprivacy = "masking"\n'
-            (own / "site.toml").write_text(site)
+                site |= {"data": "rows.csv", "privacy": "masking"}
+            (own / "site.toml").write_text(tomlkit.dumps(site))
         (folder / "flower.toml").write_text(steps)
         (folder / "recipe.toml").write_text(steps + roster)
         yield folder
@@ -60,13 +63,15 @@ def _served(folder: Path, names: list[str]) -> list[float]:
             stack.callback(process.kill)
             return process
 
-        server, times = start("server", "serve", "--port=0", stderr=subprocess.PIPE), []
+        server = start("server", "serve", "--port=0", stderr=subprocess.PIPE)
+        times = []
         assert server.stderr is not None
         for line in server.stderr:
             if found := re.match(r"Listening on (\S+)", line):
                 for name in names:
                     start(name, "join", found[1], stderr=subprocess.DEVNULL)
-            times += [time.perf_counter()] * bool(re.match(r"fit, round", line))
+            if line.startswith("fit, round"):
+                times.append(time.perf_counter())
         if server.wait():
             raise RuntimeError(f"fedps serve failed: {line}")
         return times
@@ -74,13 +79,14 @@ def _served(folder: Path, names: list[str]) -> list[float]:
 
 def _on_flower(folder: Path, names: list[str]) -> list[float]:
     """The times at which one site's log grows, which it does once in a round."""
-    log, sizes = folder / names[0] / "log.jsonl", {}
+    log = folder / names[0] / "log.jsonl"
+    sizes: dict[int, float] = {}
     with runpy.run_path(str(_LOOPBACK))["Loopback"](folder) as flower:
         flower.start_nodes({name: folder / name / "site.toml" for name in names})
         run = flower.submit({"sites": ",".join(names), "recipe": str(folder / "flower.toml")})
         while run.poll() is None:
-            if log.exists() and (size := log.stat().st_size) not in sizes:
-                sizes[size] = time.perf_counter()
+            if log.exists():
+                sizes.setdefault(log.stat().st_size, time.perf_counter())
             time.sleep(0.05)
     return [*sizes.values()]
 

@@ -18,7 +18,8 @@ def _seconds(*arguments: str) -> float:
 
 
 def help_and_version() -> Iterator[Measurement]:
-    theirs = _seconds("-c", peer := "import sklearn.preprocessing")
+    peer = "import sklearn.preprocessing"
+    theirs = _seconds("-c", peer)
     for flag in ("--help", "--version"):
         ours = _seconds("-m", "fedps_experiments", flag)
         yield Measurement(f"fedps {flag}", ours, theirs, "s", peer, at_most=0.2)

@@ -47,7 +47,11 @@ KINDS: dict[str, Kind] = {
 def defaults(sweep: Mapping[str, Any], config: Config) -> list[str]:
     swept = [key for key in sweep if key != "dataset"]
     kinds = ["tradeoff", "table"] if config.mechanisms else ["accuracy"]
-    return kinds + ["sweep"] * bool(swept) + ["tradeoff"] * bool(tradeoff.mechanism_keys(swept))
+    if swept:
+        kinds.append("sweep")
+    if tradeoff.mechanism_keys(swept):
+        kinds.append("tradeoff")
+    return kinds
 
 
 def render(folder: ResultFolder, kinds: Sequence[str] = ()) -> Iterator[tuple[str, Figure | str]]:

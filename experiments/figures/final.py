@@ -73,7 +73,7 @@ def _by_client(title: str, finals: pd.DataFrame, own: pd.DataFrame, quality: Qua
             look = looks[name] | {"linestyle": "", "markevery": None, "markersize": 7}
             axes.plot(places + shift, values.mean(), label=name, **look)
             axes.vlines(places + shift, *band_of(values, quality.band), color=look["color"])
-        axes.set_xticks(places, map(as_written, table), rotation=90 * (len(places) > 6))
+        axes.set_xticks(places, map(as_written, table), rotation=90 if len(places) > 6 else 0)
         axes.set_xlim(-0.5, len(places) - 0.5)
     is_heart = finals[["dataset", "partition"]].iloc[0].tolist() == ["heart", "by_site"]
     published = FLAMBY.items() if is_heart and quality.metric == "accuracy" else ()

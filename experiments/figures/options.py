@@ -35,7 +35,8 @@ class Options(Struct, frozen=True):
 def options_of(plot: Mapping[str, Any], kind: str, metrics: Collection[str] = ()) -> Options:
     """The options under `kind` in a config's [plot] table."""
     with naming(f"[plot.{kind}]"):
-        if not isinstance(table := plot.get(kind, {}), Mapping):
+        table = plot.get(kind, {})
+        if not isinstance(table, Mapping):
             raise ValueError("it must be a table of options")
         options = as_struct(table, Options)
         if options.metric is not None:

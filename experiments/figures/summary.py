@@ -143,7 +143,7 @@ def margin(deviation: Any, repeats: Any) -> Any:
 def band_of(groups: Any, band: str) -> tuple[pd.Series, pd.Series]:
     if band == "range":
         return groups.min(), groups.max()
-    half = margin(groups.std(), groups.count()).fillna(0) * (band == "ci")
+    half = margin(groups.std(), groups.count()).fillna(0) if band == "ci" else 0
     return groups.mean() - half, groups.mean() + half
 
 

@@ -52,10 +52,14 @@ def _qualities(runs: pd.DataFrame, metrics: list[str]) -> dict[str, str]:
     cells = {}
     for metric in metrics:
         mean, deviation, label = runs[metric].mean(), runs[metric].std(), LABELS[metric]
-        half, is_repeated = margin(deviation, runs[metric].count()), pd.notna(deviation)
-        cells[label] = f"{mean:.3f}" + f" ± {deviation:.3f}" * is_repeated
-        most = float("inf") if metric in LOSSES else 1
-        interval = f"{max(mean - half, 0):.3f} to {min(mean + half, most):.3f}" * is_repeated
+        if pd.isna(deviation):
+            cells[label] = f"{mean:.3f}"
+            interval = ""
+        else:
+            cells[label] = f"{mean:.3f} ± {deviation:.3f}"
+            half = margin(deviation, runs[metric].count())
+            most = float("inf") if metric in LOSSES else 1
+            interval = f"{max(mean - half, 0):.3f} to {min(mean + half, most):.3f}"
         cells["95% CI" if len(metrics) == 1 else f"{label}, 95% CI"] = interval
         if metric in BASELINES:
             column, label = BASELINES[metric]

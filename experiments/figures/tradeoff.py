@@ -75,7 +75,9 @@ def _link(config: Mapping[str, Any], swept: list[str]) -> str:
 
 
 def _remarks(rows: pd.DataFrame, config: Mapping[str, Any]) -> str:
-    remarks = ["Solid: FedAvg. Dashed: FedSGD."] * (rows["algorithm"].nunique() > 1)
+    remarks = []
+    if rows["algorithm"].nunique() > 1:
+        remarks.append("Solid: FedAvg. Dashed: FedSGD.")
     if rows["total_epsilon"].notna().any():
         tables = config.get("mechanisms", {}).values()
         usual = DifferentialPrivacy(1).delta

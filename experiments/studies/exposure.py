@@ -38,7 +38,8 @@ class Exposure(Study, frozen=True, kw_only=True):
             raise ValueError(f"searched names {unknown[0]!r}, which is not under [preprocessors]")
         for name, table in self.preprocessors.items():
             try:
-                inputs_of(data, (inputs := read_entry(table)[0]), self.seed)
+                inputs = read_entry(table)[0]
+                inputs_of(data, inputs, self.seed)
             except ValueError as error:
                 raise ValueError(f'preprocessor "{name}": {error}') from error
             for mechanism in (m for m in self.mechanisms if m not in inputs.without):
@@ -50,7 +51,8 @@ class Exposure(Study, frozen=True, kw_only=True):
         inputs, estimator = read_entry(self.preprocessors[case["preprocessor"]])
         fixed = {"random_state": seed, "subsample": None}
         estimator.set_params(**{key: fixed[key] for key in estimator.get_params() if key in fixed})
-        (X, y), shards = inputs_of(data, inputs, seed), self.shards(data, seed)
+        X, y = inputs_of(data, inputs, seed)
+        shards = self.shards(data, seed)
         whole = X if y is None else X.assign(y=y)
         parts = dict(enumerate(split(whole, shards)))
         table = (
@@ -58,9 +60,8 @@ class Exposure(Study, frozen=True, kw_only=True):
         )
         site = _Consortium(X.columns, table, case["search_width"] or None, estimator)
         numbers = whole.select_dtypes("number").items()
-        decimals = {
-            c: d for c, cells in numbers if (d := decimals_of(cells.to_numpy())) is not None
-        }
+        found = {column: decimals_of(cells.to_numpy()) for column, cells in numbers}
+        decimals = {column: places for column, places in found.items() if places is not None}
 
         # The first fit lacks one row, which the second then adds.
         added, pooled = parts[0].iloc[-1:], pd.concat(parts.values()).drop(parts[0].index[-1])
