@@ -14,7 +14,8 @@ from fedps.csvfiles.tables import naming
 from fedps.storage.files import TOML_VERSION, as_struct, check_version, read_toml
 from privacy import from_config
 
-from . import datasets, metrics, partitions
+from . import metrics
+from .data import datasets, partitions
 from .network import Network
 
 APPROACHES = ("centralized", "none", "transfer", "local", "federated")

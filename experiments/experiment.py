@@ -12,25 +12,16 @@ from typing import Any
 import pandas as pd
 from msgspec.structs import replace
 
-from . import (
-    _cluster,
-    _workers,
-    approaches,
-    config,
-    datasets,
-    fedsgd,
-    figures,
-    metrics,
-    partitions,
-    runs,
-)
-from .dropouts import tolerant_mechanism
+from . import _cluster, _workers, config, figures, metrics
+from .data import datasets, partitions
 from .figures.options import options_of
 from .figures.summary import stored_results
-from .models import code_fingerprint, model_class, model_fingerprint
 from .results import RESULTS, ResultFolder
-from .runs import Run
-from .shards import n_clients
+from .training import approaches, fedsgd, runs
+from .training.dropouts import tolerant_mechanism
+from .training.models import code_fingerprint, model_class, model_fingerprint
+from .training.runs import Run
+from .training.shards import n_clients
 
 # A run's rows by the file that holds them. RESULTS comes last, and marks the run as finished.
 Task = Callable[[], Mapping[str, pd.DataFrame]]

@@ -20,7 +20,7 @@ from fedps.protocol.policy import Policy
 from fedps.protocol.rows import Rows, Site
 from privacy import Seat, Session
 
-from .. import datasets
+from ..data import datasets
 from . import private_training as ours
 from .measure import Measurement, cpu_seconds, require
 from .noisy_fits import CLIENTS

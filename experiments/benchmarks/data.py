@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from .. import datasets
+from ..data import datasets
 from .measure import Skipped
 
 

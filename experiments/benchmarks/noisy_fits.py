@@ -13,7 +13,7 @@ from sklearn.preprocessing import OrdinalEncoder, RobustScaler, StandardScaler
 from fedps import DifferentialPrivacy, Federation, Masking, Plain, Table, fits
 from fedps.protocol.steps import Steps
 
-from .. import datasets
+from ..data import datasets
 from ..experiment import Experiment
 from .data import adult, cover, cover_features
 from .measure import Measurement, cpu_seconds

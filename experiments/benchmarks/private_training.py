@@ -20,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from fedps import DifferentialPrivacy, Federation
 from fedps.exposure.ledger import FitLedger
 
-from .. import datasets
+from ..data import datasets
 from .data import cover
 from .measure import Measurement, Skipped, require
 from .noisy_fits import BOUNDS, CLIENTS

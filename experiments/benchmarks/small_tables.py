@@ -17,7 +17,7 @@ from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 
 from fedps import DifferentialPrivacy, Federation
 
-from .. import datasets
+from ..data import datasets
 from .data import cover_features
 from .measure import Measurement, Skipped
 from .noisy_fits import TERRAIN

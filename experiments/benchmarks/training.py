@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import approaches
 from ..config import Config, Training
-from ..fedavg import Examples, FedAvg
-from ..models import MLP
-from ..shards import Stream, deal
+from ..training import approaches
+from ..training.fedavg import Examples, FedAvg
+from ..training.models import MLP
+from ..training.shards import Stream, deal
 from .data import cover
 from .measure import Measurement, require
 

@@ -11,7 +11,7 @@ from fedps.storage.files import as_struct
 
 from .. import terminal
 from ..config import Training
-from ..partitions import kind
+from ..data.partitions import kind
 from ..results import ResultFolder
 from . import style
 from .panels import Pages, Quality, looks_of, page_name, panel_title

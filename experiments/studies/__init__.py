@@ -14,11 +14,13 @@ from threadpoolctl import threadpool_limits
 
 from fedps.storage.files import as_struct, check_version
 
-from .. import config, datasets, partitions, runs
+from .. import config
+from ..data import datasets, partitions
 from ..experiment import Batch, Experiment, data_place, data_probes, fingerprint
 from ..figures.options import options_of
 from ..figures.studies import study_results
 from ..results import RESULTS, ResultFolder, cell
+from ..training import runs
 from .aggregation import Aggregation
 from .base import Case, Study
 from .costs import Costs

@@ -9,10 +9,10 @@ from msgspec import Meta, field
 from privacy import Block, Mechanism, Simulation, Vector
 from privacy.simulation import SERVER
 
-from .. import dropouts
 from ..config import Count, Rate, choose
 from ..network import MeteredSimulation, Network
-from ..parties import Parties
+from ..training import dropouts
+from ..training.parties import Parties
 from .base import Case, Figures, Repeated, Tables
 
 Length = Annotated[int, Meta(ge=1, le=10**8)]

@@ -12,10 +12,11 @@ import fedps
 from fedps.recipes.steps import build_pipeline, declaration_for
 from fedps.storage.files import TOML_VERSION
 
-from .. import config, datasets
+from .. import config
 from ..config import Config, Count
-from ..datasets import Dataset
-from ..shards import SPLIT_SEED, Shards, deal
+from ..data import datasets
+from ..data.datasets import Dataset
+from ..training.shards import SPLIT_SEED, Shards, deal
 
 # The labels that tell a study's runs apart, and the figures that one run gives.
 Case = dict[str, Any]

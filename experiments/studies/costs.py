@@ -14,9 +14,9 @@ from fedps.registry import declaration_of
 from fedps.storage.files import as_struct
 from privacy import Mechanism, from_config
 
-from ..approaches import as_parquet
 from ..config import Rate, choose
-from ..datasets import Dataset
+from ..data.datasets import Dataset
+from ..training.approaches import as_parquet
 from .base import (
     Case,
     Columns,

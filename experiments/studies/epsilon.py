@@ -10,9 +10,9 @@ from sklearn.preprocessing import StandardScaler
 from privacy import DifferentialPrivacy, from_config
 
 from ..config import Positive, Share
-from ..datasets import Dataset, text_columns
-from ..fedavg import FedAvg, training_mechanism
+from ..data.datasets import Dataset, text_columns
 from ..metrics import Examples
+from ..training.fedavg import FedAvg, training_mechanism
 from .base import Case, Figures, Study, Tables, select, split, timed_fit
 
 # Scalings that spend no budget. "bounds alone" takes each column as uniform between its bounds.

@@ -13,7 +13,7 @@ from fedps.protocol.rules import rules_from
 from fedps.transcripts import read_cells, read_sums, subtract
 from privacy import Refused, from_config
 
-from ..datasets import Dataset
+from ..data.datasets import Dataset
 from .base import Case, Figures, Study, Tables, split
 from .costs import declared_for, inputs_of, read_entry
 

@@ -10,9 +10,9 @@ from sklearn.preprocessing import QuantileTransformer
 from fedps import DifferentialPrivacy, Masking, Plain, Sketch
 from privacy import Mechanism
 
-from ..approaches import as_parquet
 from ..config import Count, Positive, Share
-from ..datasets import Dataset, text_columns
+from ..data.datasets import Dataset, text_columns
+from ..training.approaches import as_parquet
 from .base import Case, Columns, Figures, Study, select, split, timed_fit
 
 

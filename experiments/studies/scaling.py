@@ -7,11 +7,11 @@ from msgspec import Meta, field
 
 from privacy import Mechanism
 
-from .. import dropouts
 from ..config import Count, Rate, choose
-from ..datasets import Dataset
-from ..partitions import BY_SITE
-from ..shards import Stream
+from ..data.datasets import Dataset
+from ..data.partitions import BY_SITE
+from ..training import dropouts
+from ..training.shards import Stream
 from .base import Case, Columns, Figures, Study, Tables, estimator_of, select, split, timed_fit
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedps_experiments import fedavg
+from fedps_experiments.training import fedavg
 
 
 class Centres:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fedps_experiments.config import Training
-from fedps_experiments.fedavg import FedAvg
 from fedps_experiments.metrics import Examples
 from fedps_experiments.network import Meter, Network
+from fedps_experiments.training.fedavg import FedAvg
 from tests.experiments.support import results
 
 CLOCK = [0.0]

@@ -12,10 +12,11 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 import fedps_experiments
-from fedps_experiments import config, datasets, partitions
+from fedps_experiments import config
+from fedps_experiments.data import datasets, partitions
 from fedps_experiments.metrics import Examples, Outcome
-from fedps_experiments.models import MLP
-from fedps_experiments.shards import deal
+from fedps_experiments.training.models import MLP
+from fedps_experiments.training.shards import deal
 from tests.experiments.support import document, results
 
 HERE = "tests.experiments.test_options"

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from . import partitions
-from .config import Config, choose
-from .datasets import Dataset
+from ..config import Config, choose
+from ..data import partitions
+from ..data.datasets import Dataset
 from .dropouts import client_name
 
 # The paper's split. Every repeat has the same test set.

@@ -12,9 +12,9 @@ from privacy import Mechanism, NoisyMechanism
 from privacy.noise.noisy import DECLARATIONS
 from privacy.simulation import SERVER
 
+from ..config import Config
+from ..metrics import Examples
 from . import dropouts
-from .config import Config
-from .metrics import Examples
 from .models import MLP
 from .parties import Parties
 from .shards import Stream

@@ -15,12 +15,13 @@ from threadpoolctl import threadpool_limits
 
 from privacy import ClientLost
 
-from . import approaches, datasets, fedsgd
-from .config import Config, Setting
+from ..config import Config, Setting
+from ..data import datasets
+from ..metrics import Examples, Outcome
+from ..network import COSTS
+from ..results import CLIENTS, RESULTS, cell
+from . import approaches, fedsgd
 from .fedavg import FedAvg
-from .metrics import Examples, Outcome
-from .network import COSTS
-from .results import CLIENTS, RESULTS, cell
 from .shards import Shards, deal
 
 

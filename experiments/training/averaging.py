@@ -10,8 +10,8 @@ import numpy as np
 from privacy import Block, Mechanism, Vector
 from privacy.simulation import SERVER
 
+from ..network import MeteredSimulation
 from .dropouts import client_name, worst_round
-from .network import MeteredSimulation
 from .parties import Parties
 
 # A client scales its update by its share of all batches, so the total is a mean and fits the same

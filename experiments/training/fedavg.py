@@ -10,13 +10,13 @@ import numpy as np
 
 from privacy import Mechanism
 
+from ..config import Training, stored_form
+from ..metrics import Examples, Outcome
+from ..network import Network
 from . import checkpoints, dropouts
 from .averaging import Averager
 from .checkpoints import Checkpoint
-from .config import Training, stored_form
-from .metrics import Examples, Outcome
 from .models import MLP, build_model, model_fingerprint
-from .network import Network
 from .parties import Parties
 from .shards import Stream
 

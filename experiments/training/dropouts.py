@@ -8,7 +8,7 @@ import numpy as np
 from privacy import Mechanism, from_config
 from privacy.config import EXACT_NAMES
 
-from .network import Network
+from ..network import Network
 
 
 def client_name(number: int) -> str:

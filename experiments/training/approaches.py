@@ -17,10 +17,10 @@ from fedps.registry import declaration_of, steps_in
 from privacy import from_config
 from privacy.simulation import SERVER
 
+from ..config import Config
+from ..data.datasets import Dataset, default_steps, text_columns
+from ..metrics import Examples
 from . import dropouts, fedsgd
-from .config import Config
-from .datasets import Dataset, default_steps, text_columns
-from .metrics import Examples
 from .parties import Parties
 from .shards import Shards, Stream
 

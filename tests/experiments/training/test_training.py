@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
-from fedps_experiments import dropouts
-from fedps_experiments.averaging import Averager
 from fedps_experiments.benchmarks.training import torch_epoch
 from fedps_experiments.config import Training
-from fedps_experiments.fedavg import Examples, FedAvg
-from fedps_experiments.kernels import backpropagate
-from fedps_experiments.models import MLP
-from fedps_experiments.shards import Stream
+from fedps_experiments.training import dropouts
+from fedps_experiments.training.averaging import Averager
+from fedps_experiments.training.fedavg import Examples, FedAvg
+from fedps_experiments.training.kernels import backpropagate
+from fedps_experiments.training.models import MLP
+from fedps_experiments.training.shards import Stream
 from privacy import Masking, Plain, Simulation
 from tests.shared_key import Paillier
 

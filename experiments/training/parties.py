@@ -11,8 +11,8 @@ from fedps.session.coordinator import Transport
 from privacy import Mechanism, NoisyMechanism
 from privacy.noise.budget import RECORD, epsilon_for, read_record
 
+from ..network import Meter, Network
 from . import dropouts
-from .network import Meter, Network
 from .shards import Stream
 
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.special import softmax
 
-from .config import Training
+from ..config import Training
 
 # Rows scored at a time: enough to keep BLAS busy, few enough to stay in the cache.
 _PREDICTION_BATCH = 1024

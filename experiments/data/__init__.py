@@ -1,0 +1,1 @@
+"""Data sets, and ways of dealing their rows out to clients."""

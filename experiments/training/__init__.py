@@ -1,0 +1,1 @@
+"""One run: simulated clients preprocess their rows, and then train a model together."""
