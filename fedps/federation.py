@@ -3,11 +3,9 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 from sklearn.base import clone
 
 import fedps.catalogue  # noqa: F401
@@ -17,20 +15,29 @@ from fedps.core.training import Training
 from fedps.describing.describer import Describer, least_rows
 from fedps.describing.description import Description, notes_of
 from fedps.describing.figures import Figures
-from fedps.exposure.change.fingerprints import Overlap, overlap_of, table_hashes
 from fedps.exposure.ledger import Ledger
 from fedps.protocol.frames import names_of, ordered_like
 from fedps.protocol.party import Helper, Participant
 from fedps.protocol.policy import Policy
 from fedps.protocol.rows import as_table, as_target
 from fedps.protocol.rules import Rules
-from fedps.protocol.schema import Label, Schema, quoted
+from fedps.protocol.schema import Label, Schema
 from fedps.protocol.sums import Transcript
 from fedps.registry import check_recipe, declaration_of, is_fitted
 from fedps.session.client import Client
 from fedps.session.coordinator import Coordinator, Transport
 from fedps.session.fitting import score_program
 from fedps.session.in_process import InProcess
+from fedps.session.per_client import (
+    PerClient,
+    are_new_rows,
+    by_name,
+    checked_dropouts,
+    checked_rules,
+    column_names,
+    in_one_order,
+    of_one_client,
+)
 from fedps.session.progress import Progress, reporting
 from fedps.session.rules import check_rules, permitted
 from fedps.session.transforming import in_library, transform_parts
@@ -44,8 +51,6 @@ from privacy.identity import fresh_credentials
 from privacy.masking.aggregation import warn_of_all_pairs
 from privacy.simulation import Message
 from privacy.verifier import is_active
-
-PerClient = Sequence[Any] | Mapping[str, Any]
 
 
 class Federation:
@@ -129,21 +134,10 @@ class Federation:
         progress: bool | Progress = True,
     ) -> None:
         mechanism = Masking() if privacy is None else privacy
-        if not isinstance(mechanism, Mechanism):
-            raise ValueError(f"privacy must be a mechanism, such as Masking(), not {privacy!r}")
-        if layout not in ("horizontal", "vertical"):
-            raise ValueError(f'layout must be "horizontal" or "vertical", not {layout!r}')
+        _check_options(mechanism, layout, restart_on_dropout, adversary, sketch, progress)
         self._is_vertical = layout == "vertical"
-        if self._is_vertical and restart_on_dropout:
-            raise ValueError("restart_on_dropout cannot replace a client's columns. Leave it out.")
-        if self._is_vertical and is_active(adversary):
-            raise ValueError('the vertical layout cannot meet adversary="active"')
-        if not isinstance(sketch, Sketch | None):
-            raise ValueError(f"sketch must be None or a Sketch(rank_error=...), not {sketch!r}")
-        if not (isinstance(progress, bool) or callable(progress)):
-            raise ValueError(f"progress must be True, False or a function, not {progress!r:.60}")
         self._progress = progress
-        tables = _by_name(parts, "parts")
+        tables = by_name(parts, "parts")
         self._coordinator = Coordinator(
             list(tables),
             mechanism,
@@ -154,8 +148,8 @@ class Federation:
         )
         if not is_active(adversary):
             warn_of_all_pairs(mechanism, len(tables))
-        labels = _in_one_order(self._per_row(y, "y", list(tables)))
-        self._target_names = _column_names(labels)
+        labels = in_one_order(self._per_row(y, "y", list(tables)))
+        self._target_names = column_names(labels)
         ids = self._per_row(people, "people", list(tables))
         policy = Policy(
             [mechanism],
@@ -163,23 +157,20 @@ class Federation:
             allow_cohort_change=restart_on_dropout,
             allow_vertical=self._is_vertical,
         )
-        self._rules = _checked_rules(rules, list(tables))
+        self._rules = checked_rules(rules, list(tables))
         if self._is_vertical and any(own != Rules() for own in self._rules.values()):
             raise ValueError("rules cover clients that hold rows. Leave them out in this layout.")
         policies = {own: replace(policy, rules=own) for own in set(self._rules.values())}
         credentials = fresh_credentials(tables if is_active(adversary) else ())
-        self._clients = {
-            name: client_for(
-                name,
-                permitted(name, as_table(name, tables[name]), own),
-                labels.get(name),
-                policy=replace(policies[own], credentials=credentials[name])
-                if credentials
-                else policies[own],
-                people=ids.get(name),
+        self._clients: dict[str, Client] = {}
+        for name, own_rules in self._rules.items():
+            X = permitted(name, as_table(name, tables[name]), own_rules)
+            own_policy = policies[own_rules]
+            if credentials:
+                own_policy = replace(own_policy, credentials=credentials[name])
+            self._clients[name] = client_for(
+                name, X, labels.get(name), policy=own_policy, people=ids.get(name)
             )
-            for name, own in self._rules.items()
-        }
         if isinstance(text_columns, str):
             raise ValueError(f"text_columns must be a list of names, such as [{text_columns!r}]")
         self._text_columns = tuple(text_columns)
@@ -187,7 +178,7 @@ class Federation:
         self._least_described = least_rows(None if rules is None else self._rules.values())
         self._test_records: dict[str, dict[str, bytes]] = {name: {} for name in tables}
         self._helpers = [Helper(name, policy) for name in mechanism.helpers]
-        self._dropouts = _checked_dropouts(dropouts or {}, [*tables, *mechanism.helpers])
+        self._dropouts = checked_dropouts(dropouts or {}, [*tables, *mechanism.helpers])
         self._sketch = sketch
         self._kept: WeakKeyDictionary[LocalFit, dict[str, dict[str, Any]]] = WeakKeyDictionary()
         self._allow_row_disclosure = allow_row_disclosure
@@ -243,16 +234,11 @@ class Federation:
         names = getattr(next(iter(clients)).y, "name", None), "y", "y (target)"
         target = next(name for name in names if isinstance(name, str) and name not in taken)
         kept = (keep,) if isinstance(keep, str) else tuple(keep)
-        return self._describe(Describer(by, target, kept), budget_share, self._least_described)
+        describer = Describer(by, target, kept)
+        return describe_with(self, describer, budget_share, self._least_described)
 
-    def _describe(
-        self, describer: Describer, budget_share: float | None, least: int
-    ) -> Description:
-        fitted = self._fit(describer, None, budget_share, False, min_count=least)
-        figures = Figures.of(fitted.figures_)
-        reached = (client for client in self._clients.values() if client.fitted is not None)
-        notes = [note for c in reached for note in notes_of(c.name, c.X, c.y, figures, c.people)]
-        return Description(figures, notes, self.ledger.fits[-1].verdict())
+    def _describe(self, describer: Describer, share: float | None, least: int) -> Description:
+        return describe_with(self, describer, share, least)
 
     def fit(
         self,
@@ -323,7 +309,7 @@ class Federation:
         if not hasattr(fitted, "transform"):
             raise ValueError(f"{type(fitted).__name__} has no transform; call its predict")
         if parts is not None:
-            tables = _by_name(parts, "parts")
+            tables = by_name(parts, "parts")
             if tables.keys() == self._clients.keys():
                 tables = {name: tables[name] for name in self._clients}
         else:
@@ -331,7 +317,7 @@ class Federation:
         if reads_labels:
             if any(labels is None for labels in tables.values()):
                 raise ValueError(f"{type(fitted).__name__} transforms y, and there is none")
-            labels = _in_one_order(tables, self._target_names)
+            labels = in_one_order(tables, self._target_names)
             return transform_parts(fitted, {name: as_target(y) for name, y in labels.items()})
         # A fitted estimator remembers only names that are text.
         first = names_of(next(iter(self._clients.values())).X)
@@ -415,7 +401,8 @@ class Federation:
             return self._apply(fitted, "predict", parts)
         self._kept_for(fitted)
         program_of(fitted, "predict")
-        shown, mechanism = "each row's prediction", self._coordinator.mechanism
+        shown = "each row's prediction"
+        mechanism = self._coordinator.mechanism
         require_disclosure("predict", shown, self._allow_row_disclosure, mechanism)
         return next(result for result in self._apply(fitted, "predict", parts) if result.ndim == 1)
 
@@ -462,14 +449,24 @@ class Federation:
             raise ValueError("in the vertical layout, call predict, and score where y is held")
         if parts is not None and y is None:
             raise ValueError("new parts need their labels: score(fitted, parts, y)")
-        program, tables = score_program(fitted), self._tables(parts)
-        are_new = parts is not None and self._are_new(tables)
+        program = score_program(fitted)
+        tables = self._tables(parts)
+        held = [client.X for client in self._clients.values()]
+        noisy = self._coordinator.mechanism.noisy
+        are_new = parts is not None and are_new_rows(list(tables.values()), held, noisy)
         labels = {name: client.y for name, client in self._clients.items()}
-        labels |= _in_one_order(self._per_row(y, "y", [*tables]), self._target_names)
+        labels |= in_one_order(self._per_row(y, "y", [*tables]), self._target_names)
         recipe, clients = self._clients_for(fitted, tables, labels, are_new)
-        job = Job(recipe, allow_row_disclosure=self._allow_row_disclosure, program=program)
-        job = replace(job, method="score", metric=metric, new_rows=are_new)
-        return float(self._run(replace(job, budget_share=budget_share), clients))
+        job = Job(
+            recipe,
+            allow_row_disclosure=self._allow_row_disclosure,
+            budget_share=budget_share,
+            program=program,
+            method="score",
+            metric=metric,
+            new_rows=are_new,
+        )
+        return float(self._run(job, clients))
 
     def local_estimators(self, fitted: LocalFit, step: str = "") -> list[Any]:
         """Each client's own scikit-learn estimator from a vertical fit. Nothing is sent.
@@ -499,29 +496,6 @@ class Federation:
             )
         return copy.deepcopy(found)
 
-    def _are_new(self, tables: Mapping[str, Any]) -> bool:
-        """Whether these rows are other people's than the clients' own, copied or not."""
-        held = [client.X for client in self._clients.values()]
-        given = [X for X in tables.values() if X.shape[0]]
-        if {id(X) for X in given} <= {id(X) for X in held}:
-            return False
-        order = names_of(held[0])
-        by_client = [table_hashes(ordered_like(X, order)) for X in held]
-        everyones = np.concatenate(by_client)
-        found = set()
-        for X in given:
-            hashes = table_hashes(ordered_like(X, order))
-            is_copy = any(np.array_equal(hashes, own) for own in by_client)
-            found.add(Overlap.ALL if is_copy else overlap_of(everyones, hashes))
-        if found <= {Overlap.NONE}:
-            return True
-        if found != {Overlap.ALL} and self._coordinator.mechanism.noisy:
-            raise ValueError(
-                "these parts mix rows that the clients hold with new ones, and under DP each kind "
-                "has its own budget. Score the new rows alone."
-            )
-        return False
-
     def _transform_labels(self, fitted: LocalFit, y: PerClient | None) -> list[Any]:
         """Only the client that holds y has a result."""
         encoders = dict(zip(self._clients, self.local_estimators(fitted), strict=True))
@@ -533,14 +507,9 @@ class Federation:
     def _per_row(self, values: PerClient | None, what: str, names: list[str]) -> dict[str, Any]:
         if values is None:
             return {}
-        if not self._is_vertical:
-            return _by_name(values, what, names)
-        if not isinstance(values, Mapping) or len(values) != 1 or next(iter(values)) not in names:
-            raise ValueError(
-                f"in the vertical layout, {what} is a dict with one entry, under the name of the "
-                f"client that holds it: one of {quoted(names)}"
-            )
-        return dict(values)
+        if self._is_vertical:
+            return of_one_client(values, what, names)
+        return by_name(values, what, names)
 
     def _fit(
         self,
@@ -551,19 +520,25 @@ class Federation:
         **settings: Any,
     ) -> Any:
         declaration_of(estimator)
-        clients, recipe = self._clients, clone(estimator)
-        if not self._coordinator.mechanism.noisy and not any(
-            client.X.shape[0] for client in clients.values()
-        ):
+        recipe = clone(estimator)
+        clients = self._clients
+        has_rows = any(client.X.shape[0] for client in clients.values())
+        if not has_rows and not self._coordinator.mechanism.noisy:
             raise ValueError(NO_ROWS)
         weighted = sample_weight is not None
         weights = self._per_row(sample_weight, "sample_weight", [*clients])
         for name, client in clients.items():
             client.prepare(recipe, weights.get(name))
-        allowed = self._allow_row_disclosure
-        job = Job(recipe, transform, weighted, allowed, self._sketch, budget_share)
-        job = replace(
-            job, search_width=self._search_width, text_columns=self._text_columns, **settings
+        job = Job(
+            recipe,
+            transform=transform,
+            weighted=weighted,
+            allow_row_disclosure=self._allow_row_disclosure,
+            sketch=self._sketch,
+            budget_share=budget_share,
+            search_width=self._search_width,
+            text_columns=self._text_columns,
+            **settings,
         )
         check_recipe(recipe, weighted)
         check_rules(recipe, self._rules, self._coordinator.mechanism.noisy)
@@ -584,8 +559,14 @@ class Federation:
         self._kept_for(fitted)
         program = program_of(fitted, method)
         _, clients = self._clients_for(fitted, self._tables(parts), {})
-        allowed = self._allow_row_disclosure
-        self._run(Job(fitted.recipe, True, False, allowed, program=program, method=method), clients)
+        job = Job(
+            fitted.recipe,
+            transform=True,
+            allow_row_disclosure=self._allow_row_disclosure,
+            program=program,
+            method=method,
+        )
+        self._run(job, clients)
         if unreached := [n for n in self.ledger.fits[-1].cohort if clients[n].output is None]:
             raise ClientLost(unreached, "it missed its result")
         return [in_library(fitted.recipe, client.output) for client in clients.values()]
@@ -593,14 +574,15 @@ class Federation:
     def _tables(self, parts: PerClient | None) -> dict[str, Any]:
         if parts is None:
             return {name: client.X for name, client in self._clients.items()}
-        given = _by_name(parts, "parts", [*self._clients])
+        given = by_name(parts, "parts", [*self._clients])
         return {n: permitted(n, as_table(n, given[n]), rules) for n, rules in self._rules.items()}
 
     def _clients_for(
         self, fitted: Any, tables: dict[str, Any], y: dict[str, Any], are_new: bool = False
     ) -> tuple[Any, dict[str, Client]]:
         """The recipe of a fit, and clients that hold these rows for a session that applies it."""
-        is_local, clients = isinstance(fitted, LocalFit), {}
+        is_local = isinstance(fitted, LocalFit)
+        clients = {}
         recipe = fitted.recipe if is_local else clone(fitted)
         for name, own in self._clients.items():
             X = ordered_like(tables[name], names_of(own.X))
@@ -625,7 +607,8 @@ class Federation:
             client.approve(job, self._coordinator.mechanism)
         transport = self._transport([*clients.values(), *self._helpers])
         try:
-            with reporting(self._progress) as self._coordinator.progress:
+            with reporting(self._progress) as progress:
+                self._coordinator.progress = progress
                 return self._coordinator.fit(job, transport)
         finally:
             for client in clients.values():
@@ -636,60 +619,37 @@ class Federation:
         return InProcess(parties, self._dropouts)
 
 
-def _by_name(values: PerClient, what: str, names: list[str] | None = None) -> dict[str, Any]:
-    if isinstance(values, Mapping):
-        if odd := [name for name in values if not isinstance(name, str) or not name]:
-            raise ValueError(f"the keys of {what} must be clients' names as text, not {odd[0]!r}")
-        if names is not None and (differ := sorted(set(values) ^ set(names))):
-            raise ValueError(f"{what} must name the same clients as parts: see {quoted(differ)}")
-        return dict(values)
-    if not isinstance(values, list | tuple):
-        raise ValueError(
-            f"{what} must be a list or dict with one entry per client, not {type(values).__name__}"
-        )
-    names = [f"client-{i}" for i in range(len(values))] if names is None else names
-    if len(values) != len(names):
-        raise ValueError(f"{what} has {len(values)} entries, for {len(names)} clients")
-    return dict(zip(names, values, strict=True))
+def _check_options(
+    mechanism: Any,
+    layout: str,
+    restart_on_dropout: bool,
+    adversary: str,
+    sketch: Any,
+    progress: Any,
+) -> None:
+    if not isinstance(mechanism, Mechanism):
+        raise ValueError(f"privacy must be a mechanism, such as Masking(), not {mechanism!r}")
+    if layout not in ("horizontal", "vertical"):
+        raise ValueError(f'layout must be "horizontal" or "vertical", not {layout!r}')
+    if layout == "vertical" and restart_on_dropout:
+        raise ValueError("restart_on_dropout cannot replace a client's columns. Leave it out.")
+    if layout == "vertical" and is_active(adversary):
+        raise ValueError('the vertical layout cannot meet adversary="active"')
+    if not isinstance(sketch, Sketch | None):
+        raise ValueError(f"sketch must be None or a Sketch(rank_error=...), not {sketch!r}")
+    if not (isinstance(progress, bool) or callable(progress)):
+        raise ValueError(f"progress must be True, False or a function, not {progress!r:.60}")
 
 
-def _column_names(labels: Mapping[str, Any]) -> list[Any] | None:
-    """Those of the first y that has several, and names them."""
-    named = (names_of(y) for y in labels.values())
-    return next((names for names in named if names is not None and len(names) > 1), None)
-
-
-def _in_one_order(labels: Mapping[str, Any], order: list[Any] | None = None) -> dict[str, Any]:
-    """Each client's y with its columns matched by name, in this `order` or else the first's."""
-    order = order or _column_names(labels)
-    for client, y in labels.items():
-        own = names_of(y)
-        if order is not None and own is not None and set(own) != set(order):
-            raise ValueError(
-                f'client "{client}" has the columns {quoted(own)} in y, where {quoted(order)} are '
-                f"expected. Name them alike, or pass arrays to match them by position."
-            )
-    return {client: ordered_like(y, order) for client, y in labels.items()}
-
-
-def _checked_rules(rules: Any, names: list[str]) -> dict[str, Rules]:
-    none = Rules()
-    by_name = (
-        rules
-        if isinstance(rules, Mapping)
-        else dict.fromkeys(names, none if rules is None else rules)
-    )
-    if not all(isinstance(own, Rules) for own in by_name.values()):
-        raise ValueError(f"rules must be fedps.Rules(...), or a dict of them, not {rules!r:.60}")
-    if unknown := sorted(set(by_name) - set(names), key=str):
-        raise ValueError(f"rules names {quoted(unknown)}, but the clients are {quoted(names)}")
-    return {name: by_name.get(name, none) for name in names}
-
-
-def _checked_dropouts(dropouts: Mapping[str, int], names: list[str]) -> dict[str, int]:
-    for name, first_round in dropouts.items():
-        if name not in names:
-            raise ValueError(f"dropouts names {name!r}, but the clients are {quoted(names)}")
-        if not isinstance(first_round, Integral) or first_round < 1:
-            raise ValueError(f"dropouts[{name!r}] must be a round from 1 up, not {first_round!r}")
-    return dict(dropouts)
+def describe_with(
+    federation: Federation, describer: Describer, budget_share: float | None, min_count: int
+) -> Description:
+    """`Federation.describe`, for callers that have their own describer, as a recipe does."""
+    fitted = federation._fit(describer, None, budget_share, transform=False, min_count=min_count)
+    figures = Figures.of(fitted.figures_)
+    notes = []
+    for client in federation._clients.values():
+        # A client that dropped out has not been sent the figures.
+        if client.fitted is not None:
+            notes += notes_of(client.name, client.X, client.y, figures, client.people)
+    return Description(figures, notes, federation.ledger.fits[-1].verdict())

@@ -66,10 +66,8 @@ def lower_bound(samples: Samples, delta: float, confidence: float) -> Finding:
     counts = (event.count(samples[0][n_choosing:]), event.count(samples[1][n_choosing:]))
     trials = len(samples[0]) - n_choosing
     often, seldom = counts[event.likelier], counts[1 - event.likelier]
-    epsilon, ceiling = (
-        max(0.0, float(log_ratio(*pair, trials, delta, confidence)))
-        for pair in ((often, seldom), (trials, 0))
-    )
+    epsilon = max(0.0, float(log_ratio(often, seldom, trials, delta, confidence)))
+    ceiling = max(0.0, float(log_ratio(trials, 0, trials, delta, confidence)))
     return Finding(epsilon, event, counts, trials, ceiling)
 
 

@@ -33,7 +33,7 @@ SIZE = "the size of the client's replies"
 
 
 @dataclass
-class Sighting:
+class Observation:
     """Test statistics by name, the ρ that queries cost, and the ρ of the row's true effect."""
 
     statistics: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -45,41 +45,45 @@ class Observer:
     """Runs fits with new clients, keys and budgets each time. Only helpers keep their records."""
 
     def __init__(self, subject: Subject, n_clients: int) -> None:
-        self.subject, dp = subject, subject.mechanism
+        self.subject = subject
+        dp = subject.mechanism
         self._names = [f"client-{number}" for number in range(n_clients)]
         self._policy = Policy([dp])
         self._helpers = [Helper(name, self._policy) for name in dp.helpers]
         self.reads_replies = isinstance(dp.carrier, Plain)
 
-    def watch(self, with_row: bool) -> Sighting:
-        subject, sighting = self.subject, Sighting()
+    def watch(self, with_row: bool) -> Observation:
+        subject = self.subject
+        observation = Observation()
         clients = []
         for name in self._names:
             table = subject.table(with_row) if name == HOLDER else subject.first_rows(0)
             clients.append(Client(name, *table, policy=self._policy))
             clients[-1].prepare(subject.job.recipe)
-        deliver, replies = InProcess([*clients, *self._helpers]), []
+        deliver = InProcess([*clients, *self._helpers])
+        replies: list[bytes] = []
 
         def transport(messages: Mapping[str, bytes]) -> Mapping[str, bytes]:
-            replies.append((answers := deliver(messages)).get(HOLDER, b""))
+            answers = deliver(messages)
+            replies.append(answers.get(HOLDER, b""))
             # Noise decides how long the queries are. A client with no rows shows that length.
-            sighting.statistics[SIZE] += len(replies[-1]) - len(answers.get(_BYSTANDER, b""))
+            observation.statistics[SIZE] += len(replies[-1]) - len(answers.get(_BYSTANDER, b""))
             return answers
 
         def program(
             context: Context, metadata: Mapping[str, ClientMetadata]
         ) -> Steps[tuple[None, None]]:
             steps = run_job(replace(context, job=subject.job), metadata)
-            yield from self._score(steps, context.server.session, replies, sighting)
+            yield from self._score(steps, context.server.session, replies, observation)
             return None, None
 
         with warnings.catch_warnings(action="ignore"):
             coordinator = Coordinator(self._names, subject.mechanism)
             coordinator.fit(replace(subject.job, program=program), transport)
-        return sighting
+        return observation
 
     def _score(
-        self, steps: Steps[Any], session: Session, replies: list[bytes], sighting: Sighting
+        self, steps: Steps[Any], session: Session, replies: list[bytes], observation: Observation
     ) -> Steps[None]:
         """Run the fit. Its queries depend on earlier noise, so each is answered anew for both."""
         # One seat, so that both draw the same folds for the rows that they share.
@@ -96,13 +100,16 @@ class Observer:
             seen = self._alone(asks, session, replies[-1]) if self.reads_replies else totals
             for ask, values in zip(asks, seen, strict=True):
                 absent, present = (rival.answer(ask) for rival in rivals)
-                rho, sensitivity = ask.note.rho or 0, ask.query.sensitivity or 1
+                rho = ask.note.rho or 0
+                sensitivity = ask.query.sensitivity or 1
                 step = (present - absent) / sensitivity
                 ratio = log_likelihood_ratio(_block(ask), values, absent, present)
-                sighting.statistics[ALL_SUMS] += ratio
-                sighting.statistics[f"the likelihood ratio of {type(ask.query).__name__}"] += ratio
-                sighting.charged += rho
-                sighting.used += rho * float(step @ step)
+                observation.statistics[ALL_SUMS] += ratio
+                observation.statistics[f"the likelihood ratio of {type(ask.query).__name__}"] += (
+                    ratio
+                )
+                observation.charged += rho
+                observation.used += rho * float(step @ step)
 
     def _alone(self, asks: list[Ask], session: Session, reply: bytes) -> Any:
         """The holder's own noisy vector: the total of its reply and of zeros for the others."""
@@ -127,7 +134,8 @@ def log_likelihood_ratio(
     block: Block, seen: np.ndarray, absent: np.ndarray, present: np.ndarray
 ) -> float:
     """For the Gaussian noise that the block declares. The two answers are sums over all rows."""
-    effect, rate = present - absent, block.sampling_rate
+    effect = present - absent
+    rate = block.sampling_rate
     precision = 2 * (block.rho or 0) / (block.sensitivity or 1) ** 2
     ratio = precision * float(effect @ (seen - rate * absent - effect / 2))
     if rate >= 1:
@@ -140,12 +148,14 @@ class _Rival:
     """The auditor's own copy of one of the two tables, which answers with no noise or sampling."""
 
     def __init__(self, subject: Subject, seat: Seat, with_row: bool) -> None:
-        dp, (X, y) = subject.mechanism, subject.table(with_row)
+        dp = subject.mechanism
+        X, y = subject.table(with_row)
         site = Site(seat, dp, Policy([dp]), code_in(subject.job.recipe))
         self._views = {OWN_TABLE: Rows(site, X, y, None, Schema.of(X).labels)}
 
     def answer(self, ask: Ask) -> np.ndarray:
-        query, rows = ask.query, self._rows(ask.view)
+        query = ask.query
+        rows = self._rows(ask.view)
         if isinstance(query, SampledQuery):
             return query.over(rows, np.arange(len(rows))).astype(np.float64).ravel()
         return np.asarray(query.local(rows), dtype=np.float64).ravel()

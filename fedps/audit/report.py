@@ -29,8 +29,11 @@ class Report:
         return self.finding.epsilon > self.subject.claim
 
     def lines(self) -> list[str]:
-        dp, finding, claim = self.subject.mechanism, self.finding, self.subject.claim
-        event, view = finding.event, "one client's replies" if self.reads_replies else "the totals"
+        dp = self.subject.mechanism
+        claim = self.subject.claim
+        finding = self.finding
+        event = finding.event
+        view = "one client's replies" if self.reads_replies else "the totals"
         relation = "≥" if event.sign > 0 else "≤"
         reach = "nothing, since the fit asks for no statistic"
         if self.reach is not None:
@@ -50,7 +53,8 @@ class Report:
         ]
 
     def _training(self) -> list[str]:
-        if (training := self.subject.job.training) is None:
+        training = self.subject.job.training
+        if training is None:
             return []
         return [
             f"Training:    steps = {training.steps}, sampling_rate = {training.sampling_rate:g}, "
@@ -91,14 +95,15 @@ def run_audit(
         raise ValueError(f"clients must be from 1 to {MAX_CLIENTS:,}, not {n_clients}")
     observers = (Observer(candidate, n_clients) for candidate in candidates)
     observer = max(observers, key=lambda observer: observer.watch(with_row=True).used)
-    subject, sightings = observer.subject, []
+    subject = observer.subject
+    observations = []
     for _ in range(runs):
-        sightings += [observer.watch(with_row) for with_row in (False, True)]
+        observations += [observer.watch(with_row) for with_row in (False, True)]
         progress()
     # A statistic is 0 in a run that did not ask its query.
-    table = pd.DataFrame([sighting.statistics for sighting in sightings]).fillna(0)
+    table = pd.DataFrame([observation.statistics for observation in observations]).fillna(0)
     samples = (table.iloc[0::2], table.iloc[1::2])
     finding = lower_bound(samples, subject.mechanism.delta, confidence)
-    charged = sum(sighting.charged for sighting in sightings)
-    reach = sum(sighting.used for sighting in sightings) / charged if charged else None
+    charged = sum(observation.charged for observation in observations)
+    reach = sum(observation.used for observation in observations) / charged if charged else None
     return Report(subject, finding, runs, confidence, reach, observer.reads_replies)

@@ -41,7 +41,8 @@ class Subject:
     @property
     def claim(self) -> float:
         """The ε that this fit is said to spend."""
-        dp, share = self.mechanism, self.job.budget_share
+        dp = self.mechanism
+        share = self.job.budget_share
         if share is None:
             return dp.epsilon
         if self.job.training and self.job.training.sampling_rate != 1:
@@ -49,7 +50,7 @@ class Subject:
         return dp.epsilon_of(share * dp.rho)
 
     def table(self, with_row: bool) -> tuple[pd.DataFrame, np.ndarray | None]:
-        return self.first_rows(ORDINARY_ROWS + with_row)
+        return self.first_rows(ORDINARY_ROWS + 1 if with_row else ORDINARY_ROWS)
 
     def first_rows(self, count: int) -> tuple[pd.DataFrame, np.ndarray | None]:
         return self.X[:count], None if self.y is None else self.y[:count]
@@ -109,7 +110,8 @@ def _private(table: Mapping[str, Any]) -> DifferentialPrivacy:
     problem = f"{kind!r} claims no ε to audit. Name a subclass of DifferentialPrivacy"
     if kind in EXACT_NAMES:
         raise ValueError(f"{problem}, or pass --over {kind}.")
-    if not isinstance(dp := from_config(table), DifferentialPrivacy):
+    dp = from_config(table)
+    if not isinstance(dp, DifferentialPrivacy):
         raise ValueError(f"{problem}.")
     return dp
 
@@ -160,9 +162,10 @@ def _target(dp: DifferentialPrivacy, crowd: float) -> np.ndarray | None:
 
 def _canary_labels(dp: DifferentialPrivacy) -> list[np.ndarray]:
     """Two choices of y, as a model may give the canary one class and so no gradient for it."""
-    if isinstance(classes := dp.target_classes, tuple):
+    if isinstance(dp.target_classes, tuple):
         # A row without a label adds no gradient, so which of them are sampled hides nothing.
-        others, ends = np.full(ORDINARY_ROWS, None), (classes[0], classes[-1])
+        others = np.full(ORDINARY_ROWS, None)
+        ends = (dp.target_classes[0], dp.target_classes[-1])
     else:
         others = _column(None, None, True, 0.5)[:-1]
         ends = (others[0], others[-1])

@@ -76,12 +76,18 @@ class _Kind(NamedTuple):
     is_whole: bool = False
     is_listed: bool = False
 
+    @property
+    def is_mixed(self) -> bool:
+        """Numbers at some clients, and text at others."""
+        return self.is_number and self.is_text
+
 
 @fits(Describer, takes_any_columns=True)
 def describe(describer: Describer, table: Table) -> Steps[Parameters]:
     sites = list(table.context.metadata)
     table, partial = _shared_columns(replace(table, step="description"))
-    features, target = table, _target_of(table)
+    features = table
+    target = _target_of(table)
     if not table.width and target is None:
         n_rows = yield from table.row_count()
         return {"figures_": asdict(Figures(n_rows, [], partial=partial, sites=sites))}
@@ -99,15 +105,16 @@ def describe(describer: Describer, table: Table) -> Steps[Parameters]:
         _counts(table),
     )
     figures.target = None if target is None else describer.target
-    figures.by, figures.partial, figures.sites = describer.by, partial, sites
+    figures.by = describer.by
+    figures.partial = partial
+    figures.sites = sites
     figures.identifiers = list(found.identifiers)
     if found.identifiers:
         others = [j for j, label in enumerate(table.labels) if label not in found.identifiers]
-        table, kinds = table.select(others), [kinds[j] for j in others]
+        table = table.select(others)
+        kinds = [kinds[j] for j in others]
         figures.columns = [figures.columns[j] for j in others]
-    figures.mixed = [
-        label for label, k in zip(table.labels, kinds, strict=True) if k.is_number and k.is_text
-    ]
+    figures.mixed = [label for label, k in zip(table.labels, kinds, strict=True) if k.is_mixed]
     _check_by(figures)
     if table.width:
         yield from _fill_in(table, figures, kinds)
@@ -184,16 +191,22 @@ def _target_of(table: Table) -> Table | None:
 
 
 def _kinds(features: Table, table: Table, by: int | None) -> Steps[list[_Kind]]:
-    if not isinstance(table, MeasuredTable):
-        totals, _ = yield from together(
-            table.ask(ColumnKinds(table.width)), table.context.server.share_key()
-        )
-        return [
-            _Kind(number, text, number and not (fraction or text), j == by or (text and not many))
-            for j, (number, fraction, text, many) in enumerate(
-                (totals != 0).reshape(-1, 4).tolist()
-            )
-        ]
+    if isinstance(table, MeasuredTable):
+        return (yield from _declared_kinds(features, table, by))
+    totals, _ = yield from together(
+        table.ask(ColumnKinds(table.width)), table.context.server.share_key()
+    )
+    kinds = []
+    for j, raised in enumerate((totals != 0).reshape(-1, 4).tolist()):
+        has_numbers, has_fractions, has_text, has_many_values = raised
+        is_whole = has_numbers and not has_fractions and not has_text
+        is_listed = j == by or (has_text and not has_many_values)
+        kinds.append(_Kind(has_numbers, has_text, is_whole, is_listed))
+    return kinds
+
+
+def _declared_kinds(features: Table, table: MeasuredTable, by: int | None) -> Steps[list[_Kind]]:
+    """Under DP the declarations decide, and no row does."""
     are_numbers = [d.kind.is_numeric if d.kind else d.categories is None for d in table.domains]
     if any(d.bounds and d.categories and not d.kind for d in table.domains[: features.width]):
         types = yield from features.column_types(dtypes=True)
@@ -205,10 +218,12 @@ def _kinds(features: Table, table: Table, by: int | None) -> Steps[list[_Kind]]:
             f"under differential privacy, by needs the values of {quoted([table.labels[by]])} to "
             f"split the budget. Declare them in categories, or for y in target_classes."
         )
-    return [
-        _Kind(number, not number, bool(own) and number and _are_whole(own), bool(own) or not number)
-        for number, own in zip(are_numbers, declared, strict=True)
-    ]
+    kinds = []
+    for is_number, values in zip(are_numbers, declared, strict=True):
+        is_whole = is_number and bool(values) and _are_whole(values)
+        is_listed = bool(values) or not is_number
+        kinds.append(_Kind(is_number, not is_number, is_whole, is_listed))
+    return kinds
 
 
 def _are_whole(values: Sequence[Any]) -> bool:
@@ -288,7 +303,7 @@ def _find_absent(table: Table, columns: Sequence[Column], known: Sequence[Any]) 
 
 def _lists_and_groups(table: Table, figures: Figures, kinds: Sequence[_Kind]) -> Steps[None]:
     by = _position_of(figures.by, table)
-    listed = [j for j, k in enumerate(kinds) if k.is_listed and not (k.is_number and k.is_text)]
+    listed = [j for j, k in enumerate(kinds) if k.is_listed and not k.is_mixed]
     if listed:
         yield from _lists(table.select(listed), [figures.columns[j] for j in listed])
     if by is None:
@@ -315,20 +330,26 @@ def _lists_and_groups(table: Table, figures: Figures, kinds: Sequence[_Kind]) ->
         own = yield from _counts(part)
         parts = [_numbers(part, own, kinds, is_group=True)]
         if known:
-            listing = part.select(list(known)), [own.columns[j] for j in known], [*known.values()]
-            parts.append(_lists(*listing))
+            arguments = part.select(list(known)), [own.columns[j] for j in known], [*known.values()]
+            parts.append(_lists(*arguments))
             if not table.noisy:
-                parts.append(_find_absent(*listing))
+                parts.append(_find_absent(*arguments))
         yield from together(*parts)
         return own
 
     groups = yield from together(*(group(k, value) for k, value in enumerate(values, start=1)))
     figures.groups = dict(zip(values, groups, strict=True))
-    # The whole less the groups that are described leaves the sums of the other cells.
+    _note_remainders(table, figures, groups)
+
+
+def _note_remainders(table: Table, figures: Figures, groups: Sequence[Figures]) -> None:
+    """The whole less the groups that are described leaves the sums of the other cells."""
     counts = np.array([[column.count for column in own.columns] for own in groups])
-    left = [c.count for c in figures.columns] - (counts * (counts >= figures.least)).sum(axis=0)
+    described = np.where(counts >= figures.least, counts, 0).sum(axis=0)
+    left = np.array([column.count for column in figures.columns]) - described
+    readable = np.where(left <= 2, left, 0)
     for party in EVERYONE:
-        note_cells(table, left * (left <= 2), left * (left <= 2), True, party)
+        note_cells(table, readable, readable, True, party)
 
 
 def _in_order(values: list[Any]) -> list[Any]:
@@ -337,7 +358,8 @@ def _in_order(values: list[Any]) -> list[Any]:
 
 def _safe_groups(table: Table, figures: Figures, by: int, values: list[Any]) -> Steps[list[Any]]:
     """The whole less all the groups is the rows in none. If those are few, a group joins them."""
-    sizes, problem = figures.columns[by].categories or {}, "the rows that are in no group"
+    sizes = figures.columns[by].categories or {}
+    problem = "the rows that are in no group"
     n_rows = n_outside = int(figures.n_rows - sum(sizes.values()))
     if n_rows and figures.counts_people:
         (n_outside,) = yield from table.ask(Ungrouped(by, tuple(map(names.name_of, values))))
@@ -352,7 +374,7 @@ def _safe_groups(table: Table, figures: Figures, by: int, values: list[Any]) -> 
         return [value for value in values if value != smallest]
     if 0 < n_rows < RARE:
         table.disclose(SERVER, f"by subtraction, the sums of {problem}")
-        note_rows(table, n_rows * (n_rows <= 2), False, EVERYONE)
+        note_rows(table, n_rows if n_rows <= 2 else 0, False, EVERYONE)
         warn(table, f"subtracting the groups from the whole gives the sums of {problem}: {n_rows}.")
     return values
 
@@ -385,9 +407,10 @@ def _without_lone_outsiders(
 
 def _reportable(figures: Figures, kinds: Sequence[_Kind], dates: Sequence[Label]) -> Figures:
     """Without what too few rows stand behind, and without the columns of mixed type."""
-    least, columns = figures.least, []
+    least = figures.least
+    columns = []
     for column, kind in zip(figures.columns, kinds, strict=True):
-        if kind.is_number and kind.is_text:
+        if kind.is_mixed:
             continue
         if column.support < least:
             column = Column(

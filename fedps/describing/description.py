@@ -11,7 +11,7 @@ import pandas as pd
 
 from fedps.describing import report, tables
 from fedps.describing.figures import LEVELS, Column, Figures
-from fedps.describing.notes import notes_on
+from fedps.describing.notes import Note, SiteNote, notes_on
 from fedps.describing.numbers import MAX_CORRELATED
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Label, Schema
@@ -58,12 +58,15 @@ class Description:
     def __init__(
         self,
         figures: Figures,
-        notes: Iterable[tuple[str, Any, str]] = (),
+        notes: Iterable[SiteNote] = (),
         verdict: Iterable[str] = (),
         recipe: str = "",
     ) -> None:
-        self._figures, self._verdict, columns = figures, list(verdict), figures.columns
-        self.recipe, self._date = recipe, date.today()
+        self._figures = figures
+        self._verdict = list(verdict)
+        self._date = date.today()
+        self.recipe = recipe
+        columns = figures.columns
         rows = [[c.count, figures.n_rows - c.count, c.mean, c.std, *c.quartiles] for c in columns]
         self.table = pd.DataFrame(rows, _index(c.name for c in columns), _STATISTICS)
         self.categories = {
@@ -72,12 +75,11 @@ class Description:
             if c.categories is not None
         }
         self.histograms = {c.name: _histogram(c) for c in columns if c.bins}
-        numeric = _index(c.name for c in columns if c.is_number)
-        known = _index(figures.correlated)
-        matrix = pd.DataFrame(figures.correlation, known, known, np.float64)
-        is_narrow = len(numeric) <= MAX_CORRELATED
-        self.correlation = matrix.reindex(index=numeric, columns=numeric) if is_narrow else matrix
-        self.notes = pd.DataFrame(list(notes), columns=["client", "column", "note"], dtype=object)
+        self.correlation = _correlation(figures)
+        notes = list(notes)
+        self._notes_by_text = {str(note): note for *_, note in notes}
+        as_text = [(client, column, str(note)) for client, column, note in notes]
+        self.notes = pd.DataFrame(as_text, columns=["client", "column", "note"], dtype=object)
         self.groups = {value: Description(group) for value, group in figures.groups.items()}
         bars = [(c.name, *bar) for c in columns if figures.noisy for bar in _bars(c, figures)]
         self.errors = pd.DataFrame(bars, columns=["column", "statistic", "low", "high"])
@@ -111,16 +113,20 @@ class Description:
         write_atomically(path, report.page(self._repr_html_()).encode(errors="backslashreplace"))
 
     def _repr_html_(self) -> str:
-        notes = self.notes.to_numpy().tolist()
-        return report.body(self._figures, notes, self._verdict, self.recipe, self._date)
+        return report.body(self._figures, self._notes(), self._verdict, self.recipe, self._date)
 
     def __repr__(self) -> str:
-        return "\n".join(tables.lines(self._figures, self.notes.to_numpy().tolist()))
+        return "\n".join(tables.lines(self._figures, self._notes()))
+
+    def _notes(self) -> list[SiteNote]:
+        """What `notes` holds now, since a user may edit it before passing the report on."""
+        return [
+            (client, column, self._notes_by_text.get(text, Note(text)))
+            for client, column, text in self.notes.to_numpy().tolist()
+        ]
 
 
-def notes_of(
-    client: str, X: Any, y: Any, figures: Figures, people: Any = None
-) -> list[tuple[str, Any, str]]:
+def notes_of(client: str, X: Any, y: Any, figures: Figures, people: Any = None) -> list[SiteNote]:
     """The notes that a client makes on its own table."""
     rows = Rows(None, X, None, None, Schema.of(X).labels)  # type: ignore[arg-type]
     table: dict[Label, Any] = {label: rows.column(j) for j, label in enumerate(rows.labels)}
@@ -131,6 +137,15 @@ def notes_of(
 
 def _index(labels: Iterable[Any]) -> pd.Index:
     return pd.Index(list(labels), tupleize_cols=False)
+
+
+def _correlation(figures: Figures) -> pd.DataFrame:
+    known = _index(figures.correlated)
+    matrix = pd.DataFrame(figures.correlation, known, known, np.float64)
+    numeric = _index(column.name for column in figures.columns if column.is_number)
+    if len(numeric) > MAX_CORRELATED:
+        return matrix
+    return matrix.reindex(index=numeric, columns=numeric)
 
 
 def _histogram(column: Column) -> pd.Series:

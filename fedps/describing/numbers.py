@@ -79,12 +79,15 @@ def _guarded(table: Table, is_needless: bool) -> Steps[Any]:
 
 def _add_error_bars(table: Table, columns: Sequence[Column]) -> None:
     names = {level: name for name, level in LEVELS.items()}
-    for bars in (
-        bars for bars in table.context.server.ledger.error_bars if bars.step == table.step
-    ):
-        name = {"mean": "mean", "scale": "std"}.get(bars.statistic) or names[
-            np.ravel(bars.level)[0]
-        ]
+    for bars in table.context.server.ledger.error_bars:
+        if bars.step != table.step:
+            continue
+        if bars.statistic == "mean":
+            name = "mean"
+        elif bars.statistic == "scale":
+            name = "std"
+        else:
+            name = names[np.ravel(bars.level)[0]]
         for column, low, high in zip(columns, bars.low.tolist(), bars.high.tolist(), strict=True):
             column.bars[name] = [low, high]
 
@@ -153,19 +156,21 @@ def _correlation(
 def _pairwise(table: Table, columns: np.ndarray, n_rows: float) -> Steps[np.ndarray]:
     """Pearson's coefficient over the rows that have both columns, as pandas gives it."""
     count, mean, deviation, rarer = columns
-    gappy, width, least = np.flatnonzero(count < n_rows), table.width, table.context.min_count
+    gappy = np.flatnonzero(count < n_rows)
+    width = table.width
+    least = table.context.min_count
     query = PairSums(mean, deviation, tuple(gappy.tolist()), least)
     sums, is_shown = yield from together(real_sums(table, query), _enough_people(table, gappy))
     triangle, by_gappy = np.split(nearest_floats(sums), [width * (width + 1) // 2])
     products = symmetric(triangle, width)
     # Entry [i, j] is of column i, over the rows that have column j too.
-    n, first, second = own = np.array([count, 0 * count, products.diagonal()])[..., None].repeat(
-        width, 2
-    )
-    own[:, :, gappy] = by_gappy.reshape(3, width, len(gappy))
+    over_all_rows = np.array([count, np.zeros(width), products.diagonal()])
+    by_pair = over_all_rows[..., None].repeat(width, axis=2)
+    by_pair[:, :, gappy] = by_gappy.reshape(3, width, len(gappy))
+    n, first, second = by_pair
     # The sums of one or two rows give their cells, as does a difference of that many.
     sizes = np.hstack([n[:, gappy], count[:, None] - n[:, gappy]])
-    isolated = np.minimum((sizes * (sizes <= 2)).sum(axis=1), count)
+    isolated = np.minimum(np.where(sizes <= 2, sizes, 0).sum(axis=1), count)
     note_cells(table, isolated, isolated, bound=True)
     is_shown &= n >= max(least, 2)
     with np.errstate(all="ignore"):

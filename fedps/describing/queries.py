@@ -50,7 +50,8 @@ class ColumnKinds(FlagQuery, tag="fedps/column-kinds"):
     def local(self, rows: Rows) -> np.ndarray:
         raised = np.zeros((self.width, 4), dtype=bool)
         for j in range(self.width):
-            if (values := _numbers(rows, j)) is None:
+            values = _numbers(rows, j)
+            if values is None:
                 raised[j, 2:] = True, len(name_counts.distinct(rows, j)[0]) > MAX_LISTED
             else:
                 raised[j, :2] = not np.isnan(values).all(), (np.floor(values) < values).any()
@@ -295,7 +296,8 @@ class ExactPairSums(Query, tag="fedps/exact-pair-sums"):
 
     def local(self, rows: Rows) -> np.ndarray:
         require_checked(rows, self.vouched)
-        X, sums = rows.numbers(), []
+        X = rows.numbers()
+        sums = []
         for i, j in self.pairs:
             shared = X[~np.isnan(X[:, i]) & ~np.isnan(X[:, j])]
             u, v = (_units(shared[:, k], self.exponents[k]) for k in (i, j))

@@ -6,11 +6,10 @@ from typing import Any
 
 from fedps.describing import wording
 from fedps.describing.figures import LEVELS, Column, Figures
+from fedps.describing.notes import SiteNote
 from fedps.protocol.schema import printable, quoted
 
 MAX_LINES = 60
-
-Notes = Sequence[Sequence[Any]]
 
 _EXACT_NOTES = (
     "These come from each site's own rows, without noise. ε does not cover them, so the report "
@@ -18,7 +17,7 @@ _EXACT_NOTES = (
 )
 
 
-def lines(figures: Figures, notes: Notes) -> Iterator[str]:
+def lines(figures: Figures, notes: Sequence[SiteNote]) -> Iterator[str]:
     yield from (printable(wording.opening(figures)), "")
     rows = [["column", "count", "missing", "mean", "std", *LEVELS]]
     for column in figures.columns[:MAX_LINES]:
@@ -42,7 +41,7 @@ def lines(figures: Figures, notes: Notes) -> Iterator[str]:
     yield from (f"  {line}" for line in note_lines(notes))
 
 
-def note_lines(notes: Notes) -> Iterator[str]:
+def note_lines(notes: Sequence[SiteNote]) -> Iterator[str]:
     for client, name, note in notes:
         place = client if name is None else f"{client}, {quoted([name])}"
         yield printable(f"{place}: {note}")
@@ -57,7 +56,8 @@ def first_table(figures: Figures) -> list[list[str]]:
     for j, column in enumerate(figures.columns):
         if column is by:
             continue
-        name, own = str(column.name), [group.columns[j] for group in groups]
+        name = str(column.name)
+        own = [group.columns[j] for group in groups]
         for value in list(column.categories or ())[: wording.MAX_CATEGORIES]:
             label = f"{wording.category(value, column)}, n (%)"
             rows.append([name, label, *(_category_share(each, value) for each in own)])
