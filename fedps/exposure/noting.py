@@ -17,6 +17,12 @@ from fedps.registry import declaration_of, steps_in
 
 EVERYONE = (SERVER, CLIENTS)
 
+SEEN_IN_TRAINING = {
+    SERVER: "from the totals of successive steps together, more than one Gram sum shows: possibly "
+    "whole rows with their labels, above all those of a rare category",
+    "all clients": "the weights at every step, which show much of each step's total",
+}
+
 
 def note_cells(
     table: Table, readable: Any, rare: Any, bound: bool = False, party: str = SERVER, rows: int = 0
@@ -60,6 +66,12 @@ def note_rows(table: Table, count: int, with_target: bool, parties: Sequence[str
         note_cells(table, count, count, True, party, rows=count)
         if with_target:
             note_cells(table.target(), count, count, True, party)
+
+
+def note_training(table: Table) -> None:
+    for party, learned in SEEN_IN_TRAINING.items():
+        table.disclose(party, learned)
+    note_rows(table, ALL, True, EVERYONE)
 
 
 def note_size(table: Table, n_rows: Any) -> None:

@@ -1,1 +1,1 @@
-"""Pooled statistics, each rebuilt from sums. Internal: reach them through `Table`."""
+"""Pooled statistics, each rebuilt from sums. `Table` offers the general ones."""

@@ -24,6 +24,8 @@ NO_ROWS = "no client has any rows, so there is nothing to fit"
 class TableFlags(FlagQuery):
     """The base of flags that say what kind of table a client has, and show none of its values."""
 
+    shows_values = False
+
 
 class HasRows(TableFlags, tag="fedps/has-rows"):
     reveals = "whether there are any rows"
@@ -34,6 +36,7 @@ class HasRows(TableFlags, tag="fedps/has-rows"):
 
 class RowCount(Query, tag="fedps/row-count"):
     reveals = "the number of rows"
+    shows_values = False
     length = 1
 
     def local(self, rows: Rows) -> np.ndarray:

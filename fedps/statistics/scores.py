@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fedps.core.codes import codes, column_values
 from fedps.core.names import name_of, value_of
 from fedps.core.table import Table
 from fedps.exposure.noting import note_cells
@@ -13,7 +14,6 @@ from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps, done, together
-from fedps.statistics.categories import name_counts
 from fedps.statistics.categories.class_spellings import meaning_of
 from fedps.statistics.categories.counts import require_classes
 from fedps.statistics.categories.lenient_names import named
@@ -42,16 +42,16 @@ class _AgainstClasses(Derivation):
 def class_places(target: Rows, classes: tuple[bytes, ...]) -> np.ndarray:
     """Each row's place among a model's classes, or their number if its label is none of them."""
     if not target.site.mechanism.noisy:
-        return name_counts.codes(name_counts.column_values(target, 0), classes)
+        return codes(column_values(target, 0), classes)
     # No label may raise under DP, so one that is only spelled otherwise counts as its class.
     by_meaning = {meaning_of(value_of(name)): place for place, name in enumerate(classes)}
     by_name = {name: place for place, name in enumerate(classes)}
-    names, codes = named(target, 0)
+    names, by_row = named(target, 0)
     places = [
         by_name.get(name, by_meaning.get(meaning_of(value_of(name)), len(classes)))
         for name in names
     ]
-    return np.array(places, dtype=np.intp)[codes]
+    return np.array(places, dtype=np.intp)[by_row]
 
 
 class Graded(_AgainstClasses, tag="fedps/graded"):
@@ -151,7 +151,7 @@ class LabelFlags(FlagQuery, tag="fedps/label-flags"):
     def local(self, rows: Rows) -> np.ndarray:
         is_known = class_places(rows, self.classes) < len(self.classes)
         if not is_known.all():
-            others = dict.fromkeys(name_counts.column_values(rows, 0)[~is_known].tolist())
+            others = dict.fromkeys(column_values(rows, 0)[~is_known].tolist())
             self._check_spelling(rows, list(others), has_known=bool(is_known.any()))
         return flags([is_known.any(), not is_known.all()])
 

@@ -13,6 +13,7 @@ from gmpy2 import mpq
 
 from fedps.core.fixed_point import FRACTION_BITS, RealQuery, nearest_floats, read_slots
 from fedps.core.names import value_of
+from fedps.core.power_sums import PowerSums
 from fedps.core.views import target_labels
 from fedps.dp.categories import KnownCounts
 from fedps.protocol.schema import Label
@@ -24,7 +25,6 @@ from fedps.statistics.categories.targets import TargetSums
 from fedps.statistics.linear.clusters import ClusterSums
 from fedps.statistics.linear.gram import GramSums, symmetric
 from fedps.statistics.linear.variation import ClassSums, TargetProducts
-from fedps.statistics.moments.columns import PowerSums
 from fedps.statistics.moments.wide import PackedPowerSums
 from fedps.statistics.order.extremes import PeakProbe
 from fedps.statistics.order.histogram_search import RankHistogram, RankPairs, RankProbe

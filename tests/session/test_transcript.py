@@ -7,8 +7,8 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 
 from fedps import Federation, Masking, Plain
+from fedps.core.power_sums import PowerSums
 from fedps.protocol.messages import Answer, decode
-from fedps.statistics.moments.columns import PowerSums
 from privacy import Block, Vector
 from tests.mechanisms import EXACT
 

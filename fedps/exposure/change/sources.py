@@ -20,14 +20,9 @@ from fedps.core.views import (
 from fedps.exposure.change.fingerprints import feature_key, target_keys
 from fedps.protocol.requests import ClientTask, Derivation, Query
 from fedps.protocol.rows import Rows
-from fedps.statistics.categories.column_types import TraitFlags
-from fedps.statistics.presence import RowCount, TableFlags
 
 # For each column of a view, the keys of the own columns that it rests on.
 Sources = list[frozenset[str]]
-
-# They show how a table is stored and how long it is, and none of its values.
-_ABOUT_THE_TABLE = (RowCount, TableFlags, TraitFlags)
 
 
 def own_sources(own: Rows) -> Sources:
@@ -55,6 +50,6 @@ def derived_sources(
 
 def released_by(request: Query | ClientTask, sources: Sources, own: Rows) -> set[str]:
     """Any request may read y beside its view."""
-    if isinstance(request, _ABOUT_THE_TABLE):
+    if isinstance(request, Query) and not request.shows_values:
         return set()
     return set(target_keys(own)).union(*set(sources))

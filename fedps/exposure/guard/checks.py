@@ -20,6 +20,7 @@ import numpy as np
 from fedps.core.fixed_point import real_sums
 from fedps.core.job import SingledOut, require_disclosure
 from fedps.core.lineage import Lineage, State
+from fedps.core.power_sums import PowerSums, moments_from
 from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.exposure.guard.leverage import (
@@ -39,7 +40,6 @@ from fedps.protocol.requests import Query
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.steps import Steps, together
 from fedps.registry import children, declaration_of, is_passive
-from fedps.statistics.moments.columns import PowerSums, moments_from
 from fedps.storage.documents import join
 
 # The sums of products of two rows give both.
@@ -78,8 +78,7 @@ def hold_to_class(table: Table, query: Query) -> Steps[None]:
             table.step, "totals that can hold whole rows", allowed, context.mechanism
         )
     elif query.disclosure == DisclosureClass.GUARDED_SUMS:
-        # A query that vouches for a check is asked by a statistic that has made it.
-        if not hasattr(query, "vouched"):
+        if not query.guarded_by_caller:
             yield from guard_products(table)
     elif query.disclosure != DisclosureClass.RESULT_ONLY:
         classes = quoted([each.value for each in DisclosureClass])
@@ -98,7 +97,8 @@ def guard_products(
     key = (table.step, table.view, factors, all_pairs)
     if key in context.guarded or not _applies(table):
         return
-    least, joined = _least_group(table), _with_factors(table, factors)
+    least = _least_group(table)
+    joined = _with_factors(table, factors)
     # A step's own least group is for its columns. Newton's steps tell nothing new of y.
     leasts = [least] * table.width + [max(context.min_count, 2)] * (joined.width - table.width)
     finding = _known_groups(table, least) or (yield from _screen(joined, leasts, all_pairs))

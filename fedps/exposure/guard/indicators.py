@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fedps.core.names import name_of
+from fedps.core.power_sums import moments_from
 from fedps.core.table import Table
 from fedps.exposure.noting import EVERYONE, note_moments, note_rows
 from fedps.protocol.group_key import tags
@@ -17,7 +18,6 @@ from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import require_count
 from fedps.protocol.steps import Steps
-from fedps.statistics.moments.columns import moments_from
 
 _POWERS, _TAG_BYTES = 5, 8
 
@@ -101,8 +101,11 @@ def note_products(table: Table, with_target: bool, parts: Sequence[np.ndarray]) 
 
     Each part has rows of Σw, Σwx and Σwx², for the table's columns and then those of y.
     """
-    known, lone = _count_alone(table), 0
-    tables = {0: table} | ({table.width: table.target()} if with_target else {})
+    known = _count_alone(table)
+    lone = 0
+    tables = {0: table}
+    if with_target:
+        tables[table.width] = table.target()
     for start, own in tables.items():
         moments = [moments_from(part[:, start : start + own.width]) for part in parts]
         lone += int(note_moments(own, moments).sum())

@@ -11,11 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import solve_triangular
 
+from fedps.core.codes import class_codes
 from fedps.core.views import Target
 from fedps.exposure.guard.indicators import dense_column
 from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
-from fedps.statistics.categories.labels import class_codes
 from privacy import Refused
 
 # From this leverage on, the other rows blur a row by at most a tenth of a deviation.

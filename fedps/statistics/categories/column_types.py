@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 
+from fedps.core.codes import column_values
 from fedps.core.column_types import BLANK, ColumnType, Trait, sample_of
 from fedps.core.table import Table
 from fedps.protocol.messages import SERVER
@@ -55,6 +56,7 @@ _DTYPES = [
 
 class TraitFlags(FlagQuery, tag="fedps/trait-flags"):
     reveals = "which types each column has at some client, and if some client has no value in it"
+    shows_values = False
 
     width: int
 
@@ -78,7 +80,7 @@ def _traits_of(rows: Rows, position: int) -> Trait:
         return Trait(0)
     if sp.issparse(rows.X):
         return _BY_CODE[rows.X.dtype.kind]
-    dtype, values = rows.column(position).dtype, name_counts.column_values(rows, position)
+    dtype, values = rows.column(position).dtype, column_values(rows, position)
     if has_no_values(values):
         is_objects = values.dtype.kind == "O"
         return Trait.NO_VALUES_IN_OBJECTS if is_objects else Trait.NO_VALUES
@@ -147,7 +149,7 @@ class UnitFlags(FlagQuery, tag="fedps/unit-flags"):
     def local(self, rows: Rows) -> np.ndarray:
         present = np.zeros((self.width, len(_UNITS)), dtype=bool)
         for position in range(self.width if len(rows) else 0):
-            values = name_counts.column_values(rows, position)
+            values = column_values(rows, position)
             if values.dtype.kind in "Mm" and not has_no_values(values):
                 present[position] = np.equal(_UNITS, np.datetime_data(values.dtype)[0])
         return flags(present)

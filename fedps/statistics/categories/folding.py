@@ -123,7 +123,8 @@ def common_values(
     (types, tagged, _, people), n_rows = yield from together(
         tag_counts(table, declared=declared), pooled_row_count(table)
     )
-    least, is_declared = table.context.min_count, declared is not None
+    least = table.context.min_count
+    is_declared = declared is not None
     kept = table.context.server.hint(
         lambda: [_candidates(column, least, is_declared) for column in people], list[Counts]
     )
@@ -175,7 +176,7 @@ class _Column:
 
     @property
     def is_summed(self) -> bool:
-        n_groups = np.count_nonzero(self.sizes[:, ROWS])
+        n_groups = int(np.count_nonzero(self.sizes[:, ROWS]))
         return self.needs.sums and n_groups > 1 and (n_groups == 2 or not self.needs.ordinal)
 
     def too_small(self) -> np.ndarray:
@@ -200,7 +201,8 @@ class _Column:
 
     def fold_flagged(self, n_rows: int) -> Steps[None]:
         """Merge a group of that many rows with another, or else the rarest."""
-        had_unknown, rows = self.sizes[_UNKNOWN, ROWS] > 0, self.sizes[:_UNKNOWN, ROWS]
+        had_unknown = self.sizes[_UNKNOWN, ROWS] > 0
+        rows = self.sizes[:_UNKNOWN, ROWS]
         is_match = (rows == n_rows) | (rows == self.sizes[:, ROWS].sum() - n_rows)
         yield from self._fold_one(is_match if is_match.any() else rows > 0)
         if not had_unknown:
@@ -267,7 +269,9 @@ def _one_outside(table: Table, groups: Groups, columns: list[_Column]) -> Steps[
     if not any(column.is_summed for column in columns):
         return []
     # No client is sent a size that has not been checked, and against 0 none raises a flag.
-    pooled = [c.sizes[:, PEOPLE:] if c.is_summed else np.zeros_like(c.sizes[:, PEOPLE:]) for c in columns]
+    pooled = [
+        c.sizes[:, PEOPLE:] if c.is_summed else np.zeros_like(c.sizes[:, PEOPLE:]) for c in columns
+    ]
     raised = yield from table.ask(OneOutside(groups, np.vstack(pooled)))
     return groups.by_column(raised != 0)
 

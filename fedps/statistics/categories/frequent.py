@@ -236,7 +236,8 @@ def _exact_modes(table: Table, marker: Any) -> Steps[list[Any]]:
     missing, context = missing_names(marker), table.context
     counted = yield from tag_counts(table, missing)
     contests = context.server.hint(lambda: _contests(table, counted), list[Contest])
-    most, claimed = [0] * table.width, [Counts() for _ in range(table.width)]
+    most = [0] * table.width
+    claimed = [Counts() for _ in range(table.width)]
     for contest in contests:
         _check_contest(table, contest)
         most[contest.column] = contest.count

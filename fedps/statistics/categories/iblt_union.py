@@ -96,7 +96,8 @@ def pooled_names(
     The first round has room for about the `expected` number of names. The counts of a TagTable
     are the server's alone, and a client that replays the fit gets none.
     """
-    width, is_withheld = table.width, issubclass(query, WithheldQuery)
+    width = table.width
+    is_withheld = issubclass(query, WithheldQuery)
     cells = first = max(first_cells(width), iblt.SECTIONS * (expected // 2 + 1))
     total, census = yield from together(
         table.ask(query(width, cells, 0)),

@@ -8,28 +8,18 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils.multiclass import is_multilabel
 
+from fedps.core.codes import column_values
 from fedps.core.column_types import objects
 from fedps.core.table import Table
-from fedps.core.views import Target
 from fedps.protocol.requests import Derivation, FlagQuery, flags
 from fedps.protocol.rows import Rows, Site
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
-from fedps.statistics.categories import name_counts
 from fedps.statistics.categories.counts import require_classes
 
 
-def class_codes(rows: Rows, classes: tuple[bytes, ...]) -> np.ndarray:
-    """Each row's place among the `classes`, or their number if its y is none of them."""
-
-    def codes() -> np.ndarray:
-        return name_counts.codes(name_counts.column_values(Target(1).apply(rows), 0), classes)
-
-    return rows.cached(("class codes", classes), codes)
-
-
 def _has_fraction(rows: Rows) -> bool:
-    values = name_counts.column_values(rows, 0)
+    values = column_values(rows, 0)
     if pd.isna(values).any():
         raise rows.error(0, "it has missing labels. Drop those rows, or fill them in.")
     if values.dtype.kind == "O":

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
-from fedps.core.names import as_array, name_of
-from fedps.protocol.frames import one_array
+from fedps.core.codes import column_values
+from fedps.core.names import name_of
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import require_count
 from fedps.statistics.categories.iblt import ITEM_BYTES
@@ -38,37 +37,6 @@ class Cleared(Tallied):
 def require_cleared(rows: Rows) -> None:
     if not isinstance(rows, Cleared):
         require_count(rows.site.policy.rules, 0, "this query would show rarer categories too")
-
-
-def column_values(rows: Rows, position: int) -> np.ndarray:
-    """One column in the array that scikit-learn's encoders would make of it."""
-    if rows.native is not None and rows.X.ndim == 2:
-        return rows.cached("one array", lambda: one_array(rows.native))[:, position]
-    return as_array(rows.column(position))
-
-
-def codes(column: np.ndarray, known: Sequence[bytes]) -> np.ndarray:
-    """Each value's position among the `known` names, or their number if it is none of them."""
-    positions, unknown = {name: code for code, name in enumerate(known)}, len(known)
-
-    def code_of(value: Any) -> int:
-        try:
-            return positions.get(name_of(value), unknown)
-        except (TypeError, UnicodeEncodeError):
-            return unknown
-
-    try:
-        index, values = pd.factorize(column) if column.dtype.kind != "O" else _factorize(column)
-    except TypeError:
-        return np.fromiter(map(code_of, column), np.intp, len(column))
-    return np.array([*map(code_of, values), code_of(np.nan)], dtype=np.intp)[index]
-
-
-def _factorize(column: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-    # pandas would merge None with NaN, and texts that differ only after a NUL.
-    listed = column.tolist()
-    index = {value: position for position, value in enumerate(dict.fromkeys(listed))}
-    return np.fromiter(map(index.__getitem__, listed), np.intp, len(listed)), list(index)
 
 
 def distinct(rows: Rows, position: int) -> tuple[list[Any], list[int]]:

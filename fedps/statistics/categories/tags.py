@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from fedps.core.codes import codes, column_values
 from fedps.core.column_types import ColumnType, Trait
 from fedps.core.table import Table
 from fedps.exposure.noting import note_size
@@ -25,7 +26,7 @@ from fedps.statistics.categories.iblt_union import (
     first_cells,
     pooled_names,
 )
-from fedps.statistics.categories.name_counts import Cleared, codes, column_values, name_counts
+from fedps.statistics.categories.name_counts import Cleared, name_counts
 from privacy import Refused
 
 Names = tuple[bytes, ...]

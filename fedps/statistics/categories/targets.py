@@ -11,7 +11,9 @@ import pandas as pd
 import scipy.sparse as sp
 from gmpy2 import mpq
 
+from fedps.core.codes import codes, column_values
 from fedps.core.fixed_point import RealQuery, seen_sums
+from fedps.core.power_sums import expand_centred, moments_from
 from fedps.core.results import TargetMoments
 from fedps.core.table import Table
 from fedps.exposure.noting import EVERYONE, note_cells
@@ -20,10 +22,8 @@ from fedps.protocol.requests import Derivation, Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
-from fedps.statistics.categories import name_counts
 from fedps.statistics.categories.lenient_names import places_in
 from fedps.statistics.categories.tags import DealtRows
-from fedps.statistics.moments.columns import expand_centred, moments_from
 
 # Categories times folds, times classes or 3 for a continuous target.
 MAX_TARGET_SUMS = 2_000_000
@@ -65,7 +65,7 @@ class Coded(Derivation, tag="fedps/coded"):
 def _codes(rows: Rows, position: int, known: tuple[bytes, ...]) -> np.ndarray:
     if rows.site.mechanism.noisy:
         return places_in(rows, position, known)
-    return name_counts.codes(name_counts.column_values(rows, position), known)
+    return codes(column_values(rows, position), known)
 
 
 class Folds(msgspec.Struct, frozen=True, array_like=True):
@@ -213,7 +213,9 @@ def _power_sums(group: np.ndarray, y: np.ndarray, n_groups: int) -> np.ndarray:
     """n, Σy and Σy² of each group, summed around one of its own values and expanded exactly."""
     # Dividing by a power of two is exact, and keeps the squares finite.
     exponent = max(0, int(np.frexp(np.abs(y).max(initial=0))[1]) - 400)
-    y, unit = np.ldexp(y, -exponent) if exponent else y, mpq(2) ** exponent
+    unit = mpq(2) ** exponent
+    if exponent:
+        y = np.ldexp(y, -exponent)
     centre = np.zeros(n_groups)
     centre[group] = y
     deviations = y - centre[group]

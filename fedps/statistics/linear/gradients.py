@@ -13,15 +13,15 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
+from fedps.core.codes import class_codes
 from fedps.core.table import Table
 from fedps.core.training import Network, Schedule, Training
 from fedps.exposure.ledger import DisclosureWarning
+from fedps.exposure.noting import note_training
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.categories.labels import class_codes
-from fedps.statistics.linear.logistic import note_training
 
 MOST_DEFAULT_STEPS = 800
 _FEWEST_DEFAULT_STEPS = 200
@@ -168,7 +168,8 @@ def exact_schedule(
     n_rows = yield from table.row_count()
     usual = min(max(round(math.sqrt(n_rows)), _FEWEST_DEFAULT_STEPS), MOST_DEFAULT_STEPS)
     steps = training.steps or usual
-    rate, numbers = training.sampling_rate or default_rate(steps, n_rows), iter(range(steps))
+    rate = training.sampling_rate or default_rate(steps, n_rows)
+    numbers = iter(range(steps))
     note_training(table)
     if rate < min(_FEWEST_DEFAULT_ROWS / n_rows, 1):
         learned = (

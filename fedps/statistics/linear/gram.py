@@ -61,6 +61,7 @@ class GramSums(RealQuery, tag="fedps/gram-sums"):
     """With `exponents`, column j is in units of 2 ** exponents[j]."""
 
     disclosure = DisclosureClass.GUARDED_SUMS
+    guarded_by_caller = True
 
     excerpt: Excerpt
     exponents: tuple[int, ...] | None = None

@@ -15,31 +15,24 @@ from scipy.linalg import LinAlgWarning
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
+from fedps.core.codes import class_codes
 from fedps.core.fixed_point import FRACTION_BITS
 from fedps.core.table import Table
 from fedps.exposure.guard.checks import guard_products
 from fedps.exposure.guard.indicators import require_checked
-from fedps.exposure.noting import EVERYONE, note_rows
+from fedps.exposure.noting import SEEN_IN_TRAINING, note_training
 from fedps.protocol.closeness import are_close
-from fedps.protocol.disclosures import ALL, DisclosureClass
-from fedps.protocol.messages import SERVER
+from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
 from fedps.sklearn_compat.versions import SKLEARN
-from fedps.statistics.categories.labels import class_codes
 from fedps.statistics.linear.gram import symmetric
 
 # The Hessian's width: (columns + 1) × (classes − 1).
 MAX_UNKNOWNS = 1000
 # Each Newton step gives one more equation for each column of a group's rows.
 LEAST_GROUP = 20
-
-SEEN_IN_TRAINING = {
-    SERVER: "from the totals of successive steps together, more than one Gram sum shows: possibly "
-    "whole rows with their labels, above all those of a rare category",
-    "all clients": "the weights at every step, which show much of each step's total",
-}
 
 _BLOCK_VALUES = 2**18
 # Convergence is quadratic, so a step of this relative size leaves an error near its square.
@@ -85,6 +78,7 @@ class NewtonSums(Query, tag="fedps/newton-sums"):
 
     reveals = "at each step, the log loss of the model so far, with its gradient and Hessian"
     disclosure = DisclosureClass.GUARDED_SUMS
+    guarded_by_caller = True
     real = True
 
     classes: tuple[bytes, ...]
@@ -169,12 +163,6 @@ def _evaluate(table: Table, query: NewtonSums, penalty: np.ndarray) -> Steps[_Po
     hessian = blocks[symmetric(np.arange(len(blocks)), free)].swapaxes(1, 2).reshape(penalty.shape)
     pull = penalty @ theta
     return _Point(query, loss + theta @ pull / 2, gradient + pull, hessian + penalty)
-
-
-def note_training(table: Table) -> None:
-    for party, learned in SEEN_IN_TRAINING.items():
-        table.disclose(party, learned)
-    note_rows(table, ALL, True, EVERYONE)
 
 
 def _triangle(size: int) -> int:

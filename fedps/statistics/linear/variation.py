@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 from gmpy2 import mpq
 
+from fedps.core.codes import class_codes
 from fedps.core.fixed_point import RealQuery, nearest_floats, seen_sums
 from fedps.core.names import name_of
+from fedps.core.power_sums import moments_from, power_sums
 from fedps.core.results import Variation
 from fedps.core.table import Table
 from fedps.core.views import Target
@@ -22,16 +24,15 @@ from fedps.protocol.messages import SERVER
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics.categories.counts import require_classes
-from fedps.statistics.categories.labels import class_codes
 from fedps.statistics.categories.targets import MAX_TARGET_SUMS
 from fedps.statistics.linear.gram import diagonal_sums, gram_from, product_sums, symmetric
-from fedps.statistics.moments.columns import moments_from, power_sums
 
 
 class ClassSums(RealQuery, tag="fedps/class-sums"):
     """For each class its count and sums, and then with `spread` the sums of squares of all rows."""
 
     disclosure = DisclosureClass.GUARDED_SUMS
+    guarded_by_caller = True
 
     classes: tuple[bytes, ...]
     width: int
@@ -110,6 +111,7 @@ class TargetProducts(RealQuery, tag="fedps/target-products"):
         "each column's products with y"
     )
     disclosure = DisclosureClass.GUARDED_SUMS
+    guarded_by_caller = True
 
     width: int
     vouched: int = 0

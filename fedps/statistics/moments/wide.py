@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fedps.core.fixed_point import FRACTION_BITS, HEADROOM, note_rounding
+from fedps.core.power_sums import PowerSums, centred_sums, fillers, sparse_centred_sums
 from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.exposure.noting import note_moments
@@ -19,7 +20,7 @@ from fedps.protocol.requests import FLAG_BITS, Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.statistics import sanity
-from fedps.statistics.moments import columns as moments
+from fedps.statistics.moments.columns import exact_moments
 
 WIDE = 1000
 
@@ -29,7 +30,7 @@ _FIRST_FRACTION = 104
 
 
 class PackedPowerSums(Query, tag="fedps/packed-power-sums"):
-    reveals = moments.PowerSums.reveals
+    reveals = PowerSums.reveals
     bits = FLAG_BITS + _COUNT_BITS + _FIRST_BITS + _SECOND_BITS
 
     width: int
@@ -42,9 +43,9 @@ class PackedPowerSums(Query, tag="fedps/packed-power-sums"):
         X, size = rows.numbers(), self.bits // 8
         with np.errstate(all="ignore"):
             if sp.issparse(X):
-                centred, values, _, zeros = moments.sparse_centred_sums(X, None)
+                centred, values, _, zeros = sparse_centred_sums(X, None)
             else:
-                centred, values = moments.centred_sums(X, None, rows.has_nan()), X
+                centred, values = centred_sums(X, None, rows.has_nan()), X
                 zeros = np.zeros(self.width)
             try:
                 slots = _slots(centred, values, centred[0] + zeros)
@@ -63,14 +64,14 @@ class PackedPowerSums(Query, tag="fedps/packed-power-sums"):
 
 def table_moments(table: Table) -> Steps[Moments]:
     if table.width < WIDE or table.weighted:
-        return (yield from moments.exact_moments(table))
+        return (yield from exact_moments(table))
     query = PackedPowerSums(table.width)
     note_rounding(table)
     total = yield from table.ask(query)
     sums = query.read(total)
     if sums is None:
         table.disclose("server", "that some client has a very large or very small sum")
-        return (yield from moments.exact_moments(table))
+        return (yield from exact_moments(table))
     pooled, is_sound = _moments(*sums)
     sanity.check(table, count=pooled.count, mean=pooled.mean)
     sanity.require(table, is_sound, "a variance is negative")
@@ -101,7 +102,7 @@ def _split(slots: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _slots(centred: np.ndarray, values: np.ndarray, n_observed: np.ndarray) -> bytes:
-    """As `moments.expand_centred`, with each product written exactly as two floats."""
+    """As `expand_centred`, with each product written exactly as two floats."""
     count, centre, first, second = centred
     high, low = _product(count, centre)
     products = (*_product(centre, high), *_product(centre, low), *_product(2 * centre, first))
@@ -112,7 +113,7 @@ def _slots(centred: np.ndarray, values: np.ndarray, n_observed: np.ndarray) -> b
     telling = np.flatnonzero((second > 0) & (squares[:8] & below).any(axis=0))
     if (depth[telling] < 32).any():
         raise OverflowError
-    drawn = np.frombuffer(moments.fillers(centred, values, len(telling)), ">u4").reshape(-1, 8)
+    drawn = np.frombuffer(fillers(centred, values, len(telling)), ">u4").reshape(-1, 8)
     squares[:8, telling] += drawn.T[::-1] & below[:, telling]
     limb, bit = np.divmod(depth[telling].astype(np.int64) - 1, _LIMB)
     squares[limb, telling] -= 1 << bit

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedps.core.table import Table
+from fedps.exposure.searches import SearchExposure
 from fedps.protocol.requests import Query
 from fedps.protocol.rows import Rows
 from fedps.protocol.rules import EXTREMES_ADVICE, NO_EXTREMES, Breach, require_extremes
@@ -19,7 +20,6 @@ from fedps.statistics.order.intervals import (
     keys_of,
     upper_product,
 )
-from fedps.exposure.searches import SearchExposure
 from fedps.statistics.order.sorted_columns import SortedColumns, sorted_columns
 
 # A wide fan saves rounds, until there are so many intervals that bytes matter more.

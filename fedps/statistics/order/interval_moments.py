@@ -6,13 +6,13 @@ import numpy as np
 from gmpy2 import mpq
 
 from fedps.core.fixed_point import RealQuery, real_sums
+from fedps.core.power_sums import expand_centred, moments_from
 from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.exposure.noting import note_cells
 from fedps.protocol.disclosures import ALL
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
-from fedps.statistics.moments.columns import expand_centred, moments_from
 from fedps.statistics.order.sorted_columns import sorted_columns
 
 

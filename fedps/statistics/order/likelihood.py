@@ -14,12 +14,12 @@ from scipy.optimize import brentq
 from fedps.core.fixed_point import RealQuery, nearest_floats, real_sums
 from fedps.core.table import Table
 from fedps.exposure.noting import note_cells
+from fedps.exposure.searches import decimals_of
 from fedps.protocol.disclosures import ALL
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
-from fedps.exposure.searches import decimals_of
 
 # Each round after the first narrows the bracket eightfold, and a parabola closes it.
 _ROUNDS = 5

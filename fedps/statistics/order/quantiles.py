@@ -162,7 +162,9 @@ def _weighted(
         return np.where(lower == upper, lower, (lower + upper) / 2)
 
 
-def _check_ranks_shown(table: Table, ranks: np.ndarray, counts: np.ndarray, rank_error: float) -> None:
+def _check_ranks_shown(
+    table: Table, ranks: np.ndarray, counts: np.ndarray, rank_error: float
+) -> None:
     distinct = 1 + np.count_nonzero(np.diff(np.sort(ranks, axis=0), axis=0), axis=0)
     # A histogram search that may stop at two rows or more does not single them out.
     listed = np.where(rank_error * counts < 2, distinct, 0)

@@ -9,8 +9,8 @@ from sklearn.preprocessing import StandardScaler
 
 from fedps import Federation, Masking, Plain
 from fedps.core.fixed_point import real_sums
+from fedps.core.power_sums import PowerSums
 from fedps.statistics.categories.targets import Coded, TargetSums
-from fedps.statistics.moments.columns import PowerSums
 from fedps.statistics.order.interval_moments import IntervalSums
 from tests.statistics.asking import ask
 
