@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from fedps.core.column_types import Kind
+from fedps.core.pooled_rows import PooledRows
 from fedps.core.table import Table
 from fedps.core.views import Selected, Target
 from fedps.dp.budget import Accounts, DryRun, Plan
@@ -127,7 +128,7 @@ class MeasuredTable(Table):
         total, _ = yield from self.measure(Rounded(pack(query)) if query.real else query, rho)
         return total if query.real else total * query.unit
 
-    def dispatch(self, errands: Mapping[str, ClientTask]) -> Steps[dict[str, bytes]]:
+    def dispatch(self, tasks: Mapping[str, ClientTask]) -> Steps[dict[str, bytes]]:
         raise ValueError(
             f"{self.step} cannot run under differential privacy: it needs clients' own answers, "
             f"which carry no noise"
@@ -138,12 +139,6 @@ class MeasuredTable(Table):
 
     def require(self, holds: Any, problem: str) -> None:
         """Nor may noise."""
-
-    def tolerance(self, wanted: float) -> None:
-        """The budget is split over a number of steps that is known beforehand."""
-
-    def expose(self, party: str, learned: str) -> None:
-        """Nothing follows from noisy totals beyond what ε allows."""
 
     def require_bounded_effect(self) -> None:
         if (cause := self.unbounded_sensitivity) is not None:
@@ -156,7 +151,7 @@ class MeasuredTable(Table):
         derivation: Derivation,
         schema: Schema | None = None,
         labels: tuple[Label, ...] | None = None,
-        others: Sequence[Table] = (),
+        others: Sequence[PooledRows] = (),
     ) -> Self:
         sources = [table for table in (self, *others) if isinstance(table, MeasuredTable)]
         domains = self.known_domains()

@@ -112,7 +112,7 @@ def noisy_line_centres(
     centres = even_centres(low, high, counts)
     for _ in range(_LINE_STEPS):
         borders = {j: own[:-1] / 2 + own[1:] / 2 for j, own in enumerate(centres)}
-        bins = yield from table.interval_moments(padded(borders, table.width))
+        bins = yield from noisy_interval_moments(table, padded(borders, table.width))
         centres = [
             np.sort(np.where(bins.count[: len(own), j] > 0, bins.mean[: len(own), j], own))
             for j, own in enumerate(centres)

@@ -2,25 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from fedps.core.column_types import ColumnType, Kind
-from fedps.core.results import Categories, Moments
-from fedps.dp import imputing, order, ranges, variation
-from fedps.dp.categories import as_declared, in_order, known_categories, noisy_categories
-from fedps.dp.clusters import noisy_clusters
-from fedps.dp.domains import OpenKinds, Undeclared
+from fedps.core.results import Categories
+from fedps.dp import imputing, order, ranges
+from fedps.dp.categories import as_declared, known_categories, noisy_categories
+from fedps.dp.domains import OpenKinds
 from fedps.dp.gram import noisy_gram
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.moments import noisy_moments
-from fedps.dp.power import noisy_exponents
-from fedps.dp.queries import FilledCells, NoisyRowCount
-from fedps.dp.schedule import noisy_schedule
-from fedps.dp.scores import noisy_score
-from fedps.dp.targets import noisy_target_moments
+from fedps.dp.queries import NoisyRowCount
 from fedps.protocol.steps import Steps, done
 
 
@@ -28,19 +22,10 @@ from fedps.protocol.steps import Steps, done
 class NoisyTable(MeasuredTable):
     any_missing = imputing.noisy_any_missing
     categories = noisy_categories
-    class_variation = variation.noisy_class_variation
-    cluster_sums = noisy_clusters
     extremes = order.noisy_extremes
     gram = noisy_gram
-    interval_moments = order.noisy_interval_moments
-    line_centres = order.noisy_line_centres
-    linear_variation = variation.noisy_linear_variation
     moments = noisy_moments
     most_frequent = imputing.noisy_most_frequent
-    power_exponents = noisy_exponents
-    schedule = noisy_schedule
-    score = noisy_score
-    target_moments = noisy_target_moments
 
     def max_abs(self) -> Steps[np.ndarray]:
         return np.abs((yield from self.extremes())).max(axis=0)
@@ -59,31 +44,8 @@ class NoisyTable(MeasuredTable):
     ) -> Steps[list[Categories]]:
         return known_categories(self, as_declared(self, declared), count)
 
-    def frequent_categories(self) -> Steps[list[Categories]]:
-        return self.categories()
-
     def means(self) -> Steps[np.ndarray]:
         return (yield from noisy_moments(self, scales=False)).mean
-
-    def any_observed(self, marker: Any = np.nan) -> Steps[np.ndarray]:
-        return done(np.ones(self.width, dtype=bool))
-
-    def is_continuous(self) -> Steps[bool]:
-        bounds, classes = self.domains[0].bounds, self.domains[0].categories
-        if (bounds is None) == (classes is None):
-            raise Undeclared(
-                f"{self.step} cannot look at y to tell its type under differential privacy. "
-                f"Declare either target_classes or target_bounds, or set target_type."
-            )
-        return done(classes is None)
-
-    def all_labels(self) -> Steps[np.ndarray]:
-        if not isinstance(classes := self.noisy_fit.dp.target_classes, tuple):
-            raise Undeclared(
-                f"{self.step} cannot look for labels under differential privacy: nothing bounds "
-                f"how many one row has. List them in classes= or target_classes=."
-            )
-        return done(in_order(classes))
 
     def column_types(self, dtypes: bool = False) -> Steps[list[ColumnType]]:
         if not dtypes and all(map(imputing.is_quantity, self.domains)):
@@ -92,37 +54,15 @@ class NoisyTable(MeasuredTable):
             raise OpenKinds
         return done([ColumnType.of(domain.kind or Kind.FLOAT) for domain in self.domains])
 
-    def density(self) -> Steps[Fraction]:
-        if not self.schema.sparse or self.stored_share is not None:
-            return self.stored_share or Fraction(1)
-        (rows, filled), _ = yield from self.measure(FilledCells(), self.allocation("density", 0.2))
-        return Fraction(float(np.clip(filled / max(rows, 1), 0, 1)))
-
     def row_count(self) -> Steps[int]:
         rho = self.allocation("row count", self.width / 20)
         (count,), _ = yield from self.measure(NoisyRowCount(), rho)
         return max(round(count), 2)
 
-    def missing_counts(self) -> Steps[tuple[Moments, np.ndarray]]:
-        # Noisy counts can rank the columns, but never show that one is complete.
-        moments = yield from self.moments()
-        return moments, moments.count.max() - moments.count + 1
-
-    def capped_variances(self) -> Steps[np.ndarray]:
-        return (yield from self.moments()).variance
-
-    def exact_types(self) -> Steps[None]:
-        return done(None)
-
-    def require_indicators(self) -> Steps[None]:
-        return done(None)
-
-    def has_settled(self, tolerance: float) -> Steps[bool]:
-        return done(False)
-
     def bounds(self) -> Steps[tuple[np.ndarray, np.ndarray]]:
         """Each column's declared bounds, or those that a share of the budget finds."""
-        if private := self.to_discover("bounds"):
+        private = self.to_discover("bounds")
+        if private:
             part = self.select(private)
             found = yield from ranges.private_bounds(part, self.allocation("bounds", part.width))
             for j, ends in zip(private, found, strict=True):

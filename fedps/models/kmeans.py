@@ -16,7 +16,9 @@ from fedps.core.results import Moments
 from fedps.core.steps import dense_output
 from fedps.core.table import Table
 from fedps.dp import guards
+from fedps.dp.clusters import noisy_clusters
 from fedps.dp.outputs import from_bounds
+from fedps.dp.statistic import statistic
 from fedps.exposure.noting import EVERYONE, note_rows
 from fedps.models import lloyd
 from fedps.protocol.disclosures import ALL
@@ -24,10 +26,15 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps, together
 from fedps.registry import Parameters, fits, public_attributes, set_attributes
 from fedps.sklearn_compat import models as _sklearn_models
+from fedps.statistics.linear.clusters import exact_clusters
 
 _SURVEY_ROUNDS = 4
 # Under DP each step takes a share of the budget, so more of them only add noise.
 _NOISY_STEPS = 6
+
+# Sums over the rows nearest to each centre, with all points measured from an origin.
+# Under DP, the table's moments set the clipping.
+_cluster_sums = statistic(exact_clusters, noisy_clusters)
 
 
 def _check(kmeans: KMeans) -> None:
@@ -84,13 +91,15 @@ def fit_kmeans(kmeans: KMeans, table: Table) -> Steps[Parameters]:
     n_rows, n_clusters = moments.count.max(), kmeans.n_clusters
     problem = f"{table.step} has {n_rows:.0f} rows for {n_clusters} clusters. Lower n_clusters."
     table.require(n_rows >= n_clusters, problem)
-    table.expose(
-        "server",
-        "a whole row, if it is alone in a cluster or is the only one to change cluster "
-        "between two totals; clients see the centres of every step",
-    )
+    if not table.noisy:
+        table.disclose(
+            "server",
+            "a whole row, if it is alone in a cluster or is the only one to change cluster "
+            "between two totals; clients see the centres of every step",
+        )
     note_rows(table, ALL, False, EVERYONE)
-    converges = table.tolerance(kmeans.tol) is not None
+    # A privacy budget is split over a number of steps that is known beforehand.
+    converges = not table.noisy
     # Distances lose their digits far from the origin, but shifting would fill a sparse table.
     mean = np.nan_to_num(moments.mean)
     origin = np.zeros(table.width) if table.schema.sparse else mean
@@ -121,7 +130,7 @@ def _start_count(kmeans: KMeans, converges: bool) -> int:
 def _run(
     kmeans: KMeans, table: Table, moments: Moments, origin: np.ndarray, random: np.random.Generator
 ) -> Steps[lloyd.Clustering]:
-    assign = partial(table.cluster_sums, origin, moments=moments)
+    assign = partial(_cluster_sums, table, origin, moments=moments)
     mean, deviation = np.nan_to_num(moments.mean) - origin, np.nan_to_num(moments.deviation)
     n_clusters, n_rows = kmeans.n_clusters, moments.count.max()
     if not isinstance(kmeans.init, str):
@@ -133,8 +142,9 @@ def _run(
         start = yield from lloyd.surveyed_start(
             assign, cells, n_clusters, n_rows, _SURVEY_ROUNDS, random
         )
-    if (tolerance := table.tolerance(kmeans.tol * moments.variance.mean())) is None:
+    if table.noisy:
         return (yield from lloyd.take_steps(assign, start, min(kmeans.max_iter, _NOISY_STEPS)))
+    tolerance = kmeans.tol * moments.variance.mean()
     is_small = partial(table.context.server.is_at_most, limit=tolerance)
     return (yield from lloyd.converge(assign, start, kmeans.max_iter, is_small))
 

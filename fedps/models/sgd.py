@@ -11,12 +11,19 @@ from sklearn.utils import check_random_state
 
 from fedps.core.table import Table
 from fedps.core.training import Network, Training
+from fedps.dp.schedule import noisy_schedule
+from fedps.dp.statistic import statistic
 from fedps.protocol.steps import Steps
 from fedps.registry import Parameters, declaration_of
+from fedps.statistics.linear.gradients import exact_schedule
 
 MAX_WEIGHTS = 10_000_000
 NOT_VERTICAL = "No protocol trains it on several clients' columns. Use the horizontal layout."
 _LINEAR_RATE, _DEEP_RATE = 0.1, 0.03
+
+# The plan of a classifier's gradient steps. The seed draws the samples of an exact fit only: under
+# DP they are secret.
+_schedule = statistic(exact_schedule, noisy_schedule)
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ def train(
     training = table.context.job.training or Training()
     rng = check_random_state(clone(model).random_state)
     weights, penalties = _initial(network, rng), np.zeros(network.size)
-    schedule = yield from table.schedule(network, training, int(rng.randint(2**31)))
+    schedule = yield from _schedule(table, network, training, int(rng.randint(2**31)))
     if schedule.prior is not None:
         network.layers(weights)[-1][-1] = schedule.prior
     for layer in network.layers(penalties):

@@ -8,16 +8,22 @@ from sklearn.preprocessing import KBinsDiscretizer
 
 from fedps.core.table import Table
 from fedps.dp.domains import INDICATOR, Domain, listed
+from fedps.dp.order import noisy_line_centres
+from fedps.dp.statistic import statistic
 from fedps.preprocessors.stateless import CompleteNumbers
 from fedps.protocol.steps import Steps
 from fedps.registry import Parameters, fits, set_attributes
 from fedps.sklearn_compat.binning import attach_encoder
 from fedps.sklearn_compat.versions import SKLEARN
+from fedps.statistics.order.line_kmeans import exact_line_centres
 
 MAX_BINS = 100_000
 
 # scikit-learn merges quantile and k-means bins that are no wider than this.
 _NARROWEST = 1e-8
+
+# Each column's least and greatest value, and the k-means centres of that column alone.
+_line_centres = statistic(exact_line_centres, noisy_line_centres)
 
 
 def _check(binner: KBinsDiscretizer) -> None:
@@ -115,7 +121,7 @@ def _by_quantiles(
 def _by_kmeans(
     binner: KBinsDiscretizer, table: Table, n_bins: np.ndarray
 ) -> Steps[list[np.ndarray]]:
-    low, high, centres = yield from table.line_centres(n_bins)
+    low, high, centres = yield from _line_centres(table, n_bins)
     return [np.r_[low[j], _midpoints(own), high[j]] for j, own in enumerate(centres)]
 
 

@@ -1,5 +1,6 @@
 """Pipeline and ColumnTransformer. Steps take turns; branches share their rounds."""
 
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,9 @@ from fedps.core.steps import Outcome, apply_step, fit_step
 from fedps.core.table import Table
 from fedps.core.views import Respelled
 from fedps.core.walk import Fitted, Run, in_turn, side_by_side
+from fedps.dp.measurement import MeasuredTable
+from fedps.dp.queries import FilledCells
+from fedps.dp.statistic import statistic
 from fedps.preprocessors.selectors import named_columns, resolve_selectors
 from fedps.protocol.rules import unlisted
 from fedps.protocol.schema import Schema
@@ -22,6 +26,7 @@ from fedps.protocol.steps import Steps, done, together
 from fedps.registry import Parameters, children, fits, is_passive, output_schema
 from fedps.sklearn_compat import private as _sklearn
 from fedps.sklearn_compat.known_outputs import trial_output
+from fedps.statistics.density import pooled_density
 
 
 def check_names(kind: str, names: list[str]) -> None:
@@ -220,7 +225,10 @@ def run_branches(
 
 def _blank_columns(table: Table) -> Steps[tuple[int, ...]]:
     """The columns of a frame that have NaN once pooled, and no value at some client."""
-    types = None if table.schema.names is None else (yield from table.exact_types())
+    types = None
+    # DP reads each cell alike, whatever its type.
+    if table.schema.names is not None and not table.noisy:
+        types = yield from table.column_types()
     return tuple(
         j
         for j, kind in enumerate(types or ())
@@ -244,7 +252,7 @@ def _is_sparse(transformer: ColumnTransformer, outputs: list[Table]) -> Steps[bo
         return False
     width = sum(output.width for output in outputs)
     maybe_sparse = [output for output in outputs if output.schema.sparse]
-    densities = yield from together(*(output.density() for output in maybe_sparse))
+    densities = yield from together(*(_density(output) for output in maybe_sparse))
     zeros = sum((1 - d) * o.width for d, o in zip(densities, maybe_sparse, strict=True))
     return bool(float(1 - zeros / width) < transformer.sparse_threshold)
 
@@ -257,3 +265,14 @@ def _named_output(fitted: ColumnTransformer, schema: Schema, outputs: dict[str, 
     except AttributeError:
         # A function need not name its output, and then only a transform shows the names.
         return trial_output(fitted, schema, {name: t.schema for name, t in outputs.items()})
+
+
+def _noisy_density(table: MeasuredTable) -> Steps[Fraction]:
+    if not table.schema.sparse or table.stored_share is not None:
+        return table.stored_share or Fraction(1)
+    (rows, filled), _ = yield from table.measure(FilledCells(), table.allocation("density", 0.2))
+    return Fraction(float(np.clip(filled / max(rows, 1), 0, 1)))
+
+
+# The share of cells that are stored, which is 1 for a dense table.
+_density = statistic(pooled_density, _noisy_density)

@@ -24,6 +24,7 @@ from fedps.registry import Parameters, fits, set_attributes
 from fedps.sklearn_compat import encoders as private
 from fedps.statistics.categories.counts import CommonCategories, common_categories, common_declared
 from fedps.statistics.categories.folding import Needs
+from fedps.statistics.categories.frequent import frequent_categories
 
 # The count, mean and variance of up to three codes give the count of each.
 _COUNTABLE_CODES = 3
@@ -69,7 +70,10 @@ def categories_for(
     """The pooled categories, or those that the encoder declares."""
     if isinstance(encoder.categories, str):
         # A sketch leaves rare values unnamed, which suits only an encoder that takes unknown ones.
-        return table.frequent_categories() if count and not strict else table.categories(count)
+        if count and not strict and not table.noisy:
+            # A sketch may list one rare value, with a count of 0, for them all.
+            return frequent_categories(table)
+        return table.categories(count)
     return table.declared_categories(encoder.categories, count, strict)
 
 

@@ -5,12 +5,17 @@ from typing import Any
 from sklearn.preprocessing import PowerTransformer, StandardScaler
 
 from fedps.core.table import Table
-from fedps.dp.power import positive
+from fedps.dp.power import noisy_exponents, positive
+from fedps.dp.statistic import statistic
 from fedps.preprocessors.standard import standard_parameters
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
 from fedps.registry import Parameters, fits, public_attributes, set_attributes
 from fedps.sklearn_compat import private as _sklearn
+from fedps.statistics.order.likelihood import exact_exponents
+
+# Each column's maximum-likelihood λ for Box-Cox, or else for Yeo-Johnson.
+_exponents = statistic(exact_exponents, noisy_exponents)
 
 
 def _build(transformer: PowerTransformer, parameters: Parameters) -> None:
@@ -46,7 +51,7 @@ def _accepts(transformer: PowerTransformer, low: Any, high: Any) -> tuple[Any, A
 def fit_power_transformer(transformer: PowerTransformer, table: Table) -> Steps[Parameters]:
     if table.schema.sparse:
         raise ValueError("PowerTransformer does not take sparse input")
-    lambdas = yield from table.power_exponents(box_cox=transformer.method == "box-cox")
+    lambdas = yield from _exponents(table, box_cox=transformer.method == "box-cox")
     if not transformer.standardize:
         return {"lambdas_": lambdas}
     unscaled = PowerTransformer(transformer.method, standardize=False)

@@ -15,7 +15,10 @@ from fedps.core.results import Categories, TargetMoments
 from fedps.core.steps import Outcome
 from fedps.core.table import Table
 from fedps.dp import guards
-from fedps.dp.domains import Domain, between
+from fedps.dp.domains import Domain, Undeclared, between
+from fedps.dp.measurement import MeasuredTable
+from fedps.dp.statistic import statistic
+from fedps.dp.targets import noisy_target_moments
 from fedps.exposure.guard.checks import guard_categories
 from fedps.preprocessors.encoders import (
     categories_for,
@@ -25,13 +28,13 @@ from fedps.preprocessors.encoders import (
     has_min_count,
 )
 from fedps.protocol.schema import Schema
-from fedps.protocol.steps import Steps, together
+from fedps.protocol.steps import Steps, done, together
 from fedps.registry import Parameters, fits, output_schema, set_attributes
 from fedps.sklearn_compat import encoders as private
 from fedps.sklearn_compat.versions import SKLEARN
 from fedps.statistics.categories.counts import require_classes
 from fedps.statistics.categories.folding import Needs
-from fedps.statistics.categories.labels import OnlyClasses, single_target
+from fedps.statistics.categories.labels import OnlyClasses, is_continuous, single_target
 from fedps.statistics.categories.targets import (
     CategoryMarks,
     Coded,
@@ -39,10 +42,27 @@ from fedps.statistics.categories.targets import (
     Dealt,
     Folded,
     Folds,
+    exact_target_moments,
 )
 
 # The most categories, in all columns together, whose relations are looked into.
 _MAX_COMPARED = 512
+
+
+def _is_declared_continuous(target: MeasuredTable) -> Steps[bool]:
+    bounds, classes = target.domains[0].bounds, target.domains[0].categories
+    if (bounds is None) == (classes is None):
+        raise Undeclared(
+            f"{target.step} cannot look at y to tell its type under differential privacy. "
+            f"Declare either target_classes or target_bounds, or set target_type."
+        )
+    return done(classes is None)
+
+
+_is_continuous = statistic(is_continuous, _is_declared_continuous)
+# For `Coded` rows whose columns have `sizes` categories. A continuous y has 0 `classes`, and
+# variances need `spread`. Other values count towards the first category, or with `apart` none.
+_target_moments = statistic(exact_target_moments, noisy_target_moments)
 
 
 def _check(encoder: TargetEncoder) -> None:
@@ -101,7 +121,7 @@ def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
 
     def encode(rows: Table, n_folds: int) -> Steps[list[np.ndarray]]:
         sizes, spread = [len(values) for values in categories], encoder.smooth == "auto"
-        moments = yield from rows.target_moments(sizes, len(labels), n_folds, spread, apart)
+        moments = yield from _target_moments(rows, sizes, len(labels), n_folds, spread, apart)
         n_rows = moments[0].count[:, -1, 0]
         has_enough = n_folds == 1 or (n_rows.min() > 0 and n_rows.mean() >= n_folds - 1)
         table.require(has_enough, f"{table.step} has too few rows for {n_folds} folds. Lower cv.")
@@ -175,7 +195,7 @@ def _coded_names(table: Table, column: Categories) -> tuple[bytes, ...]:
 
 
 def _classes(kind: str, target: Table) -> Steps[tuple[str, Any]]:
-    if kind == "continuous" or (kind == "auto" and (yield from target.is_continuous())):
+    if kind == "continuous" or (kind == "auto" and (yield from _is_continuous(target))):
         return "continuous", None
     if kind == "multiclass":
         target.check(OnlyClasses())

@@ -10,13 +10,21 @@ from sklearn.feature_selection import SelectKBest, SelectPercentile, chi2, f_cla
 from fedps.core.results import Variation
 from fedps.core.table import Table
 from fedps.dp.domains import selected
+from fedps.dp.statistic import statistic
+from fedps.dp.variation import noisy_class_variation, noisy_linear_variation
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.registry import Parameters, fits
 from fedps.statistics.categories.labels import single_target
+from fedps.statistics.linear.variation import exact_class_variation, exact_linear_variation
 
 Scores = tuple[np.ndarray, np.ndarray]
+
+# Each column's sums of squares between and within the classes of y. The latter need `spread`.
+_class_variation = statistic(exact_class_variation, noisy_class_variation)
+# The same, along and around the column's straight line on y.
+_linear_variation = statistic(exact_linear_variation, noisy_linear_variation)
 
 
 class NonNegative(Derivation, tag="fedps/non-negative"):
@@ -36,20 +44,20 @@ def _f_test(found: Variation) -> Scores:
 
 
 def _f_classif(table: Table) -> Steps[Scores]:
-    found = yield from table.class_variation()
+    found = yield from _class_variation(table)
     if len(constant := np.flatnonzero(found.explained + found.residual == 0)):
         warnings.warn(f"{table.step}: the features {constant} are constant.", stacklevel=2)
     return _f_test(found)
 
 
 def _f_regression(table: Table) -> Steps[Scores]:
-    scores, pvalues = _f_test((yield from table.linear_variation()))
+    scores, pvalues = _f_test((yield from _linear_variation(table)))
     return np.nan_to_num(scores), np.where(np.isnan(scores), 1.0, pvalues)
 
 
 def _chi2(table: Table) -> Steps[Scores]:
     table.check(NonNegative())
-    found = yield from table.class_variation(spread=False)
+    found = yield from _class_variation(table, spread=False)
     # A class's expected sum is its count times the mean, so Pearson's sum reduces to this.
     with np.errstate(all="ignore"):
         is_defined = (found.mean > 0) & (found.explained_df > 0)

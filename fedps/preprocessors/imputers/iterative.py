@@ -15,6 +15,8 @@ from fedps.core.lineage import ANY, Lineage
 from fedps.core.results import Excerpt, Moments
 from fedps.core.steps import Outcome, fit_step
 from fedps.core.table import Table
+from fedps.dp.measurement import MeasuredTable
+from fedps.dp.statistic import statistic
 from fedps.exposure.guard.checks import guard_gaps
 from fedps.exposure.noting import note_rows
 from fedps.models.ridge import solve_ridge
@@ -35,7 +37,9 @@ from fedps.statistics.linear.imputation import (
     Posterior,
     Refilled,
     RowMagnitudes,
+    has_settled,
 )
+from fedps.statistics.moments.columns import missing_counts
 
 
 def _check(imputer: IterativeImputer) -> None:
@@ -87,6 +91,16 @@ def _extract(imputer: IterativeImputer) -> Parameters:
 
 
 # It counts as cross-fitted since `transform` would draw again, and skips parts that are all gaps.
+def _noisy_missing_counts(table: MeasuredTable) -> Steps[tuple[Moments, np.ndarray]]:
+    # Noisy counts can rank the columns, but never show that one is complete.
+    moments = yield from table.moments()
+    return moments, moments.count.max() - moments.count + 1
+
+
+# `moments()`, and each column's number of NaN.
+_missing_counts = statistic(missing_counts, _noisy_missing_counts)
+
+
 @fits(
     IterativeImputer,
     disclosure="guarded sums",
@@ -106,10 +120,11 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
     if (marked := blanked(table, imputer.missing_values)) is not table:
         table.check(OnlyMarked(missing_names(imputer.missing_values)))
     bounds = yield from marked.bounds()
-    tests_convergence = not imputer.sample_posterior and table.tolerance(imputer.tol) is not None
+    # A privacy budget is split over a number of sweeps that is known beforehand.
+    tests_convergence = not imputer.sample_posterior and not table.noisy
     needs_largest = tests_convergence and imputer.tol and imputer.max_iter
     (moments, missing), initial, largest = yield from together(
-        marked.missing_counts(),
+        _missing_counts(marked),
         _initial_values(imputer, marked),
         _largest_magnitude(marked) if needs_largest else done(0.0),
     )
@@ -131,7 +146,8 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
     )
     chain = Chain([], 0)
     if imputer.max_iter and len(kept) > 1:
-        table.expose("server", _DIFFERENCES)
+        if not table.noisy:
+            table.disclose("server", _DIFFERENCES)
         counts = np.where(empty, 0, missing)[kept]
         yield from _guard(marked.select(kept.tolist()), workspace.table, counts)
         largest = np.abs(initial[kept][empty[kept]]).max(initial=largest)
@@ -261,4 +277,4 @@ class _Rowwise:
         return done(None)
 
     def has_settled(self, tolerance: float) -> Steps[bool]:
-        return self.table.has_settled(tolerance)
+        return done(False) if self.table.noisy else has_settled(self.table, tolerance)

@@ -21,7 +21,13 @@ from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps, done, together
 from fedps.registry import Parameters, fits, output_schema, public_attributes, set_attributes
 from fedps.sklearn_compat import encoders as private
-from fedps.statistics.categories.missing import Blanked, OnlyMarked, blanked, missing_names
+from fedps.statistics.categories.missing import (
+    Blanked,
+    OnlyMarked,
+    any_observed,
+    blanked,
+    missing_names,
+)
 
 _AVERAGES = ("mean", "median")
 _WIDEST = {"O": object, "f": np.float64, "i": np.int64, "u": np.uint64}
@@ -191,7 +197,9 @@ def _statistic(imputer: SimpleImputer, table: Table) -> Steps[np.ndarray]:
         return objects((yield from table.most_frequent(marker)))
     if imputer.keep_empty_features or not private.constant_drops_empty_columns():
         return np.ones(table.width, dtype=bool)
-    return (yield from table.any_observed(marker))
+    if table.noisy:
+        return np.ones(table.width, dtype=bool)
+    return (yield from any_observed(table, marker))
 
 
 def _constants(imputer: SimpleImputer, kept: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -245,7 +253,8 @@ def fit_missing_indicator(indicator: MissingIndicator, table: Table) -> Steps[Pa
     keeps_all = indicator.features == "all"
     # With error_on_new, `transform` would raise on a missing value that noise had hidden.
     types, missing = yield from together(
-        table.exact_types(),
+        # DP reads each cell alike, whatever its type.
+        done(None) if table.noisy else table.column_types(),
         done(np.ones(table.width, bool))
         if keeps_all
         else table.any_missing(marker, indicator.error_on_new),
