@@ -226,7 +226,9 @@ def has_trait(step: Any, trait: str) -> bool:
 def children(step: Any) -> dict[str, Any]:
     """A composite's steps or branches by name, the passive ones too."""
     named = {name: child for name, child, *_ in getattr(step, declaration_of(step).parts, ())}
-    return named | {"remainder": step.remainder} if isinstance(step, ColumnTransformer) else named
+    if isinstance(step, ColumnTransformer):
+        named["remainder"] = step.remainder
+    return named
 
 
 def steps_in(recipe: Any) -> Iterator[Any]:
@@ -264,6 +266,7 @@ def is_fitted(estimator: Any) -> bool:
 def output_schema(fitted: Any, schema: Schema) -> Schema:
     """The shape of what a fitted transformer makes of a table with this `schema`."""
     names = tuple(str(name) for name in fitted.get_feature_names_out())
-    if (output := effective_output(fitted)) != "default":
+    output = effective_output(fitted)
+    if output != "default":
         return Schema(len(names), names, library="polars" if output == "polars" else "pandas")
     return Schema(len(names), sparse=getattr(fitted, "sparse_output", schema.sparse))

@@ -67,7 +67,8 @@ class RealQuery(Query, kw_only=True):
         values = self.values(rows)
         values = values.ravel().tolist() if isinstance(values, np.ndarray) else values
         chosen = [values[slot] for slot in self.retry] if self.retry else values
-        unit, most_bits = 1 << self._window.fraction, sum(self._window) - HEADROOM
+        unit = 1 << self._window.fraction
+        most_bits = sum(self._window) - HEADROOM
         slots = np.empty(len(chosen), dtype=object)
         for position, value in enumerate(chosen):
             scaled = mpq(value) * unit
@@ -91,15 +92,18 @@ def seen_sums(
     server = table.context.server
     note_rounding(table)
     sums = _read((yield from table.ask(query)), _ORDINARY)
-    parts = [_read(share, _ORDINARY) for share in (with_shares and server.shares(query)) or ()]
+    shares = server.shares(query) if with_shares else None
+    parts = [_read(share, _ORDINARY) for share in shares or ()]
     if spoiled := tuple(slot for slot, total in enumerate(sums) if total is None):
         table.disclose("server", "which sums have a very large or very small share from a client")
-        wide = _read((yield from table.ask(query := replace(query, retry=spoiled))), _WIDE)
+        query = replace(query, retry=spoiled)
+        wide = _read((yield from table.ask(query)), _WIDE)
         if any(total is None for total in wide):
             raise ValueError(f"{table.step}: a sum is too large to represent. Rescale the data.")
         sums[list(spoiled)] = wide
-        for part, share in zip(parts, (parts and server.shares(query)) or (), strict=True):
-            part[list(spoiled)] = _read(share, _WIDE)
+        if parts:
+            for part, share in zip(parts, server.shares(query) or (), strict=True):
+                part[list(spoiled)] = _read(share, _WIDE)
     return sums, parts or [sums]
 
 
@@ -150,7 +154,8 @@ class FixedPoint(RealQuery, tag="fedps/fixed-point"):
 
     def values(self, rows: Rows) -> np.ndarray:
         query = unpack(self.query, Query)
-        if not np.isfinite(sums := np.asarray(query.local(rows), dtype=np.float64)).all():
+        sums = np.asarray(query.local(rows), dtype=np.float64)
+        if not np.isfinite(sums).all():
             name = type(query).__name__
             raise ValueError(f'client "{rows.site.seat.name}": {name} gave NaN or infinity')
         return sums

@@ -46,8 +46,8 @@ class PooledRows(ABC):
     @cached_property
     def _sources(self) -> tuple[Label, ...]:
         """What the ledger calls these columns: by their inputs' names, where they have one."""
-        inputs, origins = self.context.server.ledger.columns, self.lineage.origins.tolist()
-        pairs = zip(origins, self.labels, strict=False)
+        inputs = self.context.server.ledger.columns
+        pairs = zip(self.lineage.origins.tolist(), self.labels, strict=False)
         return tuple(dict.fromkeys(label if j < 0 else inputs[j] for j, label in pairs))
 
     @property

@@ -109,7 +109,7 @@ class Excerpt:
 
     @property
     def width(self) -> int:
-        return len(self.columns) + self.target
+        return len(self.columns) + int(self.target)
 
     @property
     def described(self) -> str:

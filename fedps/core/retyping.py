@@ -94,11 +94,12 @@ def _retyped(step: Any, X: Any) -> Any:
     else:
         return X
     columns = [c for _, c in X.items()] if isinstance(X, pd.DataFrame) else list(X.T)
-    changed = {j: new for j, own in enumerate(columns) if (new := retype(j, own)) is not own}
+    retyped = [retype(j, column) for j, column in enumerate(columns)]
+    changed = {j: column for j, column in enumerate(retyped) if column is not columns[j]}
     if not changed:
         return X
     if isinstance(X, np.ndarray):
-        return np.column_stack([changed.get(j, column) for j, column in enumerate(columns)])
+        return np.column_stack(retyped)
     for j, values in changed.items():
         columns[j] = pd.Series(values, X.index, values.dtype)
     return pd.concat(columns, axis=1).set_axis(X.columns, axis=1)
@@ -122,7 +123,8 @@ def _for_encoder(categories: list[np.ndarray], position: int, column: Any) -> An
 def _for_imputer(imputer: Any, position: int, column: Any) -> Any:
     dtype = imputer_dtype(imputer) if isinstance(imputer, SimpleImputer) else column.dtype
     if has_no_values(column):
-        if position in (missing := getattr(imputer, MISSING_AS, {})):
+        missing = getattr(imputer, MISSING_AS, {})
+        if position in missing:
             is_objects = dtype.kind == "O" or missing[position] is None
             return np.full(len(column), missing[position], dtype=object if is_objects else float)
         if dtype.kind == "f":
@@ -158,4 +160,5 @@ def _for_numbers(position: int, column: Any) -> Any:
 
 
 def missing_as_of(step: Any) -> dict[str, Any]:
-    return {"missing_as": found} if (found := getattr(step, MISSING_AS, None)) else {}
+    found = getattr(step, MISSING_AS, None)
+    return {"missing_as": found} if found else {}

@@ -55,13 +55,15 @@ def _mark_for_folding(context: Context, groups: list[tuple[int, int]]) -> None:
 
 
 def _fit_once(unfitted: Any, table: Table) -> Steps[Fitted]:
-    declaration, table = declaration_of(unfitted), named(unfitted, table)
+    declaration = declaration_of(unfitted)
+    table = named(unfitted, table)
     if table.schema.flat and not declaration.takes_flat:
         raise ValueError(f"{table.step} needs a 2-D table. Select its column with a list.")
     if not (table.width or declaration.reads_labels or (declaration.parts and table.path)):
         raise ValueError(f"{table.step} has no columns to fit")
     takes_weights = declaration.parts or has_fit_parameter(unfitted, "sample_weight")
-    is_replayed, seeded = table.context.server.is_active and not declaration.parts, unfitted
+    is_replayed = table.context.server.is_active and not declaration.parts
+    seeded = unfitted
     # TargetEncoder draws only at the clients, whose folds must stay secret.
     draws_folds = declaration.cross_fits and "random_state" in declaration.fit_only_options
     if is_replayed and not draws_folds and getattr(unfitted, "random_state", 0) is None:
@@ -78,18 +80,22 @@ def _fit_once(unfitted: Any, table: Table) -> Steps[Fitted]:
         fitted = _as_at_the_server(fitted, table)
 
     def output() -> Steps[Table]:
-        if not isinstance(result, Outcome):
-            return (yield from output_of(fitted, table)).weighted_like(table)
-        return _traced(fitted, table, (yield from result.output(fitted))).weighted_like(table)
+        if isinstance(result, Outcome):
+            derived = _traced(fitted, table, (yield from result.output(fitted)))
+        else:
+            derived = yield from output_of(fitted, table)
+        return derived.weighted_like(table)
 
     return Fitted(fitted, output)
 
 
 def _as_at_the_server(fitted: Any, table: Table) -> Any:
     """So that rounding at a client that replays the fit does not carry into later steps."""
-    own, context = dumps(fitted, table.path), table.context
+    context = table.context
+    own = dumps(fitted, table.path)
     is_custom = not declaration_of(fitted).fit.__module__.startswith("fedps.")
-    by_column, lenient = has_trait(fitted, "by_column"), is_custom or context.mechanism.noisy
+    by_column = has_trait(fitted, "by_column")
+    lenient = is_custom or context.mechanism.noisy
     accepts = partial(documents_agree, own, by_column=by_column, lenient=lenient)
     document = context.server.agreed(own, accepts)
     return fitted if document == own else loads(document, code_in(context.job.recipe))
@@ -108,7 +114,8 @@ def output_of(fitted: Any, table: Table) -> Steps[Table]:
 
 def _traced(fitted: Any, source: Table, output: Table) -> Table:
     """A step's output with its lineage. A composite's has that of its steps already."""
-    if (declaration := declaration_of(fitted)).parts:
+    declaration = declaration_of(fitted)
+    if declaration.parts:
         return output
     state = State.BLURRED if declaration.blurs else State.RECODED
     return replace(output, _lineage=source.lineage.after(fitted, output.width, state))

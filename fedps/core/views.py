@@ -32,9 +32,10 @@ class Arranged(Derivation, tag="fedps/arranged"):
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         listed = rows.site.policy.rules.columns
-        known = {*(listed or ()), *rows.labels}
-        if listed is not None and (unknown := [name for name in self.names if name not in known]):
-            raise unlisted(unknown)
+        if listed is not None:
+            known = {*listed, *rows.labels}
+            if unknown := [name for name in self.names if name not in known]:
+                raise unlisted(unknown)
         return rows.holding(ordered_like(rows.as_given, self.names))
 
 
@@ -130,11 +131,7 @@ class Transformed(Derivation, tag="fedps/transformed"):
         output = output if hasattr(output, "shape") else np.asarray(output)
         if not self.schema.width:
             # A polars frame with no columns has no rows either.
-            return (
-                rows.holding(np.empty((len(rows), 0)))
-                if is_foreign(output)
-                else rows.holding(output)
-            )
+            return rows.holding(np.empty((len(rows), 0)) if is_foreign(output) else output)
         if output.shape[0] != len(rows) or Schema.of(output).width != self.schema.width:
             raise ValueError(
                 f'client "{client}": {name} gave a table of shape {output.shape}, where '

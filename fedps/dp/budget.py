@@ -44,7 +44,10 @@ class Plan:
     ) -> None:
         total = sum(weight for _, statistic, weight in requests if statistic != TRAINING)
         trains = any(statistic == TRAINING for _, statistic, _ in requests)
-        share = (share or (TRAINING_SHARE if total else 1)) if trains else 0
+        if not trains:
+            share = 0
+        elif not share:
+            share = TRAINING_SHARE if total else 1
         if total and share == 1:
             step, statistic, _ = requests[0]
             raise ValueError(f"training's share=1 leaves {step} nothing for its {statistic}")
@@ -54,7 +57,8 @@ class Plan:
             self._shares[step, statistic].append(rho * own)
 
     def allocation(self, step: str, statistic: str, weight: float) -> float:
-        if not (shares := self._shares[step, statistic]):
+        shares = self._shares[step, statistic]
+        if not shares:
             raise BudgetExceeded(
                 f"{step} asks for {statistic} more often than when the budget was split. Under "
                 f"DP a step's statistics must not depend on the totals. Fit it on its own."
@@ -67,7 +71,8 @@ def spent_in(account: FitLedger) -> float:
 
 
 def charged(accounts: Accounts, entries: Sequence[Disclosure]) -> Accounts:
-    rho, pins = sum(entry.rho or 0.0 for entry in entries), _samples(entries)
+    rho = sum(entry.rho or 0.0 for entry in entries)
+    pins = _samples(entries)
     return {replace(a, spent=a.spent + rho, pinned=a.pinned or pins) for a in accounts}
 
 
@@ -108,7 +113,8 @@ def available(
     """The ρ for a fit that has `used` some of its share before a restart."""
     whole, remaining = whole_and_left(dp, accounts, pins)
     wanted = remaining if share is None else share * whole - used
-    if not remaining or wanted <= dp.rho * _ROUNDING * bool(used):
+    negligible = dp.rho * _ROUNDING if used else 0
+    if not remaining or wanted <= negligible:
         if not whole:
             raise BudgetExceeded(
                 f"ε = {dp.epsilon:g} is too small for the Rényi order at which an earlier training "

@@ -68,10 +68,12 @@ def noisy_categories(table: MeasuredTable, count: bool = True) -> Steps[list[Cat
 def _discovered(table: MeasuredTable) -> Steps[list[Categories]]:
     rho = table.allocation("names", _DISCOVERY_WEIGHT * table.width)
     columns, count_error, n_rows, n_rows_error = yield from discover(table, rho)
-    results, text_columns = [], declared_text(table)
+    text_columns = declared_text(table)
+    results = []
     for j, counts in enumerate(columns):
         # A test of exact counts would break ε, so the rule applies to the noisy ones.
-        counts = {name: n for name, n in counts.items() if n >= (table.context.min_count or n)}
+        if min_count := table.context.min_count:
+            counts = {name: n for name, n in counts.items() if n >= min_count}
         if table.noisy_fit.is_dry_run:
             table.noisy_fit.guessed_names = True
             made_up = "abcd" if table.domains[j].kind == Kind.OBJECT else range(4)
@@ -126,9 +128,11 @@ def in_order(values: Any) -> np.ndarray:
 
 def _sort_key(value: Any) -> tuple[int, Any]:
     """scikit-learn's order: sorted, then None, then NaN. Numbers come before text."""
-    if value is None or value != value:
-        return (2 if value is None else 3), 0
-    return int(isinstance(value, str)), value
+    if value is None:
+        return 2, 0
+    if value != value:
+        return 3, 0
+    return (1, value) if isinstance(value, str) else (0, value)
 
 
 def as_declared(table: MeasuredTable, declared: Sequence[Sequence[Any]]) -> list[np.ndarray]:

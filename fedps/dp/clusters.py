@@ -46,7 +46,8 @@ class ClippedClusterSums(Query, tag="fedps/clipped-cluster-sums"):
         return UNIT * math.sqrt(1.5) + 1 + math.sqrt(self.centres.shape[1] + 2) / 2
 
     def local(self, rows: Rows) -> np.ndarray:
-        X, (n_clusters, width) = rows.numbers(), self.centres.shape
+        n_clusters, width = self.centres.shape
+        X = rows.numbers()
         X = X.tocsr() if sp.issparse(X) else X
         sums = np.zeros((n_clusters, width + 2), dtype=np.int64)
         step = max(16, _BLOCK_VALUES // max(n_clusters, width))

@@ -34,13 +34,11 @@ MAX_NAME_BYTES = 64
 # For each column, commonest names first. A byte costs CODE_LENGTH slots.
 MAX_SPELT_BYTES = 4096
 _COARSE, _FINE = 32, 512
-_ROWS_SHARE, _COARSE_SHARE, _FINE_SHARE, _SPELLING_SHARE, _COUNT_SHARE = (
-    0.01,
-    0.25,
-    0.17,
-    0.52,
-    0.05,
-)
+_ROWS_SHARE = 0.01
+_COARSE_SHARE = 0.25
+_FINE_SHARE = 0.17
+_SPELLING_SHARE = 0.52
+_COUNT_SHARE = 0.05
 _VOTE = 2**14
 _MOST_WEIGHT = 256
 # Below any one row's vote. It stands in for the noise at a huge ε.
@@ -233,7 +231,8 @@ class Discovery(NamedTuple):
 
 
 def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
-    width, salt = table.width, _fresh_salt(table.context)
+    width = table.width
+    salt = _fresh_salt(table.context)
     (counts, coarse_sigma), ((n_rows,), n_rows_error) = yield from together(
         table.measure(CoarseNameCounts(width, salt, declared_text(table)), _COARSE_SHARE * rho),
         table.measure(NoisyRowCount(), _ROWS_SHARE * rho),
@@ -251,7 +250,8 @@ def discover(table: MeasuredTable, rho: float) -> Steps[Discovery]:
     weights = _weights([1 / sizes[bucket] for bucket in buckets])
     query = FineNameVotes(width, salt, weights, tuple(buckets), slot_bits=bits)
     votes, sigma = yield from table.measure(query, _FINE_SHARE * rho)
-    fine = np.hstack([signed := votes.reshape(len(buckets), -1), -signed])
+    signed = votes.reshape(len(buckets), -1)
+    fine = np.hstack([signed, -signed])
     is_best = fine == fine.max(axis=1, keepdims=True)
     heavy = _heavy(fine, np.where(is_best, _HEAVY - 0.7, _HEAVY) * sigma)
     # Names that share a bucket share its rows.

@@ -59,7 +59,8 @@ def run_noisy(program: Callable[[Table], Steps[T]], table: Table, accounts: Acco
     requests = _dry_run(program, noisy)
     if requests == []:
         return (yield from program(replace(noisy, noisy_fit=NoisyFit(dp, Plan([], 0)))))
-    job, used = context.job, spent_in(context.server.ledger)
+    job = context.job
+    used = spent_in(context.server.ledger)
     pins = not job.method and any(declaration_of(step).trains for step in steps_in(job.recipe))
     rho = available(dp, accounts, job.budget_share, used, pins)
     if requests is None:
@@ -67,7 +68,8 @@ def run_noisy(program: Callable[[Table], Steps[T]], table: Table, accounts: Acco
         voter = replace(noisy, step="column types")
         votes, _ = yield from voter.measure(TypeVotes(table.width), _VOTE_SHARE * rho)
         noisy = _with_kinds(noisy, [Kind.FLOAT if vote > 0 else Kind.OBJECT for vote in votes])
-        requests, rho = _dry_run(program, noisy) or [], (1 - _VOTE_SHARE) * rho
+        requests = _dry_run(program, noisy) or []
+        rho *= 1 - _VOTE_SHARE
     plan = Plan(requests, rho, job.training.share if job.training else None)
     return (yield from program(replace(noisy, noisy_fit=NoisyFit(dp, plan, accounts))))
 
@@ -102,7 +104,8 @@ def _dry_run(
     noisy_fit = NoisyFit(table.noisy_fit.dp, dry_run)
     disclosures = table.context.server.ledger.disclosures
     noted = len(disclosures)
-    steps, answers = program(replace(table, noisy_fit=noisy_fit)), None
+    steps = program(replace(table, noisy_fit=noisy_fit))
+    answers = None
     try:
         with warnings.catch_warnings(action="ignore"):
             while True:

@@ -66,10 +66,13 @@ class ClippedGradients(SampledQuery, tag="fedps/clipped-gradients"):
         self, total: np.ndarray, pairs: list[tuple[Scaled, Scaled]], weights: np.ndarray
     ) -> None:
         """A layer's squared norm is (‖input‖² + 1)·‖error‖², so no row's gradient is built."""
-        terms, squared = [], np.zeros(len(weights))
+        bias_input = 1 if self.network.has_bias else 0
+        squared = np.zeros(len(weights))
+        terms = []
         for inputs, errors in pairs:
             A = np.empty((len(inputs.digits) + 1, len(weights)))
-            A[:-1], A[-1] = inputs.digits, np.rint(self.network.has_bias / inputs.scale)
+            A[:-1] = inputs.digits
+            A[-1] = np.rint(bias_input / inputs.scale)
             E = errors.digits.astype(np.float64, copy=False)
             scale = inputs.scale.astype(np.float64) * errors.scale / self.clip
             squared += np.einsum("ij,ij->j", A, A) * np.einsum("ij,ij->j", E, E) * scale**2

@@ -87,7 +87,9 @@ def noisy_gram(
     check_width(table, excerpt.width)
     columns = list(excerpt.columns)
     if moments is None:
-        parts = [table.select(columns), *([table.target()] if excerpt.target else [])]
+        parts = [table.select(columns)]
+        if excerpt.target:
+            parts.append(table.target())
         low, high, centre, scale, count = np.hstack((yield from together(*map(_frame, parts))))
         rho = table.allocation("Gram sums", 3 * excerpt.width)
     else:

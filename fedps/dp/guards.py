@@ -26,7 +26,8 @@ def on_numbers(step: Any, rows: Rows, transform: Callable[[Any], Any] | None = N
 
 def numbers_for(step: Any, rows: Rows) -> Any:
     """The rows as numbers, with 0 for NaN unless the step takes that."""
-    X, takes_nan = rows.numbers(), get_tags(step).input_tags.allow_nan
+    X = rows.numbers()
+    takes_nan = get_tags(step).input_tags.allow_nan
     if sp.issparse(X):
         data = X.data if takes_nan else np.nan_to_num(X.data)
         X = sp.csc_array((data, X.indices, X.indptr), X.shape).tocsr()
@@ -72,7 +73,8 @@ def _canonical(rows: Rows, column: int, marker: Any) -> np.ndarray:
 
 def by_halves(transform: Callable[[Any], Any], X: Any, width: int) -> Any:
     """The transform of each row, or NaN for a row that it refuses, as on an overflow."""
-    if not (n_rows := X.shape[0]):
+    n_rows = X.shape[0]
+    if not n_rows:
         return np.empty((0, width))
     # A step whose parameters have an entry for each of n rows would treat a row by its place.
     # Such a step fails on a single row.

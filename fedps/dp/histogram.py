@@ -103,9 +103,11 @@ class Histogram:
 
     def fill(self, counts: np.ndarray, sigma: float) -> None:
         """Take the noisy counts of the new bins."""
-        self._sigma, start = sigma, 0
+        self._sigma = sigma
+        start = 0
         for cell in (cell for cell in self.cells if cell.parts):
-            noisy, start = counts[start : start + len(cell.parts)], start + len(cell.parts)
+            noisy = counts[start : start + len(cell.parts)]
+            start += len(cell.parts)
             if cell is self._root:
                 cell.count = max(float(_trimmed(noisy, sigma).sum()), 1.0)
                 self._start_ends(noisy)
@@ -177,7 +179,8 @@ def _trimmed(noisy: np.ndarray, sigma: float) -> np.ndarray:
     # The core is the run of bins that most exceeds a deviation each, with all heavy bins.
     excess = np.concatenate([[0], np.cumsum(noisy - sigma)])
     stop = int((excess - np.minimum.accumulate(excess)).argmax())
-    start, counts = int(excess[: stop + 1].argmin()), noisy.copy()
+    start = int(excess[: stop + 1].argmin())
+    counts = noisy.copy()
     if noisy[start:stop].sum() <= threshold(sigma) * np.sqrt(stop - start):
         return counts
     heavy = np.flatnonzero(noisy > threshold(sigma)).tolist()

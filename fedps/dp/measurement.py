@@ -186,10 +186,13 @@ class MeasuredTable(Table):
         accepted = accepted_range(fitted, *bounds_of(known))
         guarded = Guarded(dumps(fitted, self.path), schema, *accepted)
         derived = self._output(guarded, fitted, schema)
-        if derived.unbounded_sensitivity or (reason := why_not_row_wise(fitted)):
+        cause = derived.unbounded_sensitivity
+        reason = why_not_row_wise(fitted)
+        if reason and not cause:
+            cause = f"{self.step}: {reason}"
+        if cause:
             blank = tuple(Domain(kind=Kind.FLOAT) for _ in range(schema.width))
-            unbounded_sensitivity = derived.unbounded_sensitivity or f"{self.step}: {reason}"
-            return replace(derived, domains=blank, unbounded_sensitivity=unbounded_sensitivity)
+            return replace(derived, domains=blank, unbounded_sensitivity=cause)
         domains = tuple(replace(domain) for domain in domains_after(fitted, known, schema.width))
         # A one-hot output's density needs no query.
         is_one_hot = declaration_of(fitted).one_hot and schema.width

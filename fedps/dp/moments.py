@@ -47,7 +47,8 @@ class _Estimate(NamedTuple):
 def noisy_moments(table: MeasuredTable, scales: bool = True) -> Steps[Moments]:
     """Without `scales`, the ledger and the warnings cover the means alone."""
     low, high = yield from table.bounds()
-    rho, half = table.allocation("moments", table.width), (high - low) / 2
+    half = (high - low) / 2
+    rho = table.allocation("moments", table.width)
     query = ClippedSums(low, high)
     edges = list(np.linspace(low, high, WINDOW_BINS[0] + 1).T)
     early, (counts, sigma) = yield from together(

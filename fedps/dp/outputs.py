@@ -36,7 +36,8 @@ def accepted_range(step: Any, low: np.ndarray, high: np.ndarray) -> tuple[np.nda
 
 def domains_after(step: Any, domains: Sequence[Domain], width: int) -> Sequence[Domain]:
     """The domain of each of the step's `width` output columns."""
-    if (rule := declaration_of(step).domain) is None and has_trait(step, "by_column"):
+    rule = declaration_of(step).domain
+    if rule is None and has_trait(step, "by_column"):
         rule = from_bounds(image)
     return rule(step, domains, width) if rule else [Domain(PRIVATE, PRIVATE, Kind.FLOAT)] * width
 

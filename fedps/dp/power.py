@@ -17,7 +17,8 @@ from fedps.statistics.order.likelihood import within_overflow_bounds
 
 def noisy_exponents(table: MeasuredTable, box_cox: bool) -> Steps[np.ndarray]:
     low, high = yield from table.bounds()
-    if box_cox and len(bad := np.flatnonzero(high <= 0)):
+    bad = np.flatnonzero(high <= 0)
+    if box_cox and len(bad):
         labels = quoted([table.labels[j] for j in bad])
         raise ValueError(f"Box-Cox needs positive values, which the bounds of {labels} rule out")
     low = positive(low, high) if box_cox else low
@@ -28,7 +29,8 @@ def noisy_exponents(table: MeasuredTable, box_cox: bool) -> Steps[np.ndarray]:
     exponents = np.ones(table.width)
     for j, histogram in enumerate(histograms):
         logs = histogram.sample
-        if not (spread := logs[-1] - logs[0]) > 1e-9 * abs(logs[0]):
+        spread = logs[-1] - logs[0]
+        if not spread > 1e-9 * abs(logs[0]):
             continue
         # A transform can stretch the empty part of loose bounds until the rows are one point.
         least, most = histogram.extremes

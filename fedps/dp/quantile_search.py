@@ -125,7 +125,8 @@ def _probe(
     )
     totals, sigma = yield from table.measure(RankSums(probes), rho)
     # Rows come whole, so at a huge ε there is no finer rank to look for.
-    sigma, start = max(sigma, 0.05), 0
+    sigma = max(sigma, 0.05)
+    start = 0
     for search, own in (pair for column in pairs for pair in column):
         root = np.sqrt(len(own))
         search.add(own, root * totals[start : start + len(own)], root * sigma)

@@ -47,7 +47,8 @@ def private_bounds(table: MeasuredTable, rho: float) -> Steps[list[Bounds | None
     counts, sigma = yield from histograms(table, [_OCTAVES] * table.width, rho)
     found: list[Bounds | None] = []
     for column in counts:
-        if not len(heavy := np.flatnonzero(column > threshold(sigma))):
+        heavy = np.flatnonzero(column > threshold(sigma))
+        if not len(heavy):
             found.append(None)
             continue
         low, high = _OCTAVES[heavy[0]], _OCTAVES[heavy[-1] + 1]
@@ -62,7 +63,8 @@ def private_bounds(table: MeasuredTable, rho: float) -> Steps[list[Bounds | None
 
 def occupied(edges: np.ndarray, counts: np.ndarray, sigma: float) -> Bounds:
     """The span of the clearly occupied bins, with room for the rows that noise may hide."""
-    if not len(heavy := np.flatnonzero(counts > threshold(sigma))):
+    heavy = np.flatnonzero(counts > threshold(sigma))
+    if not len(heavy):
         return float(edges[0]), float(edges[-1])
     start, stop, seen = heavy[0], heavy[-1] + 1, counts[heavy].sum()
 

@@ -30,7 +30,8 @@ def noisy_schedule(
     rho = table.allocation(TRAINING, 1)
     _warn_if_unscaled(table)
     counts = yield from class_counts(table, network, _COUNT_SHARE * rho)
-    n_rows, rho = float(counts.sum()), (1 - _COUNT_SHARE) * rho
+    n_rows = float(counts.sum())
+    rho *= 1 - _COUNT_SHARE
     weighted = np.maximum(counts * network.class_weights, _LEAST_WEIGHT)
     calibration = Calibration(table, network, weighted, rho)
     if network.has_bias:
@@ -84,5 +85,8 @@ def _least_noise(cost_of: partial[float], allowed: float) -> float:
     low, high = -50.0, 50.0
     for _ in range(48):
         middle = (low + high) / 2
-        low, high = (low, middle) if cost_of(math.exp(middle)) <= allowed else (middle, high)
+        if cost_of(math.exp(middle)) <= allowed:
+            high = middle
+        else:
+            low = middle
     return math.exp(high)

@@ -34,7 +34,8 @@ def check_left(job: Job, mechanism: Mechanism, accounts: Accounts) -> None:
 
 def noisy_score(table: MeasuredTable, metric: str, classes: np.ndarray) -> Steps[float]:
     if metric in ("rmse", "r2"):
-        low, high = yield from (target := table.target()).bounds()
+        target = table.target()
+        low, high = yield from target.bounds()
         errors = scores.compared(table, scores.Errors(), "error", table.width)
         errors = _within(errors, low - high, high - low)
         return (yield from scores.regression_score(errors, target, metric))
@@ -51,7 +52,8 @@ def noisy_score(table: MeasuredTable, metric: str, classes: np.ndarray) -> Steps
     # The last bin takes the labels that the model does not know.
     (counts,), sigma = yield from _counts(grades, [np.arange(2 * groups + 2) - 0.5])
     wrong, right = counts[:-1].reshape(-1, 2).T
-    n_rows, floor = wrong + right, max(_FLOOR * np.sqrt(2) * sigma, 0.5)
+    n_rows = wrong + right
+    floor = max(_FLOOR * np.sqrt(2) * sigma, 0.5)
     return _mean_share(right, n_rows, n_rows > floor, table)
 
 
@@ -90,8 +92,8 @@ def _mean_share(part: np.ndarray, whole: np.ndarray, is_clear: np.ndarray, table
             f"score more budget.",
             stacklevel=2,
         )
-    counted = is_clear if is_clear.any() else ...
-    return float(np.clip(part / np.maximum(whole, 1), 0, 1)[counted].mean())
+    shares = np.clip(part / np.maximum(whole, 1), 0, 1)
+    return float(shares[is_clear].mean() if is_clear.any() else shares.mean())
 
 
 def _within(table: Table, low: np.ndarray, high: np.ndarray) -> Table:

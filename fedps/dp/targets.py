@@ -52,7 +52,8 @@ class ClassesByGroup(_ByGroup, tag="fedps/classes-by-group"):
         return norm(len(self.sizes))
 
     def local(self, rows: Rows) -> np.ndarray:
-        known, blocks = np.isin(rows.y, np.arange(self.depth)), []
+        known = np.isin(rows.y, np.arange(self.depth))
+        blocks = []
         for group, counts in self.groups(rows):
             np.add.at(counts, (group[known], rows.y[known].astype(np.intp)), 1)
             blocks.append(counts.ravel())
@@ -73,7 +74,8 @@ class TargetsByGroup(_ByGroup, tag="fedps/targets-by-group"):
         return norm(len(self.sizes) * self.depth * UNIT**2)
 
     def local(self, rows: Rows) -> np.ndarray:
-        known, blocks = ~np.isnan(rows.y), []
+        known = ~np.isnan(rows.y)
+        blocks = []
         u = position(rows.y[known], self.low, self.high)
         terms = np.rint(UNIT * np.column_stack([np.ones_like(u), u, 2 * u * u - 1]))
         for group, sums in self.groups(rows):
@@ -95,7 +97,8 @@ def noisy_target_moments(
     if not classes:
         target = coded.target()
         (low,), (high,) = yield from narrowed_bounds(target)
-        query = TargetsByGroup(tuple(sizes), folds, 2 + spread, float(low), float(high))
+        depth = 3 if spread else 2
+        query = TargetsByGroup(tuple(sizes), folds, depth, float(low), float(high))
     if query.length > MAX_TARGET_SUMS:
         raise ValueError(f"{coded.step} needs over {MAX_TARGET_SUMS:,} sums, which is the limit")
     totals, sigma = yield from coded.measure(
@@ -106,7 +109,8 @@ def noisy_target_moments(
         b.reshape(folds, -1, query.depth) for b in np.split(totals.reshape(-1, query.depth), ends)
     ]
     if folds > 1:
-        blocks, sigma = [b.sum(axis=0) - b for b in blocks], sigma * np.sqrt(folds - 1)
+        blocks = [b.sum(axis=0) - b for b in blocks]
+        sigma *= np.sqrt(folds - 1)
     # Every column adds up to all rows, and one of fewer categories does so with less noise.
     overall = np.average([b.sum(axis=1) for b in blocks], axis=0, weights=1 / np.add(sizes, 1))
     for block in blocks:

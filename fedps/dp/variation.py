@@ -43,13 +43,17 @@ class ClippedClassSums(Query, tag="fedps/clipped-class-sums"):
         require_flat(self.low, self.high)
 
     @property
+    def _n_squares(self) -> int:
+        return len(self.low) if self.spread else 0
+
+    @property
     def length(self) -> int:
-        return len(self.classes) * (len(self.low) + 1) + self.spread * len(self.low)
+        return len(self.classes) * (len(self.low) + 1) + self._n_squares
 
     @property
     def sensitivity(self) -> float:
         # A row is in one class, and all terms lie between −1 and 1.
-        return norm((1 + (1 + self.spread) * len(self.low)) * UNIT**2)
+        return norm((1 + len(self.low) + self._n_squares) * UNIT**2)
 
     def local(self, rows: Rows) -> np.ndarray:
         codes = places_in(GuardedTarget(1).apply(rows), 0, self.classes)
@@ -76,9 +80,9 @@ def noisy_class_variation(table: MeasuredTable, spread: bool = True) -> Steps[Va
     n_classes = max(int((counts > max(floor, 0.5)).sum()), 2)
     n_rows = max(counts.sum(), floor, n_classes + 1)
     mean = np.clip(sums.sum(axis=0) / n_rows, floor / n_rows - 1, 1)
-    between = ((sums - counts * mean) ** 2 / np.maximum(counts, max(floor, 1))).sum(axis=0)
-    # What the noise alone adds to `between`, for each degree of freedom. A test must allow for it.
     sizes = np.maximum(counts, max(floor, 1))
+    between = ((sums - counts * mean) ** 2 / sizes).sum(axis=0)
+    # What the noise alone adds to `between`, for each degree of freedom. A test must allow for it.
     noise = sigma**2 * (1 + mean**2) * ((1 - sizes / sizes.sum()) / sizes).sum() / (n_classes - 1)
     within = np.full(table.width, np.nan)
     if spread:

@@ -107,7 +107,8 @@ class GuardedStacked(Stacked, tag="fedps/guarded-stacked"):
         if weight is not None or self.schema.sparse:
             with np.errstate(all="ignore"):
                 return part.numbers() * (1 if weight is None else weight)
-        if not isinstance(frame := part.X, pd.DataFrame):
+        frame = part.X
+        if not isinstance(frame, pd.DataFrame):
             X = dense(part.X)
             frame = pd.DataFrame(X, dtype=object if X.dtype.kind in "OU" else None)
         if times := [j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "Mm"]:

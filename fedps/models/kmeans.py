@@ -85,8 +85,12 @@ def _guarded(kmeans: KMeans, rows: Rows) -> Any:
     guarded=_guarded,
 )
 def fit_kmeans(kmeans: KMeans, table: Table) -> Steps[Parameters]:
-    if not isinstance(kmeans.init, str) and (width := np.shape(kmeans.init)[1]) != table.width:
-        raise ValueError(f"{table.step} has {width} columns in init, and the table {table.width}")
+    if not isinstance(kmeans.init, str):
+        width = np.shape(kmeans.init)[1]
+        if width != table.width:
+            raise ValueError(
+                f"{table.step} has {width} columns in init, and the table {table.width}"
+            )
     moments = yield from table.unweighted().moments()
     n_rows, n_clusters = moments.count.max(), kmeans.n_clusters
     problem = f"{table.step} has {n_rows:.0f} rows for {n_clusters} clusters. Lower n_clusters."

@@ -63,13 +63,16 @@ def _check(model: LogisticRegression) -> None:
 )
 def fit_logistic(model: LogisticRegression, table: Table) -> Steps[Parameters]:
     classes = yield from classes_of(table)
-    names, class_weights = tuple(map(name_of, classes)), None
+    names = tuple(map(name_of, classes))
+    class_weights = None
     if model.class_weight != "balanced":
         class_weights = compute_class_weight(model.class_weight, classes=classes, y=classes)
 
     def learned(layers: list[np.ndarray], n_iter: int) -> Parameters:
-        solver = {"solver_": "lbfgs" if model.solver == "auto" else model.solver}
-        return (solver if SKLEARN >= (1, 10) else {}) | {
+        parameters: Parameters = {}
+        if SKLEARN >= (1, 10):
+            parameters["solver_"] = "lbfgs" if model.solver == "auto" else model.solver
+        return parameters | {
             "classes_": classes,
             "coef_": layers[0][:-1].T,
             "intercept_": layers[0][-1],
@@ -86,7 +89,8 @@ def fit_logistic(model: LogisticRegression, table: Table) -> Steps[Parameters]:
     if class_weights is None:
         (counted,) = yield from table.target().declared_categories([list(classes)], count=True)
         class_weights = counted.counts.clip(1).mean() / counted.counts.clip(1)
-    if not (most := class_weights.max()):
+    most = class_weights.max()
+    if not most:
         raise ValueError(f"{table.step} needs a class with a weight above 0")
     widths = (table.width, n_outputs(names))
     network = Network(widths, names, class_weights / most, has_bias=bool(model.fit_intercept))

@@ -28,7 +28,8 @@ def _hidden(model: MLPClassifier) -> list[int]:
 def _check(model: MLPClassifier) -> None:
     _hidden(model)
     for option in ("solver", "early_stopping", "warm_start"):
-        if (value := getattr(model, option)) != _DEFAULTS[option]:
+        value = getattr(model, option)
+        if value != _DEFAULTS[option]:
             raise ValueError(
                 f"MLPClassifier cannot take {option}={value!r}: it trains afresh by Adam, for a "
                 f"number of steps that is fixed beforehand. Leave {option} out."

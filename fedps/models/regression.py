@@ -63,7 +63,7 @@ def _least_squares(model: Any, table: Table, counts_rows: bool = False) -> Steps
     )
     if not gram.weight > 0:
         raise ValueError(f"{table.step} needs at least one row with a weight above 0")
-    offset = gram.mean * model.fit_intercept
+    offset = gram.mean if model.fit_intercept else np.zeros_like(gram.mean)
     root = np.vstack([gram.root, np.sqrt(gram.weight) * (gram.mean - offset)])
     if not np.isfinite(root).all():
         raise ValueError(f"{table.step} has no finite solution for these values. Rescale them.")
@@ -93,19 +93,25 @@ def _check_ridge(ridge: Ridge) -> None:
 )
 def fit_ridge(ridge: Ridge, table: Table) -> Steps[Parameters]:
     target = table.target().schema
-    if (given := np.size(ridge.alpha)) not in (1, target.width):
+    given = np.size(ridge.alpha)
+    if given not in (1, target.width):
         raise ValueError(f"{table.step} has {given} values of alpha, and y {target.width} columns")
     problem = yield from _least_squares(ridge, table)
     pairs = zip(problem.y.T, np.resize(ridge.alpha, target.width), strict=True)
     coef = np.array([_penalised(problem, y, alpha, ridge.positive) for y, alpha in pairs])
     coef = problem.agreed(table, coef)
     intercept = problem.intercept(coef)[_targets(table)]
-    usual = "lbfgs" if ridge.positive else "sparse_cg" if table.schema.sparse else "cholesky"
+    if ridge.solver != "auto":
+        solver = ridge.solver
+    elif ridge.positive:
+        solver = "lbfgs"
+    else:
+        solver = "sparse_cg" if table.schema.sparse else "cholesky"
     return {
         "coef_": coef[0] if target.width == 1 else coef,
         "intercept_": intercept if ridge.fit_intercept else 0.0,
         "n_iter_": None,
-        "solver_": usual if ridge.solver == "auto" else ridge.solver,
+        "solver_": solver,
     }
 
 

@@ -59,13 +59,14 @@ def train(
         layer[:-1] = adam.alpha / schedule.n_rows
     first_rate = training.learning_rate or adam.learning_rate or usual_rate(network)
     # Under DP a bias that is not wanted would still gather noise.
-    is_free = np.ones(network.size)
+    is_free = np.ones(network.size, dtype=bool)
     for layer in network.layers(is_free):
         layer[-1] = network.has_bias
 
     mean, square = np.zeros((2, network.size))
     for step in range(1, schedule.steps + 1):
-        gradient = is_free * (yield from schedule.gradient(weights)) + penalties * weights
+        of_loss = yield from schedule.gradient(weights)
+        gradient = np.where(is_free, of_loss, 0) + penalties * weights
         mean += (1 - adam.beta_1) * (gradient - mean)
         square += (1 - adam.beta_2) * (gradient**2 - square)
         rate = first_rate * (1 + math.cos(math.pi * (step - 1) / schedule.steps)) / 2
@@ -75,7 +76,8 @@ def train(
             weights = yield from schedule.calibrated(weights)
         if training.callback is not None:
             parameters = table.schema.attributes() | learned(network.layers(weights.copy()), step)
-            declaration_of(model).build(so_far := clone(model), parameters)
+            so_far = clone(model)
+            declaration_of(model).build(so_far, parameters)
             training.callback(step, so_far)
     return learned(network.layers(weights), schedule.steps)
 
@@ -87,6 +89,7 @@ def usual_rate(network: Network) -> float:
 def _initial(network: Network, rng: np.random.RandomState) -> np.ndarray:
     """Zeros for a linear model, and otherwise uniform within ±1 / √inputs."""
     weights = np.zeros(network.size)
-    for layer in network.layers(weights) if len(network.widths) > 2 else ():
-        layer[:] = rng.uniform(-1, 1, layer.shape) / math.sqrt(len(layer) - 1)
+    if len(network.widths) > 2:
+        for layer in network.layers(weights):
+            layer[:] = rng.uniform(-1, 1, layer.shape) / math.sqrt(len(layer) - 1)
     return weights

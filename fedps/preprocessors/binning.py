@@ -97,7 +97,8 @@ def fit_discretizer(binner: KBinsDiscretizer, table: Table) -> Steps[Parameters]
 def _without_narrow_bins(edges: np.ndarray) -> np.ndarray:
     kept = np.r_[True, np.diff(edges) > _NARROWEST]
     # From scikit-learn 1.10 on the last edge stays, so ties at the maximum get a bin of their own.
-    kept[-1] |= SKLEARN >= (1, 10)
+    if SKLEARN >= (1, 10):
+        kept[-1] = True
     return edges[kept]
 
 

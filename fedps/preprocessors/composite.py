@@ -51,7 +51,8 @@ def _build_pipeline(pipeline: Pipeline, parameters: Parameters) -> None:
 
 
 def _apply_steps(pipeline: Pipeline, table: Table) -> Steps[Table]:
-    return (yield from (yield from in_turn(pipeline, table, apply_step)).output())
+    applied = yield from in_turn(pipeline, table, apply_step)
+    return (yield from applied.output())
 
 
 @fits(
@@ -145,8 +146,11 @@ def _extract_columns(transformer: ColumnTransformer) -> Parameters:
 
 
 def _apply_branches(fitted: ColumnTransformer, table: Table) -> Steps[Table]:
-    unfitted, selections = children(fitted), {n: s for n, _, s in fitted.transformers_}
-    steps = {n: unfitted[n] if is_passive(unfitted[n]) else s for n, s, _ in fitted.transformers_}
+    unfitted = children(fitted)
+    steps, selections = {}, {}
+    for name, step, selection in fitted.transformers_:
+        steps[name] = unfitted[name] if is_passive(unfitted[name]) else step
+        selections[name] = selection
     branches = _inputs(steps, selections, _sklearn.input_columns(fitted), table)
     _, outputs = yield from run_branches(branches, table, apply_step)
     return _stacked(fitted, table, outputs)
@@ -225,13 +229,13 @@ def run_branches(
 
 def _blank_columns(table: Table) -> Steps[tuple[int, ...]]:
     """The columns of a frame that have NaN once pooled, and no value at some client."""
-    types = None
     # DP reads each cell alike, whatever its type.
-    if table.schema.names is not None and not table.noisy:
-        types = yield from table.column_types()
+    if table.schema.names is None or table.noisy:
+        return ()
+    types = yield from table.column_types()
     return tuple(
         j
-        for j, kind in enumerate(types or ())
+        for j, kind in enumerate(types)
         if kind.respells and kind.missing == NAN and not kind.is_nullable and kind.dtype is None
     )
 

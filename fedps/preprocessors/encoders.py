@@ -71,7 +71,6 @@ def categories_for(
     if isinstance(encoder.categories, str):
         # A sketch leaves rare values unnamed, which suits only an encoder that takes unknown ones.
         if count and not strict and not table.noisy:
-            # A sketch may list one rare value, with a count of 0, for them all.
             return frequent_categories(table)
         return table.categories(count)
     return table.declared_categories(encoder.categories, count, strict)
@@ -113,7 +112,8 @@ def _never_empty(column: CommonCategories) -> CommonCategories:
 
 def _common_for(encoder: Any, table: Table, count: bool, strict: bool) -> Steps[list[Categories]]:
     """An encoder's categories under `min_count`, folded as far as the later steps need."""
-    later, is_ordinal = later_steps(table), isinstance(encoder, OrdinalEncoder)
+    later = later_steps(table)
+    is_ordinal = isinstance(encoder, OrdinalEncoder)
     sums = any(step.disclosure != DisclosureClass.RESULT_ONLY for step in later)
     least = max((step.least_group for step in later), default=0)
     if table.context.job.allow_row_disclosure:
@@ -150,21 +150,24 @@ def _counted_only(column: CommonCategories) -> Categories:
 
 def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
     check_columns(encoder, table)
-    groups, strict = private.groups_infrequent(encoder), encoder.handle_unknown == "error"
+    groups = private.groups_infrequent(encoder)
+    strict = encoder.handle_unknown == "error"
     find = _common_for if has_min_count(table) else categories_for
     columns = yield from find(encoder, table, groups, strict)
-    values, infrequent = [column.values for column in columns], None
+    values = [column.values for column in columns]
+    infrequent = None
     if groups:
         counts = [column.counts for column in columns]
         if encoder.min_frequency is None and isinstance(encoder.categories, str):
             # Only a value that stands for the rare ones has a count of 0.
             encoder = clone(encoder).set_params(min_frequency=1)
         infrequent = private.find_infrequent(encoder, values, counts, columns[0].n_rows)
-    for j, column in enumerate(() if table.noisy else columns):
-        sizes = _group_sizes(column, None if infrequent is None else infrequent[j])
-        # Two codes are an indicator too.
-        if isinstance(encoder, OneHotEncoder) or len(sizes) == 2:
-            note_small_groups(table, j, sizes)
+    if not table.noisy:
+        for j, column in enumerate(columns):
+            sizes = _group_sizes(column, None if infrequent is None else infrequent[j])
+            # Two codes are an indicator too.
+            if isinstance(encoder, OneHotEncoder) or len(sizes) == 2:
+                note_small_groups(table, j, sizes)
     parameters = {"categories_": values, "infrequent": infrequent}
     if getattr(encoder, "drop", None) is not None:
         # Folded rows are all zeros already. Dropping a category too would merge it with them.
@@ -256,8 +259,10 @@ def _check_ordinal(encoder: OrdinalEncoder) -> None:
 def _codes(encoder: Any, column: int) -> Domain:
     values = encoder.categories_[column].tolist()
     has_nan = values[-1] != values[-1]
-    codes = [*range(len(values) - has_nan), encoder.unknown_value]
-    codes += [encoder.encoded_missing_value] * has_nan
+    if has_nan:
+        codes = [*range(len(values) - 1), encoder.unknown_value, encoder.encoded_missing_value]
+    else:
+        codes = [*range(len(values)), encoder.unknown_value]
     return listed(tuple({float(c) for c in codes if c is not None and c == c}) or (0.0,))
 
 
@@ -295,8 +300,12 @@ def fit_ordinal(encoder: OrdinalEncoder, table: Table) -> Steps[Parameters]:
 
 def _check_codes(encoder: OrdinalEncoder, where: str, values: np.ndarray, rare: Any) -> None:
     has_nan = private.ends_in_nan(values)
-    n_codes = len(values) - has_nan - (0 if rare is None else len(rare))
-    for option in ["unknown_value", *(["encoded_missing_value"] if has_nan else [])]:
+    n_codes = len(values) - (0 if rare is None else len(rare))
+    options = ["unknown_value"]
+    if has_nan:
+        n_codes -= 1
+        options.append("encoded_missing_value")
+    for option in options:
         code = getattr(encoder, option)
         if code is not None and 0 <= code < n_codes:
             raise ValueError(f"{where}: {option}={code} is already a category's code. Use -1.")

@@ -70,7 +70,8 @@ def _output(fitted: FunctionTransformer, table: Table) -> Steps[Table]:
 
 
 def _is_row_wise(step: FunctionTransformer) -> bool:
-    if not isinstance(func := step.func, np.ufunc):
+    func = step.func
+    if not isinstance(func, np.ufunc):
         return func is None
     # A ufunc may also wrap Python code, which can raise on a value, or work on whole matrices.
     is_compiled = any(loop.startswith("d->") for loop in func.types)

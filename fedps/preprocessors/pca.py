@@ -81,7 +81,7 @@ def fit_pca(pca: PCA, table: Table) -> Steps[Parameters]:
         shares = variances / variances.sum()
 
     if pca.n_components is None:
-        count = most - (solver == "arpack")
+        count = most - 1 if solver == "arpack" else most
     elif isinstance(pca.n_components, Integral):
         count = int(pca.n_components)
     elif table.planning:
@@ -131,8 +131,14 @@ def _solver(pca: PCA, table: Table) -> str:
 
 def _check_count(pca: PCA, table: Table, solver: str, size: int, unit: str) -> None:
     wanted = pca.n_components
-    least = int(wanted) if isinstance(wanted, Integral) else table.width if wanted == "mle" else 1
-    if size < (least := least + (solver == "arpack")):
+    least = 1
+    if isinstance(wanted, Integral):
+        least = int(wanted)
+    elif wanted == "mle":
+        least = table.width
+    if solver == "arpack":
+        least += 1
+    if size < least:
         raise ValueError(
             f'{table.step} needs {least} {unit} for n_components={wanted!r} and svd_solver="'
             f'{solver}", and has {size}. Lower n_components.'
@@ -149,7 +155,7 @@ def _likeliest(table: Table, variances: np.ndarray, n_rows: int) -> int:
     )
     best = int(np.append(-np.inf, np.where(is_defined, evidence, -np.inf)).argmax())
     # Noise can raise every variance to one floor, which must not leave the next step no column.
-    return max(best, int(table.noisy))
+    return max(best, 1) if table.noisy else best
 
 
 def _log_evidence(variances: np.ndarray, rank: int, n_rows: int) -> float:

@@ -35,7 +35,9 @@ def _extract(transformer: PowerTransformer) -> Parameters:
 
 
 def _accepts(transformer: PowerTransformer, low: Any, high: Any) -> tuple[Any, Any]:
-    return positive(low, high) if transformer.method == "box-cox" else low, high
+    if transformer.method == "box-cox":
+        return positive(low, high), high
+    return low, high
 
 
 @fits(

@@ -23,7 +23,8 @@ class NonNegativeNumbers(Derivation, tag="fedps/non-negative-numbers"):
     is_check = True
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
-        if len(columns := sp.coo_array(rows.numbers() < 0).col):
+        columns = sp.coo_array(rows.numbers() < 0).col
+        if len(columns):
             raise rows.error(
                 int(columns.min()),
                 "it has a negative value, and QuantileTransformer takes only non-negative sparse "

@@ -10,7 +10,8 @@ from fedps.registry import Parameters, fits
 
 
 def _check_feature_range(scaler: MinMaxScaler) -> None:
-    if len(ends := scaler.feature_range) != 2 or not ends[0] < ends[1]:
+    ends = scaler.feature_range
+    if len(ends) != 2 or not ends[0] < ends[1]:
         raise ValueError(f"MinMaxScaler needs feature_range=(low, high), low < high, not {ends}")
 
 
@@ -46,7 +47,8 @@ def fit_max_abs_scaler(scaler: MaxAbsScaler, table: Table) -> Steps[Parameters]:
 
 
 def _check_quantile_range(scaler: RobustScaler) -> None:
-    if len(ends := scaler.quantile_range) != 2 or not 0 <= ends[0] <= ends[1] <= 100:
+    ends = scaler.quantile_range
+    if len(ends) != 2 or not 0 <= ends[0] <= ends[1] <= 100:
         raise ValueError(
             f"RobustScaler needs quantile_range=(low, high), 0 ≤ low ≤ high ≤ 100, not {ends}"
         )
@@ -65,7 +67,11 @@ def fit_robust_scaler(scaler: RobustScaler, table: Table) -> Steps[Parameters]:
     if scaler.with_centering and table.schema.sparse:
         raise ValueError("RobustScaler cannot centre sparse input. Pass with_centering=False.")
     low, high = (percent / 100 for percent in scaler.quantile_range)
-    levels = [0.5] * bool(scaler.with_centering) + [low, high] * bool(scaler.with_scaling)
+    levels = []
+    if scaler.with_centering:
+        levels.append(0.5)
+    if scaler.with_scaling:
+        levels += [low, high]
     if not levels:
         return {"center_": None, "scale_": None}
     quantiles = yield from table.quantiles(levels, "median")

@@ -24,7 +24,8 @@ def _check(spline: SplineTransformer) -> None:
     n_knots = spline.n_knots
     if not isinstance(spline.knots, str):
         knots = check_array(spline.knots, dtype=np.float64)
-        if (n_knots := len(knots)) < 2 or not (np.diff(knots, axis=0) > 0).all():
+        n_knots = len(knots)
+        if n_knots < 2 or not (np.diff(knots, axis=0) > 0).all():
             raise ValueError("SplineTransformer needs two or more knots, in increasing order")
     if n_knots + spline.degree > MAX_KNOTS:
         raise ValueError(f"knots and degree together are over the limit of {MAX_KNOTS:,}")
@@ -60,7 +61,8 @@ def _build(spline: SplineTransformer, parameters: Parameters) -> None:
         BSpline.construct_fast(column.copy(), coefficients, degree, extrapolate)
         for column in knots.T
     ]
-    attributes["n_features_out_"] = knots.shape[1] * (n_splines - (not spline.include_bias))
+    n_kept = n_splines if spline.include_bias else n_splines - 1
+    attributes["n_features_out_"] = knots.shape[1] * n_kept
     set_attributes(spline, attributes)
     complete_spline(spline)
 

@@ -120,7 +120,8 @@ def fit_target_encoder(encoder: TargetEncoder, table: Table) -> Steps[Outcome]:
     apart = apart or (has_min_count(table) and any(column.others for column in columns))
 
     def encode(rows: Table, n_folds: int) -> Steps[list[np.ndarray]]:
-        sizes, spread = [len(values) for values in categories], encoder.smooth == "auto"
+        sizes = [len(values) for values in categories]
+        spread = encoder.smooth == "auto"
         moments = yield from _target_moments(rows, sizes, len(labels), n_folds, spread, apart)
         n_rows = moments[0].count[:, -1, 0]
         has_enough = n_folds == 1 or (n_rows.min() > 0 and n_rows.mean() >= n_folds - 1)
@@ -174,7 +175,8 @@ def _guard_nested(
     encoder: TargetEncoder, table: Table, kind: str, coded: Table, columns: Sequence[Categories]
 ) -> Steps[None]:
     """If two columns' categories differ by one row of a fold, so do their sums of y."""
-    sizes, n_folds = tuple(len(column.values) for column in columns), 1
+    sizes = tuple(len(column.values) for column in columns)
+    n_folds = 1
     if table.width < 2 or sum(sizes) > _MAX_COMPARED:
         return
     if _has_folds(table):
@@ -188,10 +190,11 @@ def _guard_nested(
 
 def _coded_names(table: Table, column: Categories) -> tuple[bytes, ...]:
     """A declared category that has folded gets a name that no value has, and so is unknown."""
-    pairs = enumerate(zip(column.values, column.counts, strict=True))
-    return tuple(
-        b"?%d" % k if has_min_count(table) and not n else name_of(v) for k, (v, n) in pairs
-    )
+    names = []
+    for position, (value, count) in enumerate(zip(column.values, column.counts, strict=True)):
+        has_folded = has_min_count(table) and not count
+        names.append(b"?%d" % position if has_folded else name_of(value))
+    return tuple(names)
 
 
 def _classes(kind: str, target: Table) -> Steps[tuple[str, Any]]:

@@ -72,7 +72,8 @@ def _stacked(fitted: FeatureUnion, table: Table, outputs: dict[str, Table]) -> T
     schemas = {name: output.schema for name, output in outputs.items()}
     is_sparse = any(schema.sparse for schema in schemas.values())
     schema = Schema(sum(schema.width for schema in schemas.values()), sparse=is_sparse)
-    if (library := effective_output(fitted)) != "default":
+    library = effective_output(fitted)
+    if library != "default":
         if is_sparse:
             raise ValueError(f"{table.step}: {library} output cannot hold a sparse branch")
         try:

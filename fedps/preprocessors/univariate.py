@@ -31,7 +31,8 @@ class NonNegative(Derivation, tag="fedps/non-negative"):
     is_check = True
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
-        if len(negative := np.flatnonzero((rows.complete_numbers() < 0).sum(axis=0))):
+        negative = np.flatnonzero((rows.complete_numbers() < 0).sum(axis=0))
+        if len(negative):
             problem = "it has a negative value, which chi2 does not take. Use f_classif."
             raise rows.error(int(negative[0]), problem)
         return rows
@@ -45,7 +46,8 @@ def _f_test(found: Variation) -> Scores:
 
 def _f_classif(table: Table) -> Steps[Scores]:
     found = yield from _class_variation(table)
-    if len(constant := np.flatnonzero(found.explained + found.residual == 0)):
+    constant = np.flatnonzero(found.explained + found.residual == 0)
+    if len(constant):
         warnings.warn(f"{table.step}: the features {constant} are constant.", stacklevel=2)
     return _f_test(found)
 
@@ -98,7 +100,8 @@ def _check(selector: Any) -> None:
 def fit_selector(selector: Any, table: Table) -> Steps[Parameters]:
     if single_target(table).schema.sparse:
         raise ValueError(f"{table.step} does not take a sparse y. Make it dense first.")
-    if (k := selector.get_params().get("k", "all")) != "all" and k > table.width:
+    k = selector.get_params().get("k", "all")
+    if k != "all" and k > table.width:
         message = f"{table.step} keeps all {table.width} features, since k={k} is greater"
         warnings.warn(message, stacklevel=2)
     scores, pvalues = yield from _SCORES[selector.score_func](table)

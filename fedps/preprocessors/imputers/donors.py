@@ -302,7 +302,8 @@ def fill_from_donors(table: Table, means: np.ndarray, k: int) -> Steps[Table]:
     """A `Gapped` table with its gaps filled from the donors that clients kept at its path."""
     connecting = connect(table.context.server, table.disclose)
     _, exceeded = yield from together(connecting, table.ask(Workload(table.path, means)))
-    capacity, clients = int(CAPACITIES[np.count_nonzero(exceeded)]), table.context.clients
+    capacity = int(CAPACITIES[np.count_nonzero(exceeded)])
+    clients = table.context.clients
     cell_bytes = 8 * (max(table.width, k) + 1) * len(clients) ** 2
     n_chunks = -(-capacity // max(1, ROUND_BYTES // cell_bytes))
     size = -(-capacity // n_chunks) if capacity else 1

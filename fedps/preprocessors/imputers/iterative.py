@@ -63,7 +63,8 @@ def _check(imputer: IterativeImputer) -> None:
 
 def _build(imputer: IterativeImputer, parameters: Parameters) -> None:
     schema, empty = Schema.from_attributes(parameters), parameters["empty"]
-    stand_in = np.full((2, schema.width), float(imputer.missing_values == 0))
+    observed = 1.0 if imputer.missing_values == 0 else 0.0
+    stand_in = np.full((2, schema.width), observed)
     stand_in[1, parameters["indicated"]] = stand_in[:, empty] = imputer.missing_values
     # With no sweeps, scikit-learn sets up the initial imputer and the indicator and stops.
     max_iter, imputer.max_iter = imputer.max_iter, 0
@@ -90,7 +91,6 @@ def _extract(imputer: IterativeImputer) -> Parameters:
     }
 
 
-# It counts as cross-fitted since `transform` would draw again, and skips parts that are all gaps.
 def _noisy_missing_counts(table: MeasuredTable) -> Steps[tuple[Moments, np.ndarray]]:
     # Noisy counts can rank the columns, but never show that one is complete.
     moments = yield from table.moments()
@@ -101,6 +101,7 @@ def _noisy_missing_counts(table: MeasuredTable) -> Steps[tuple[Moments, np.ndarr
 _missing_counts = statistic(missing_counts, _noisy_missing_counts)
 
 
+# It counts as cross-fitted since `transform` would draw again, and skips parts that are all gaps.
 @fits(
     IterativeImputer,
     disclosure="guarded sums",
@@ -117,7 +118,8 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
         raise ValueError(f"{table.step} does not take sparse input. Make it dense first.")
     check_width(table, table.width)
     limits = column_limits(imputer, table.width)
-    if (marked := blanked(table, imputer.missing_values)) is not table:
+    marked = blanked(table, imputer.missing_values)
+    if marked is not table:
         table.check(OnlyMarked(missing_names(imputer.missing_values)))
     bounds = yield from marked.bounds()
     # A privacy budget is split over a number of sweeps that is known beforehand.
@@ -153,7 +155,7 @@ def fit_iterative_imputer(imputer: IterativeImputer, table: Table) -> Steps[Outc
         largest = np.abs(initial[kept][empty[kept]]).max(initial=largest)
         tolerance = imputer.tol * largest if tests_convergence else None
         chain = yield from run_chain(imputer, workspace, counts, tolerance)
-    indicated = np.flatnonzero((missing > 0) & imputer.add_indicator).tolist()
+    indicated = np.flatnonzero(missing > 0).tolist() if imputer.add_indicator else []
     parameters = {
         "empty": empty,
         "initial": initial,

@@ -98,9 +98,9 @@ def _feeds_a_fit(recipe: Any, path: str) -> bool:
         return False
     name, _, rest = path.partition("__")
     active = {name: step for name, step in children(recipe).items() if not is_passive(step)}
-    return (isinstance(recipe, Pipeline) and name != [*active][-1]) or _feeds_a_fit(
-        active[name], rest
-    )
+    if isinstance(recipe, Pipeline) and name != list(active)[-1]:
+        return True
+    return _feeds_a_fit(active[name], rest)
 
 
 def _laid_out(fitted: KNNImputer, table: Table, numbers: Table, filled: Table) -> Table:

@@ -195,9 +195,7 @@ def _statistic(imputer: SimpleImputer, table: Table) -> Steps[np.ndarray]:
         return (yield from blanked(table, marker).quantiles([0.5], "median"))[0]
     if imputer.strategy == "most_frequent":
         return objects((yield from table.most_frequent(marker)))
-    if imputer.keep_empty_features or not private.constant_drops_empty_columns():
-        return np.ones(table.width, dtype=bool)
-    if table.noisy:
+    if table.noisy or imputer.keep_empty_features or not private.constant_drops_empty_columns():
         return np.ones(table.width, dtype=bool)
     return (yield from any_observed(table, marker))
 
@@ -249,7 +247,8 @@ def _guarded_indicator(indicator: MissingIndicator, rows: Rows) -> Any:
 )
 def fit_missing_indicator(indicator: MissingIndicator, table: Table) -> Steps[Parameters]:
     _check_rows(indicator, table)
-    marker, missing_as = indicator.missing_values, {}
+    marker = indicator.missing_values
+    missing_as = {}
     keeps_all = indicator.features == "all"
     # With error_on_new, `transform` would raise on a missing value that noise had hidden.
     types, missing = yield from together(
