@@ -8,8 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 from sklearn.utils import get_tags
 
-from fedps.exposure.ledger import FitLedger
-from fedps.protocol.disclosures import Disclosure
+from fedps.protocol.disclosures import Disclosure, FitRecord
 from fedps.registry import declaration_of, steps_in
 from privacy import BudgetExceeded, Mechanism, NoisyMechanism
 from privacy.noise.budget import Account, epsilon_for, left
@@ -66,8 +65,8 @@ class Plan:
         return shares.popleft()
 
 
-def spent_in(account: FitLedger) -> float:
-    return sum(entry.rho or 0.0 for entry in account.disclosures)
+def spent_in(fit: FitRecord) -> float:
+    return sum(entry.rho or 0.0 for entry in fit.disclosures)
 
 
 def charged(accounts: Accounts, entries: Sequence[Disclosure]) -> Accounts:
@@ -76,7 +75,7 @@ def charged(accounts: Accounts, entries: Sequence[Disclosure]) -> Accounts:
     return {replace(a, spent=a.spent + rho, pinned=a.pinned or pins) for a in accounts}
 
 
-def epsilon_of_fit(mechanism: Mechanism, fit: FitLedger) -> float | None:
+def epsilon_of_fit(mechanism: Mechanism, fit: FitRecord) -> float | None:
     if isinstance(mechanism, NoisyMechanism) and _samples(fit.disclosures):
         return epsilon_for(spent_in(fit), mechanism.delta, mechanism.order)
     return mechanism.epsilon_of(spent_in(fit))

@@ -168,7 +168,7 @@ def _fit(encoder: Any, table: Table) -> Steps[Parameters]:
             # Two codes are an indicator too.
             if isinstance(encoder, OneHotEncoder) or len(sizes) == 2:
                 note_small_groups(table, j, sizes)
-    parameters = {"categories_": values, "infrequent": infrequent}
+    parameters: Parameters = {"categories_": values, "infrequent": infrequent}
     if getattr(encoder, "drop", None) is not None:
         # Folded rows are all zeros already. Dropping a category too would merge it with them.
         parameters["undropped"] = [
