@@ -18,9 +18,10 @@ import scipy.sparse as sp
 from fedps.core.views import Selected, Subset
 from fedps.protocol.frames import library_of, readable, to_polars
 from fedps.protocol.messages import NewView
-from fedps.protocol.requests import Derivation, Query, tag_of, unpack
+from fedps.protocol.requests import Derivation, Query, tag_of
 from fedps.protocol.rows import Rows, Site
 from fedps.protocol.schema import Schema
+from fedps.protocol.view_cache import ViewCache
 from privacy import ProtocolError, Refused
 
 # The tables differ in length and in type, so a request that fits both tests for neither.
@@ -91,29 +92,14 @@ class PrivateRows:
         warnings.warn(f'client "{name}": {problem} ({error!r:.200})', stacklevel=2)
 
 
-class _Views:
+class _Views(ViewCache):
     """The views of one table. Each holds a row once, and lines it up with no other row."""
 
     def __init__(self, own: Rows) -> None:
-        self.own = own
-        self._built = {0: own}
+        super().__init__(own)
         self._subsets: set[int] = set()
 
-    def get(self, views: Sequence[NewView], number: int) -> Rows:
-        if number > len(views):
-            raise ProtocolError(f"there is no view {number}")
-        # An imputer's chain of views can be longer than Python's recursion limit.
-        pending = [number]
-        while number not in self._built:
-            view = views[pending[-1] - 1]
-            if absent := [parent for parent in view.parents if parent not in self._built]:
-                pending.append(absent[0])
-            else:
-                self._build(pending.pop(), view)
-        return self._built[number]
-
-    def _build(self, number: int, view: NewView) -> None:
-        derivation = unpack(view.derivation, Derivation)
+    def _derive(self, number: int, derivation: Derivation, parents: Sequence[int]) -> Rows:
         name = type(derivation).__name__
         if derivation.never_summed:
             client = self.own.site.seat.name
@@ -122,21 +108,18 @@ class _Views:
             raise Refused(f"{name} has no bound on one row's effect")
         # In a subset, a row's place depends on the other rows. Views are joined by place, and
         # random draws are dealt by it.
-        of_subset = not self._subsets.isdisjoint(view.parents)
-        if of_subset and (len(view.parents) > 1 or not isinstance(derivation, Selected | Subset)):
+        of_subset = not self._subsets.isdisjoint(parents)
+        if of_subset and (len(parents) > 1 or not isinstance(derivation, Selected | Subset)):
             raise Refused(f"{name} has no bound on one row's effect once some rows are left out")
 
-        parents = [self._built[parent] for parent in view.parents]
-        rows = derivation.apply(*parents)
+        rows = super()._derive(number, derivation, parents)
         if of_subset or isinstance(derivation, Subset):
             self._subsets.add(number)
         elif len(rows) != len(self.own) and rows.width:
             raise Refused(f"{name} does not keep each row once")
         if rows.X.shape[1:] != (rows.width,) and (rows.X.ndim, rows.width) != (1, 1):
             raise Refused(f"{name} does not give the columns that it names")
-        self._built[number] = rows
-        if derivation.supersedes_parent:
-            del self._built[view.parents[0]]
+        return rows
 
 
 @contextmanager
