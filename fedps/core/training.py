@@ -55,7 +55,8 @@ class Training:
     >>> from sklearn.neural_network import MLPClassifier
     >>> import fedps
     >>> X = np.linspace(-2, 2, 400)[:, None]
-    >>> fed = fedps.Federation([X[::2], X[1::2]], [X[::2, 0] > 0, X[1::2, 0] > 0])
+    >>> parts, labels = [X[::2], X[1::2]], [X[::2, 0] > 0, X[1::2, 0] > 0]
+    >>> fed = fedps.Federation(parts, labels, allow_row_disclosure=True)
     >>> model = fed.fit(MLPClassifier((8,), random_state=0), training=fedps.Training(steps=40))
     >>> model.predict([[-1.0], [1.0]])
     array([False,  True])
