@@ -14,12 +14,15 @@ from fedps.core.steps import output_of
 from fedps.core.table import Table
 from fedps.core.views import wide_copy
 from fedps.dp import guards
+from fedps.dp.scores import noisy_score
+from fedps.dp.statistic import statistic
 from fedps.protocol.requests import Derivation
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps
 from fedps.registry import declaration_of, has_trait, is_fitted, is_passive
 from fedps.statistics.categories.labels import OnlyClasses
+from fedps.statistics.scores import exact_score
 from fedps.storage.documents import dumps, join, loads
 from privacy import Refused
 
@@ -96,7 +99,7 @@ def score(fitted: Any, metric: str, table: Table) -> Steps[float]:
     table.disclose("all clients", "the model that is scored")
     predicted = Predicted(dumps(model, table.path), wants_probabilities, schema.width)
     predictions = table.derive(predicted, schema, ("probability",) * schema.width)
-    return (yield from predictions.score(metric, classes))
+    return (yield from statistic(exact_score, noisy_score)(predictions, metric, classes))
 
 
 class Predicted(Derivation, tag="fedps/scored-output"):
