@@ -12,7 +12,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from fedps.session.coordinator import Transport, public_cause
+from fedps.session.coordinator import Transport, is_public, public_cause
 from fedps.sites.roster import Terms
 from fedps.transports.https import tls, wire
 from fedps.transports.https.mailboxes import Mailboxes, Overdue
@@ -95,8 +95,11 @@ def serving(
             causes = [cause for cause in map(mailboxes.cause, error.clients) if cause]
             if causes:
                 error.reason += f" ({'; '.join(causes[:3])})"
-        failure = str(error) if isinstance(error, Overdue) else public_cause(error)
-        if failure == type(error).__name__:
+        if isinstance(error, Overdue):
+            failure = str(error)
+        elif is_public(error):
+            failure = public_cause(error)
+        else:
             failure = "the server's own output has the cause"
         raise
     finally:
