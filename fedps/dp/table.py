@@ -15,7 +15,6 @@ from fedps.dp.gram import noisy_gram
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.moments import noisy_moments
 from fedps.dp.queries import NoisyRowCount
-from fedps.dp.scores import noisy_score
 from fedps.protocol.steps import Steps, done
 
 
@@ -27,7 +26,6 @@ class NoisyTable(MeasuredTable):
     gram = noisy_gram
     moments = noisy_moments
     most_frequent = imputing.noisy_most_frequent
-    score = noisy_score
 
     def max_abs(self) -> Steps[np.ndarray]:
         return np.abs((yield from self.extremes())).max(axis=0)

@@ -13,7 +13,7 @@ from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, Query, pack
 from fedps.protocol.steps import Ask, Dispatch, Steps, View
-from fedps.statistics import presence, scores
+from fedps.statistics import presence
 from fedps.statistics.categories import column_types, frequent, missing
 from fedps.statistics.categories import counts as categories
 from fedps.statistics.linear import gram
@@ -32,7 +32,6 @@ class ExactTable(Table):
     means = moments.pooled_means
     most_frequent = frequent.most_frequent
     row_count = presence.pooled_row_count
-    score = scores.exact_score
     # Last, since these hide their modules.
     categories = categories.pooled_categories
     column_types = column_types.pooled_column_types
