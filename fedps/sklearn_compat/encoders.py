@@ -42,9 +42,11 @@ def complete_encoder(
     """
     encoder._infrequent_enabled = infrequent is not None
     if infrequent is not None:
+        # Made-up counts, which scikit-learn's own rule turns into just these groups.
         counts = [np.full(len(values), 2) for values in encoder.categories_]
         for column, rare in zip(counts, infrequent, strict=True):
-            column[[] if rare is None else rare] = 1
+            if rare is not None:
+                column[rare] = 1
         options = encoder.min_frequency, encoder.max_categories
         encoder.min_frequency, encoder.max_categories = 2, None
         encoder._fit_infrequent_category_mapping(0, counts, _missing_indices(encoder))
@@ -65,7 +67,8 @@ def _set_drop(encoder: OneHotEncoder, undropped: Sequence[int]) -> None:
         encoder._set_drop_idx()
         return
     # scikit-learn cannot skip a column, and the value to drop from one may have folded.
-    probe, columns = copy(encoder), range(len(encoder.categories_))
+    probe = copy(encoder)
+    columns = range(len(encoder.categories_))
     rest = [j for j in columns if j not in undropped]
     probe.categories_ = [encoder.categories_[j] for j in rest]
     if not isinstance(encoder.drop, str):
@@ -84,7 +87,8 @@ def _set_drop(encoder: OneHotEncoder, undropped: Sequence[int]) -> None:
 
 def undropped_of(encoder: Any) -> list[int]:
     # A later fit by scikit-learn itself leaves the attribute behind.
-    if (indices := getattr(encoder, "drop_idx_", None)) is None:
+    indices = getattr(encoder, "drop_idx_", None)
+    if indices is None:
         return []
     marked = getattr(encoder, "_undropped", ())
     return [j for j, index in enumerate(indices) if index is None and j in marked]
@@ -105,7 +109,8 @@ def complete_multi_label(binarizer: Any) -> None:
 
 
 def complete_indicator(indicator: Any, takes_masks: bool) -> None:
-    indicator._precomputed, indicator._n_features = takes_masks, indicator.n_features_in_
+    indicator._precomputed = takes_masks
+    indicator._n_features = indicator.n_features_in_
 
 
 def imputer_dtype(imputer: Any) -> np.dtype:

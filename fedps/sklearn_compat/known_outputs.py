@@ -58,7 +58,8 @@ def union_with(fitted: FeatureUnion, transforms: Mapping[str, Transform]) -> Fea
 
 class _Branch:
     def __init__(self, branch: Any, transform: Transform) -> None:
-        self._branch, self.transform = branch, transform
+        self._branch = branch
+        self.transform = transform
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._branch, name)

@@ -9,6 +9,7 @@ import inspect
 import os
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,12 @@ from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_selector
 from sklearn.pipeline import Pipeline
 
-from fedps.registry import declaration_named, declaration_of, is_fitted
+from fedps.registry import declaration_named, declaration_of, is_fitted, is_passive
+from fedps.sklearn_compat.kept_names import keep_names
 from fedps.sklearn_compat.private import own_output, set_own_output
 from fedps.storage import values
 from fedps.storage.files import write_atomically
 from fedps.storage.functions import FUNCTIONS
-from fedps.storage.kept_names import keep_names_between_steps
 
 FORMAT = "fedps-fitted"
 VERSION = 1
@@ -181,6 +182,10 @@ def join(path: str, name: str) -> str:
     return f"{path}__{name}" if path else name
 
 
+def _name_of(code: Any) -> str:
+    return getattr(code, "__name__", type(code).__name__)
+
+
 class _Writer:
     def __init__(self, packs: bool = False) -> None:
         self.code: dict[str, Any] = {}
@@ -195,11 +200,17 @@ class _Writer:
         try:
             return values.encode(value, partial(self.value, path=path))
         except values.NotData:
-            name = getattr(value, "__name__", type(value).__name__)
-            if self.code.setdefault(path, value) is not value:
-                raise ValueError(f"{path} holds several objects that are not data") from None
-            node = {"type": "code", "place": path, "name": name}
-            return node if FUNCTIONS.get(name, value) is value else node | {"own": True}
+            return self._reference(value, path)
+
+    def _reference(self, value: Any, path: str) -> dict[str, Any]:
+        """The name and place of an object that the reader must supply."""
+        if self.code.setdefault(path, value) is not value:
+            raise ValueError(f"{path} holds several objects that are not data") from None
+        name = _name_of(value)
+        node: dict[str, Any] = {"type": "code", "place": path, "name": name}
+        if name in FUNCTIONS and FUNCTIONS[name] is not value:
+            node["own"] = True
+        return node
 
     def _estimator(self, estimator: Any, path: str) -> dict[str, Any]:
         declaration = declaration_of(estimator)
@@ -208,7 +219,9 @@ class _Writer:
         for name, value in estimator.get_params(deep=False).items():
             if name == declaration.parts:
                 options[name] = [self._named_step(step, path) for step in value]
-            elif (node := self.value(value, join(path, name))) != defaults.get(name, ...):
+                continue
+            node = self.value(value, join(path, name))
+            if name not in defaults or node != defaults[name]:
                 options[name] = node
         described = {"type": "estimator", "class": declaration.name, "options": options}
         if (output := own_output(estimator)) is not None:
@@ -233,8 +246,8 @@ class _Writer:
         if isinstance(value, dict) and any(isinstance(v, BaseEstimator) for v in value.values()):
             items = [[name, self._learned(v, join(path, name))] for name, v in value.items()]
             return {"type": "dict", "items": items}
-        if self._packs and (packed := values.packed(value)):
-            return packed
+        if self._packs and values.is_large_array(value):
+            return values.packed(value)
         return values.encode(value, partial(self._learned, path=path))
 
 
@@ -279,7 +292,8 @@ class _Reader:
             learned = {name: self.value(value) for name, value in node["fitted"].items()}
             declaration.build(estimator, learned)
         if isinstance(estimator, Pipeline):
-            keep_names_between_steps(estimator)
+            for source, reader in pairwise(_active_steps(estimator)):
+                keep_names(source, reader)
         return estimator
 
     def _function(self, place: str, name: str, is_own: bool) -> Any:
@@ -291,10 +305,17 @@ class _Reader:
                 f"Pass the unfitted estimator that holds it as the recipe."
             )
         own = self._code[place]
-        if (own_name := getattr(own, "__name__", type(own).__name__)) != name:
+        own_name = _name_of(own)
+        if own_name != name:
             raise ValueError(f"it uses {name!r:.60} as {place!r}, but the recipe has {own_name!r}")
         if is_own and own is FUNCTIONS.get(name):
             raise ValueError(
                 f"it uses a {name!r} of your own as {place!r}, but the recipe has the library's"
             )
         return own
+
+
+def _active_steps(step: Any) -> list[Any]:
+    if isinstance(step, Pipeline):
+        return [inner for _, outer in step.steps for inner in _active_steps(outer)]
+    return [] if is_passive(step) else [step]

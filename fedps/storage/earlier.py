@@ -22,7 +22,9 @@ def set_aside(paths: Iterable[str | Path]) -> list[str]:
         return []
     written = datetime.fromtimestamp(files[0].stat().st_mtime, UTC)
     for attempt in count(1):
-        name = f"{written:%Y-%m-%dT%H%M%SZ}" + (f"-{attempt}" if attempt > 1 else "")
+        name = f"{written:%Y-%m-%dT%H%M%SZ}"
+        if attempt > 1:
+            name += f"-{attempt}"
         copies = {file: file.parent / FOLDER / name / file.name for file in files}
         if all(_is_free_for(file, copy) for file, copy in copies.items()):
             break

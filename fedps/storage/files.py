@@ -23,8 +23,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     if not path.exists() or path.is_dir():
         raise ValueError("there is no such file")
     with path.open("rb") as file:
-        if len(data := file.read(MAX_TOML_BYTES + 1)) > MAX_TOML_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_TOML_BYTES:,} bytes")
+        data = file.read(MAX_TOML_BYTES + 1)
+    if len(data) > MAX_TOML_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_TOML_BYTES:,} bytes")
     try:
         return tomllib.loads(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read())
     except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:

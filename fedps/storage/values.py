@@ -56,10 +56,12 @@ def encode(value: Any, inner: Convert) -> Any:
     raise NotData(f"a {type(value).__name__} cannot be saved")
 
 
-def packed(value: Any) -> dict[str, Any] | None:
+def is_large_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype == np.float64 and value.size >= _LARGE
+
+
+def packed(value: np.ndarray) -> dict[str, Any]:
     """A large array of floats, which as a list would take several times the time and memory."""
-    if type(value) is not np.ndarray or value.dtype != np.float64 or value.size < _LARGE:
-        return None
     data = np.ascontiguousarray(value, "<f8").data.cast("B")
     return {"type": "packed array", "shape": list(value.shape), "base64": data}
 
@@ -113,9 +115,13 @@ def scalar_parts(value: Any) -> list[Any] | None:
         return ["timestamp", value.isoformat(), zone]
     if isinstance(value, datetime.timedelta):
         return ["duration", pd.Timedelta(value).isoformat()]
-    if isinstance(value, datetime.date | datetime.time):
-        return ["date" if isinstance(value, datetime.date) else "time", value.isoformat()]
-    return ["decimal", format(value, "f")] if isinstance(value, Decimal) else None
+    if isinstance(value, datetime.date):
+        return ["date", value.isoformat()]
+    if isinstance(value, datetime.time):
+        return ["time", value.isoformat()]
+    if isinstance(value, Decimal):
+        return ["decimal", format(value, "f")]
+    return None
 
 
 def scalar_from(parts: list[Any]) -> Any:

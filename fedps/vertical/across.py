@@ -24,7 +24,11 @@ _ACROSS: dict[type, Across] = {}
 
 
 def fits_across(estimator: type, **facts: Any) -> Callable[[Fit], Fit]:
-    return lambda fit: _ACROSS.setdefault(estimator, Across(fit, **facts)).fit
+    def register(fit: Fit) -> Fit:
+        _ACROSS[estimator] = Across(fit, **facts)
+        return fit
+
+    return register
 
 
 def across_of(step: Any) -> Across | None:

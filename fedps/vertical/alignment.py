@@ -71,17 +71,19 @@ def check_alignment(table: Columns) -> Steps[None]:
     """It also gives the clients their common secret."""
     yield from share(table, _SECRET, {table.clients[0]: DrawSecret()})
     table.disclose(SERVER, "whether the clients' row counts and indexes are equal")
-    prints = yield from table.ask(RowPrints(), list[bytes])
+    replies = yield from table.ask(RowPrints(), list[bytes])
     for position, what in enumerate(("number of rows", "index")):
-        _require_equal({n: p[position] for n, p in prints.items() if len(p) > position}, what)
+        # A client that holds an array has no index.
+        digests = {name: own[position] for name, own in replies.items() if len(own) > position}
+        _require_equal(digests, what)
 
 
-def _require_equal(prints: Mapping[str, bytes], what: str) -> None:
-    counts = Counter(prints.values())
+def _require_equal(digests: Mapping[str, bytes], what: str) -> None:
+    counts = Counter(digests.values())
     if len(counts) > 1:
         usual = counts.most_common(1)[0][0]
-        odd = [name for name, own in prints.items() if own != usual]
-        reference = next(name for name in prints if name not in odd)
+        odd = [name for name, own in digests.items() if own != usual]
+        reference = next(name for name in digests if name not in odd)
         raise ValueError(
             f'client {quoted(odd)} has another {what} than client "{reference}". {_ADVICE}'
         )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,11 @@ from fedps.core.walk import Run, side_by_side
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import to_bytes
 from fedps.protocol.schema import Schema, quoted
-from fedps.protocol.steps import Steps, done, together
+from fedps.protocol.steps import Steps, together
 from fedps.registry import children
 from fedps.sklearn_compat.private import effective_output
 from fedps.storage.documents import dumps, join, loads
-from fedps.vertical.columns import Columns, Learned, places_of
+from fedps.vertical.columns import PASSTHROUGH, Columns, Learned, places_of
 from fedps.vertical.part import LocalTask, Order, Part, PartView, Report
 
 # The columns that each client gives to a branch: their positions at the client, each with its
@@ -33,15 +33,12 @@ class _Branch:
     name: str
     owners: tuple[str, ...] | None
     names: tuple[str, ...] | None
-    learned: Learned
+    learned: Learned = PASSTHROUGH
 
     def input(self, table: Columns) -> Columns:
         chosen = table.derive(Chosen(table.path, self.name))
         path = join(table.path, self.name)
         return replace(chosen, owners=self.owners, names=self.names, path=path)
-
-
-_PASSTHROUGH = Learned({"transform": done})
 
 
 def fit_branches(transformer: ColumnTransformer, table: Columns, fit: Run) -> Steps[Learned]:
@@ -52,7 +49,7 @@ def fit_branches(transformer: ColumnTransformer, table: Columns, fit: Run) -> St
     for name, _, selection in transformer.transformers:
         if is_by_name(selection) and table.names is None:
             picks[name], owners = yield from _ask_for(table, np.atleast_1d(selection).tolist())
-            branches.append(_Branch(name, owners, None, _PASSTHROUGH))
+            branches.append(_Branch(name, owners, None))
         else:
             places = _places(table, name, selection)
             picks[name] = None if places is None else _picks(table, places)
@@ -67,7 +64,10 @@ def fit_branches(transformer: ColumnTransformer, table: Columns, fit: Run) -> St
     used = {b.name: b for b in branches if steps[b.name] != "drop" and b.owners != ()}
     inputs = {name: (steps[name], branch.input(table)) for name, branch in used.items()}
     results = yield from side_by_side(inputs, table.path, fit)
-    fitted = [replace(b, learned=results[name].estimator or b.learned) for name, b in used.items()]
+    fitted = [
+        replace(branch, learned=results[name].estimator or PASSTHROUGH)
+        for name, branch in used.items()
+    ]
 
     def output() -> Steps[Columns]:
         return _stack(table, fitted, (result.output() for result in results.values()))
@@ -136,9 +136,9 @@ def _picks(table: Columns, places: Sequence[int]) -> Picks:
 
 def _branch_at(table: Columns, name: str, places: Sequence[int] | None) -> _Branch:
     if places is None or table.owners is None:
-        return _Branch(name, None, None, _PASSTHROUGH)
+        return _Branch(name, None, None)
     names = table.names and tuple(table.names[j] for j in places)
-    return _Branch(name, tuple(table.owners[j] for j in places), names, _PASSTHROUGH)
+    return _Branch(name, tuple(table.owners[j] for j in places), names)
 
 
 def _remaining(table: Columns, picks: Mapping[str, Picks]) -> list[int] | None:
@@ -161,7 +161,8 @@ def _ask_for(table: Columns, names: list[str]) -> Steps[tuple[Picks, tuple[str, 
         raise ValueError(
             f"{table.step} selects {quoted(repeated)}, which several columns are called"
         )
-    return picks, tuple(c for _, c in sorted((at, c) for c in picks for _, at in picks[c]))
+    owners = {at: client for client, own in picks.items() for _, at in own}
+    return picks, tuple(owners[at] for at in sorted(owners))
 
 
 class FindNames(Report, tag="fedps/find-names"):
@@ -170,6 +171,18 @@ class FindNames(Report, tag="fedps/find-names"):
     def answer(self, part: Part) -> bytes:
         own = {name: j for j, name in enumerate(getattr(part.X, "columns", ()))}
         return to_bytes([(own[name], at) for at, name in enumerate(self.names) if name in own])
+
+
+class _Selection(NamedTuple):
+    """A branch's columns at one client, and their order keys. A `flat` one is a 1-D column."""
+
+    columns: list[int]
+    order: list[Order]
+    flat: bool = False
+
+    @classmethod
+    def in_own_order(cls, part: Part, columns: list[int]) -> "_Selection":
+        return cls(columns, [part.order[j] for j in columns])
 
 
 class ChooseColumns(LocalTask, tag="fedps/choose-columns"):
@@ -181,17 +194,18 @@ class ChooseColumns(LocalTask, tag="fedps/choose-columns"):
 
     def do(self, part: Part) -> None:
         transformer = loads(self.unfitted, part.site.code)
-        chosen: dict[str, tuple[list[tuple[int, Order]], bool]] = {}
+        chosen = {}
         for name, _, selection in transformer.transformers:
-            if (picks := self.picks[name]) is not None:
-                chosen[name] = [(j, (at,)) for j, at in picks], np.isscalar(selection)
+            picks = self.picks[name]
+            if picks is None:
+                chosen[name] = _Selection.in_own_order(part, _selected(selection, part))
             else:
-                chosen[name] = [(j, part.order[j]) for j in _selected(selection, part)], False
-        taken = {j for columns, _ in chosen.values() for j, _ in columns}
-        chosen["remainder"] = (
-            [(j, key) for j, key in enumerate(part.order) if j not in taken],
-            False,
-        )
+                columns = [j for j, _ in picks]
+                order: list[Order] = [(at,) for _, at in picks]
+                chosen[name] = _Selection(columns, order, flat=np.isscalar(selection))
+        taken = {j for own in chosen.values() for j in own.columns}
+        remaining = [j for j in range(len(part.order)) if j not in taken]
+        chosen["remainder"] = _Selection.in_own_order(part, remaining)
         part.site.kept[f"branches/{self.path}"] = transformer, chosen
 
 
@@ -208,11 +222,11 @@ class Chosen(PartView, tag="fedps/chosen"):
     branch: str
 
     def make(self, part: Part, *others: Part) -> Part:
-        columns, flat = part.site.kept[f"branches/{self.path}"][1][self.branch]
-        own = [j for j, _ in columns]
+        _, chosen = part.site.kept[f"branches/{self.path}"]
+        columns, order, flat = chosen[self.branch]
         source = part.X.iloc if isinstance(part.X, pd.DataFrame) else part.X
-        X = part.column(own[0]) if flat and own else source[:, own]
-        return part.becomes(X, [part.labels[j] for j in own], [key for _, key in columns])
+        X = part.column(columns[0]) if flat and columns else source[:, columns]
+        return part.becomes(X, [part.labels[j] for j in columns], list(order))
 
 
 class SideBySide(PartView, tag="fedps/side-by-side"):
@@ -221,7 +235,8 @@ class SideBySide(PartView, tag="fedps/side-by-side"):
 
     def make(self, part: Part, *others: Part) -> Part:
         transformer, _ = part.site.kept[f"branches/{self.path}"]
-        weights, pandas = transformer.transformer_weights or {}, effective_output(transformer)
+        weights = transformer.transformer_weights or {}
+        pandas = effective_output(transformer) != "default"
         blocks, names, order = [], [], []
         for position, (branch, output) in enumerate(zip(self.branches, others, strict=True)):
             if output.X.ndim != 2:
@@ -233,8 +248,8 @@ class SideBySide(PartView, tag="fedps/side-by-side"):
             names += [_prefixed(transformer, branch, name) for name in output.names]
             order += [(position, *key) for key in output.order]
         if not blocks:
-            return part.nothing(pandas != "default")
-        if pandas == "default":
+            return part.nothing(pandas)
+        if not pandas:
             schema = Schema(len(names), sparse=_is_sparse(blocks, transformer.sparse_threshold))
             return part.becomes(stack(blocks, schema, part.X), names, order)
         if any(map(sp.issparse, blocks)):

@@ -36,13 +36,13 @@ def check_vertical(
         require_disclosure(
             "sample_weight", "each row's weight", job.allow_row_disclosure, mechanism
         )
-    _check(job.recipe, job, mechanism, whole=True, placed=True)
+    _check_step(job.recipe, job, mechanism, whole=True, placed=True)
     for step in takewhile(lambda s: not isinstance(s, ColumnTransformer), steps_in(job.recipe)):
         if not isinstance(step, Pipeline) and not declaration_of(step).reads_labels:
             check_reach(step, type(step).__name__, holders, target)
 
 
-def _check(step: Any, job: Job, mechanism: Mechanism, whole: bool, placed: bool) -> bool:
+def _check_step(step: Any, job: Job, mechanism: Mechanism, whole: bool, placed: bool) -> bool:
     """Whether the server will know who has each column of the step's output, without asking.
 
     `placed` says the same of its input, and `whole` that no ColumnTransformer selected it.
@@ -51,14 +51,16 @@ def _check(step: Any, job: Job, mechanism: Mechanism, whole: bool, placed: bool)
         return placed
     if isinstance(step, Pipeline):
         for _, child in step.steps:
-            placed = _check(child, job, mechanism, whole, placed)
+            placed = _check_step(child, job, mechanism, whole, placed)
         return placed
     needs_places = not is_per_column(step) or bool(per_column_options(step))
     if isinstance(step, ColumnTransformer):
         by_client = [callable(selection) for _, _, selection in step.transformers]
         for (_, branch, _), hidden in zip(step.transformers, by_client, strict=True):
-            _check(branch, job, mechanism, False, placed and not hidden)
-        _check(step.remainder, job, mechanism, False, placed and not any(by_client))
+            _check_step(branch, job, mechanism, whole=False, placed=placed and not hidden)
+        _check_step(
+            step.remainder, job, mechanism, whole=False, placed=placed and not any(by_client)
+        )
         needs_places = not all(by_client)
     elif (whole or mechanism.noisy) and across_of(step):
         check_across(step, job, mechanism)
@@ -96,10 +98,11 @@ def check_reach(step: Any, name: str, holders: Sequence[str], target: str | None
     """Refuse a step that has no protocol for the columns of these `holders`."""
     if across_of(step):
         return
-    if declaration_of(step).needs_target and (away := [h for h in holders if h != target]):
+    without_y = [client for client in holders if client != target]
+    if declaration_of(step).needs_target and without_y:
         raise ValueError(
             f'{name} needs y, which client "{target}" holds, for columns of client '
-            f"{quoted(away)}. What it learns of them could show y for single rows. Give "
+            f"{quoted(without_y)}. What it learns of them could show y for single rows. Give "
             f'it only columns of "{target}", and use another step for the rest.'
         )
     if len(holders) < 2 or is_per_column(step):

@@ -11,7 +11,7 @@ from fedps.core.job import Context
 from fedps.protocol.disclosures import ALL, Disclosure, Exposure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, from_bytes, to_bytes
-from fedps.protocol.steps import Dispatch, Steps, View
+from fedps.protocol.steps import Dispatch, Steps, View, done
 from fedps.vertical.part import LocalTask, Order, Part, Report
 from privacy import ProtocolError
 
@@ -70,27 +70,27 @@ class Columns:
 
     def tell(self, tasks: LocalTask | Mapping[str, LocalTask]) -> Steps[None]:
         """Have clients do this before their next request. It takes no round of its own."""
-        yield [_Told(self.view, self._addressed(tasks))]
+        yield [_Deferred(self.view, self._addressed(tasks))]
 
     def _addressed(self, client_tasks: ClientTasks) -> Mapping[str, ClientTask]:
-        return (
-            dict.fromkeys(self.clients, client_tasks)
-            if isinstance(client_tasks, ClientTask)
-            else client_tasks
-        )
+        if isinstance(client_tasks, ClientTask):
+            return dict.fromkeys(self.clients, client_tasks)
+        return client_tasks
 
     def find_owners(self) -> Steps[tuple[str, ...]]:
         if self.owners is not None:
             return self.owners
         self.disclose(SERVER, "how many columns earlier steps made of each column, or selected")
         keys = yield from self.ask(ColumnOrder(), list[Order])
-        return tuple(name for _, name in sorted((k, name) for name in keys for k in keys[name]))
+        columns = [(key, client) for client, own in keys.items() for key in own]
+        return tuple(client for _, client in sorted(columns))
 
     def count_rows(self) -> Steps[int]:
         self.disclose(SERVER, "the number of rows")
         first = self.clients[0]
         ledger = self.context.server.ledger
-        ledger.n_rows = int((yield from self.ask({first: CountRows()}, int))[first])
+        counts = yield from self.ask({first: CountRows()}, int)
+        ledger.n_rows = int(counts[first])
         return ledger.n_rows
 
 
@@ -140,8 +140,11 @@ class Learned:
     output: Callable[[], Steps[Columns]] | None = None
 
 
-class _Told(Dispatch):
-    pass
+PASSTHROUGH = Learned({"transform": done})
+
+
+class _Deferred(Dispatch):
+    """Tasks whose answers are empty, so they can wait for another request's round."""
 
 
 def with_local_tasks_deferred(program: Steps[T]) -> Steps[T]:
@@ -155,8 +158,10 @@ def with_local_tasks_deferred(program: Steps[T]) -> Steps[T]:
             if waiting:
                 yield waiting
             return finished.value
-        if all(isinstance(request, _Told) for request in batch):
-            waiting, answers = [*waiting, *batch], [None] * len(batch)
+        if all(isinstance(request, _Deferred) for request in batch):
+            waiting.extend(batch)
+            answers = [None] * len(batch)
         else:
-            answers = (yield [*waiting, *batch])[len(waiting) :]
+            replies = yield [*waiting, *batch]
+            answers = replies[len(waiting) :]
             waiting = []

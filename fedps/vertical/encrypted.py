@@ -22,7 +22,7 @@ from fedps.vertical.part import LocalTask, Part, Report
 from fedps.vertical.trusted_dealer import Pair
 from privacy import ProtocolError, Refused
 from privacy.encryption.key_holder import KEY_HOLDER, encryption_key, remember_key_holder
-from privacy.encryption.paillier import Sealed, decryption_request, seal_for_decryption
+from privacy.encryption.paillier import Sealed, decryption_request, seal_for_decryption, unblind
 from privacy.encryption.paillier_keys import PublicKey
 
 # The most ciphertexts that a client sends or gets in one round: 25 MB with a key of 3,072 bits.
@@ -53,7 +53,8 @@ def encrypted_products(
             name: EncryptColumns(tag, start, stop, public, names[at + 1 :])
             for at, name in enumerate(names[:-1])
         }
-        inboxes = relay((yield from table.ask(client_tasks)), names[1:])
+        outboxes = yield from table.ask(client_tasks)
+        inboxes = relay(outboxes, names[1:])
         tasks = {
             name: MultiplyEncrypted(tag, start, stop, public, {n: groups[n] for n in boxes}, boxes)
             for name, boxes in inboxes.items()
@@ -68,7 +69,8 @@ def encrypted_products(
             raise ProtocolError(f'client "{b}" left out its products with "{a}"')
         sealed.append(replies[b][a].sealed)
         blinds += key.read_plaintexts(replies[b][a].blinds, groups[a] * widths[b], b)
-    plaintexts = iter((yield from _decrypt(key, sealed, blinds)))
+    (reply,) = yield [Consult(KEY_HOLDER, decryption_request(sealed))]
+    plaintexts = iter(unblind(key, reply, blinds))
     products = {}
     for a, b in pairs:
         products[a, b] = np.empty((widths[a], widths[b]), dtype=object)
@@ -76,12 +78,6 @@ def encrypted_products(
             for low, high in _groups(key, widths[a]):
                 products[a, b][low:high, column] = _unpack(key, next(plaintexts), high - low)
     return products
-
-
-def _decrypt(key: PublicKey, sealed: Sequence[Sealed], blinds: Sequence[mpz]) -> Steps[list[int]]:
-    (reply,) = yield [Consult(KEY_HOLDER, decryption_request(sealed))]
-    opened = key.read_plaintexts(reply, len(blinds), KEY_HOLDER)
-    return [int((value - blind) % key.n) for value, blind in zip(opened, blinds, strict=True)]
 
 
 def _key(mechanism: object, introduction: bytes) -> PublicKey:

@@ -26,8 +26,9 @@ from fedps.vertical.part import LocalTask, Part, Report
 from fedps.vertical.trusted_dealer import dealer_products
 from privacy import ProtocolError
 
+_VALUE_BITS = 48
 # With this many rows at most, sums of products fit the ring and its limbs fit int64.
-_VALUE_BITS, MAX_ROWS = 48, 2**27
+MAX_ROWS = 2**27
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,9 @@ def pooled_gram(
         "the sums of products of every two centred columns, within and across clients, the rows' "
         "total weight, and each column's largest deviation to within a factor of 2"
     )
-    table.disclose(SERVER, learned + ("; and their means" if first.with_means else ""))
+    if first.with_means:
+        learned += "; and their means"
+    table.disclose(SERVER, learned)
     table.disclose(SERVER, "from a column that marks one row, that whole row less the means")
     table.may_show_rows(SERVER)
     is_paillier = table.context.mechanism.inner_products == "paillier"
@@ -136,7 +139,8 @@ def pooled_gram(
     yield from table.tell(dict.fromkeys(places, DropIntegers(first.tag)))
 
     sums = np.zeros((len(owners) + 1, len(owners) + 1), dtype=object)
-    units, means = np.empty(len(owners), dtype=object), np.empty(len(owners))
+    units = np.empty(len(owners), dtype=object)
+    means = np.empty(len(owners))
     for name, block in blocks.items():
         width = widths[name]
         shapes = (block.products.shape, len(block.exponents), len(block.means))

@@ -25,9 +25,14 @@ class _Imputation:
     def __init__(self, X: np.ndarray, initial: np.ndarray, shape: Shape) -> None:
         self.gaps = np.isnan(X)
         self.X = np.where(self.gaps, initial, X)
-        given = ~self.gaps | shape.empty & shape.kept
+        given = ~self.gaps | (shape.empty & shape.kept)
         self.largest = np.abs(self.X[given]).max(initial=0)
-        self.moved, self.most_moved = np.zeros(len(X)), 0.0
+        self.moved = np.zeros(len(X))
+        self.most_moved = 0.0
+
+
+def _imputation(part: Part, path: str) -> _Imputation:
+    return part.notes["filling", path]
 
 
 def gaps_tag(path: str) -> str:
@@ -35,8 +40,9 @@ def gaps_tag(path: str) -> str:
 
 
 def _gaps_at(part: Part, path: str, column: Address) -> np.ndarray:
-    packed = published(part, gaps_tag(path), np.ndarray)[column[0]]
-    return np.unpackbits(packed[column[1]], count=len(part)).view(bool)
+    client, position = column
+    packed = published(part, gaps_tag(path), np.ndarray)[client]
+    return np.unpackbits(packed[position], count=len(part)).view(bool)
 
 
 class FitInitialValues(LocalTask, tag="fedps/fit-initial-values"):
@@ -65,14 +71,14 @@ class CountGaps(Report, tag="fedps/count-gaps"):
     path: str
 
     def answer(self, part: Part) -> bytes:
-        return to_bytes(part.notes["filling", self.path].gaps.sum(axis=0).tolist())
+        return to_bytes(_imputation(part, self.path).gaps.sum(axis=0).tolist())
 
 
 class ShowGaps(Shared, tag="fedps/show-gaps"):
     path: str
 
     def value(self, part: Part) -> np.ndarray:
-        return np.packbits(part.notes["filling", self.path].gaps.T, axis=1)
+        return np.packbits(_imputation(part, self.path).gaps.T, axis=1)
 
 
 class FilledProducts(OwnProducts, tag="fedps/filled-products"):
@@ -84,8 +90,10 @@ class FilledProducts(OwnProducts, tag="fedps/filled-products"):
 
     def columns(self, part: Part) -> tuple[np.ndarray, None]:
         require_row_disclosure(part.site, type(self).__name__)
-        X = part.notes["filling", self.path].X[:, self.own]
-        return X if self.observed is None else X[~_gaps_at(part, self.path, self.observed)], None
+        X = _imputation(part, self.path).X[:, self.own]
+        if self.observed is not None:
+            X = X[~_gaps_at(part, self.path, self.observed)]
+        return X, None
 
 
 class Imputations(Prediction, tag="fedps/imputations"):
@@ -98,19 +106,20 @@ class Imputations(Prediction, tag="fedps/imputations"):
     seed: list[int] | None
 
     def random(self, stream: int = 0) -> np.random.Generator | None:
-        return (
-            None if self.seed is None else np.random.default_rng([*self.seed, self.start, stream])
-        )
+        if self.seed is None:
+            return None
+        return np.random.default_rng([*self.seed, self.start, stream])
 
     def _rows(self, part: Part) -> np.ndarray:
         assert self.receiver is not None
         return np.flatnonzero(_gaps_at(part, self.path, (self.receiver, self.column)))[self.span]
 
     def features(self, part: Part) -> np.ndarray:
-        return part.notes["filling", self.path].X[self._rows(part)]
+        return _imputation(part, self.path).X[self._rows(part)]
 
     def receive(self, part: Part, total: np.ndarray) -> None:
-        filling, rows = part.notes["filling", self.path], self._rows(part)
+        filling = _imputation(part, self.path)
+        rows = self._rows(part)
         guesses = np.clip(self.predictions(part, total), self.low, self.high)
         if (random := self.random(stream=1)) is not None:
             guesses += random.normal(0, part.site.kept[self.model.tag].noise, len(rows))
@@ -126,11 +135,11 @@ class Movement(RowTotal, tag="fedps/movement"):
     top: int
 
     def terms(self, part: Part) -> np.ndarray:
-        moved = np.ldexp(part.notes["filling", self.path].moved[self.span], -self.top)
+        moved = np.ldexp(_imputation(part, self.path).moved[self.span], -self.top)
         return totals.to_limbs(part, np.minimum(moved, 0.5), 0)
 
     def receive(self, part: Part, total: np.ndarray) -> None:
-        filling = part.notes["filling", self.path]
+        filling = _imputation(part, self.path)
         filling.most_moved = max(filling.most_moved, totals.from_limbs(part, total, self.top).max())
 
 
@@ -138,7 +147,7 @@ class ShowMovement(Shared, tag="fedps/show-movement"):
     path: str
 
     def value(self, part: Part) -> float:
-        return float(part.notes["filling", self.path].most_moved)
+        return float(_imputation(part, self.path).most_moved)
 
 
 class WithinTolerance(FlagQuery, tag="fedps/within-tolerance"):
@@ -152,9 +161,10 @@ class WithinTolerance(FlagQuery, tag="fedps/within-tolerance"):
 
     def local(self, rows: Rows) -> np.ndarray:
         part = as_part(rows)
-        filling = part.notes["filling", self.path]
+        filling = _imputation(part, self.path)
         (most_moved,) = published(part, self.tag, float).values()
-        filling.moved[:], filling.most_moved = 0, 0.0
+        filling.moved[:] = 0
+        filling.most_moved = 0.0
         return flags([most_moved < self.tolerance * filling.largest])
 
 
@@ -162,8 +172,6 @@ class FilledColumns(PartView, tag="fedps/filled-columns"):
     path: str
 
     def make(self, part: Part, *others: Part) -> Part:
-        filling, (*_, shape) = (
-            part.notes["filling", self.path],
-            part.site.kept[f"imputer/{self.path}"],
-        )
+        filling = _imputation(part, self.path)
+        *_, shape = part.site.kept[f"imputer/{self.path}"]
         return shape.output(part, filling.X, filling.gaps)

@@ -42,14 +42,15 @@ from privacy import ProtocolError
 
 
 def _check(step: Any, name: str) -> None:
-    if step.sample_posterior:
-        limits = [limit for limit in (step.min_value, step.max_value) if limit is not None]
-        if any(np.isfinite(limit).any() for limit in limits):
-            raise ValueError(
-                f"{name} cannot draw within min_value and max_value: that needs each row's "
-                f"predictive variance, which is no sum over clients. Drop the limits or "
-                f"sample_posterior."
-            )
+    if not step.sample_posterior:
+        return
+    limits = [limit for limit in (step.min_value, step.max_value) if limit is not None]
+    if any(np.isfinite(limit).any() for limit in limits):
+        raise ValueError(
+            f"{name} cannot draw within min_value and max_value: that needs each row's "
+            f"predictive variance, which is no sum over clients. Drop the limits or "
+            f"sample_posterior."
+        )
 
 
 @fits_across(
@@ -145,7 +146,8 @@ def _refill(
     table: Columns, plan: _Plan, visit: Visit, model: Model, count: int, use: int = 0
 ) -> Steps[None]:
     """Each `use` of a fit draws anew from the posterior."""
-    (owner, position), (low, high) = plan.addresses[visit.column], plan.limits[:, visit.column]
+    owner, position = plan.addresses[visit.column]
+    low, high = plan.limits[:, visit.column]
     seed = None if visit.seed is None else [visit.seed, use]
     for span in chunks(count, totals.MAX_SLOTS // totals.LIMBS):
         query = Imputations(new_tag(), owner, *span, model, table.path, position, low, high, seed)
@@ -172,21 +174,22 @@ class _Columnwise:
 
     def correlations(self) -> Steps[np.ndarray]:
         everything = range(len(self.missing))
-        return (yield from self._gram(new_tag(), everything, None, False)).correlations()
+        gram = yield from self._gram(new_tag(), everything, rows_of=None, with_means=False)
+        return gram.correlations()
 
     def regress(self, visits: Sequence[Visit]) -> Steps[list[Model]]:
         # All complete columns are regressed over the same rows, so they share a Gram.
         groups: dict[int | None, list[Visit]] = {}
         for visit in visits:
-            groups.setdefault(visit.column if self.missing[visit.column] else None, []).append(
-                visit
-            )
+            rows_of = visit.column if self.missing[visit.column] else None
+            groups.setdefault(rows_of, []).append(visit)
         solved = yield from together(*(self._solve(*group) for group in groups.items()))
         models = {visit: model for group in solved for visit, model in group.items()}
         return [models[visit] for visit in visits]
 
     def _solve(self, rows_of: int | None, visits: list[Visit]) -> Steps[dict[Visit, Model]]:
-        plan, tag = self.plan, new_tag()
+        plan = self.plan
+        tag = new_tag()
         columns = sorted({j for visit in visits for j in (*visit.neighbours, visit.column)})
         gram = yield from self._gram(tag, columns, rows_of, not self.ridge.fit_intercept)
         models = {}
@@ -200,14 +203,14 @@ class _Columnwise:
             drawer = None if visit.seed is None else plan.addresses[visit.column][0]
             tasks = {
                 name: KeepShare(
-                    model.tag,
-                    tag,
-                    plan.own(name, columns),
-                    plan.own(name, visit.neighbours),
-                    solved["coef_"][places_of(name, owners)],
-                    next(iter(plan.own(name, [visit.column])), None),
-                    None if root is None else root[places_of(name, owners)],
-                    float(solved["alpha_"] ** -0.5) if name == drawer else 0.0,
+                    model=model.tag,
+                    gram=tag,
+                    offered=plan.own(name, columns),
+                    columns=plan.own(name, visit.neighbours),
+                    coef=solved["coef_"][places_of(name, owners)],
+                    target=next(iter(plan.own(name, [visit.column])), None),
+                    root=None if root is None else root[places_of(name, owners)],
+                    noise=float(solved["alpha_"] ** -0.5) if name == drawer else 0.0,
                 )
                 for name in self.table.clients
             }
@@ -218,8 +221,11 @@ class _Columnwise:
         self, tag: str, columns: Sequence[int], rows_of: int | None, with_means: bool
     ) -> Steps[Gram]:
         plan, path = self.plan, self.table.path
-        observed = None if rows_of is None else plan.addresses[rows_of]
-        n_rows = self.n_rows - (0 if rows_of is None else int(self.missing[rows_of]))
+        observed = None
+        n_rows = self.n_rows
+        if rows_of is not None:
+            observed = plan.addresses[rows_of]
+            n_rows -= int(self.missing[rows_of])
         client_tasks = {
             name: FilledProducts(tag, with_means, path, plan.own(name, columns), observed)
             for name in self.table.clients
@@ -234,7 +240,9 @@ class _Columnwise:
 
     def has_settled(self, tolerance: float) -> Steps[bool]:
         """`tolerance` is relative to the largest value, which no party needs to learn."""
-        table, tag, top = self.table, new_tag(), max(self.tops)
+        table = self.table
+        tag = new_tag()
+        top = max(self.tops)
         judge = self.plan.addresses[int(self.missing.argmax())][0]
         for span in chunks(self.n_rows, totals.MAX_SLOTS // totals.LIMBS):
             yield from totals.add_up(table, Movement(new_tag(), judge, *span, table.path, top))

@@ -40,7 +40,8 @@ def fit_knn(imputer: Any, table: Columns) -> Steps[Learned]:
 
 
 def _impute(width: int, n_donors: int, table: Columns) -> Steps[Columns]:
-    path, tag = table.path, _askers_tag(table.path)
+    path = table.path
+    tag = _askers_tag(path)
     table.disclose(SERVER, "the number of rows, and how many have a gap at each client")
     table.disclose("all clients", "which rows have a gap at each client")
     yield from table.tell(StartImputing(path))
@@ -140,11 +141,9 @@ class Distances(RowTotal, tag="fedps/distances"):
         return int(part.notes[f"ranges/{self.path}"].exponents[0]) + 1
 
     def terms(self, part: Part) -> np.ndarray:
-        state, rows, exponent = (
-            part.notes["imputing", self.path],
-            self._rows(part),
-            self._exponent(part),
-        )
+        state = part.notes["imputing", self.path]
+        rows = self._rows(part)
+        exponent = self._exponent(part)
         squares = np.zeros((len(rows), self.n_donors))
         shared = np.zeros(squares.shape, np.int64)
         for j in np.flatnonzero(~state.shape.empty).tolist():
@@ -152,22 +151,25 @@ class Distances(RowTotal, tag="fedps/distances"):
                 raise part.error(
                     j, "it is over 1e18 times narrower than another. Scale them first."
                 )
-            own, donors = (np.ldexp(x, -exponent) for x in (state.X[rows, j], state.donors[:, j]))
+            own = np.ldexp(state.X[rows, j], -exponent)
+            donors = np.ldexp(state.donors[:, j], -exponent)
             differences = np.subtract.outer(own, donors)
-            shared += differences == differences
+            shared += ~np.isnan(differences)
             squares += np.fmax(np.square(differences, out=differences), 0, out=differences)
         return np.vstack([totals.to_limbs(part, squares, self.width.bit_length()), shared.ravel()])
 
     def receive(self, part: Part, total: np.ndarray) -> None:
-        state, rows = part.notes["imputing", self.path], self._rows(part)
+        state = part.notes["imputing", self.path]
+        rows = self._rows(part)
         slots = total.reshape(_SLOTS_PER_PAIR, -1)
         squares = totals.from_limbs(part, slots[:LIMBS], self.width.bit_length())
         with np.errstate(invalid="ignore"):
             distances = np.sqrt(squares / slots[LIMBS] * self.width).reshape(len(rows), -1)
         distances = np.ldexp(distances, self._exponent(part))
+        imputer = state.imputer
         wanted = state.wanted[rows]
         for j in np.flatnonzero(wanted.any(axis=0)):
-            values, imputer = state.donors[:, j], state.imputer
+            values = state.donors[:, j]
             found = closest(distances[wanted[:, j]], values, min(imputer.n_neighbors, len(values)))
             state.filled[rows[wanted[:, j]], j] = average(
                 found, imputer.weights, np.nanmean(values)

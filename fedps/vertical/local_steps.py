@@ -26,7 +26,7 @@ from fedps.sklearn_compat.private import effective_output
 from fedps.storage.documents import dumps, loads
 from fedps.vertical.columns import Columns, Learned, places_of
 from fedps.vertical.part import LocalTask, Order, Part, PartView
-from fedps.vertical.weights import weights_of
+from fedps.vertical.sharing import weights_of
 
 _MARK = re.compile("\ue000([0-9]+)\ue000")
 
@@ -41,10 +41,12 @@ def is_one_to_one(step: Any) -> bool:
 
 def per_column_options(step: Any) -> dict[str, tuple[Any, int]]:
     """The options that have an entry for each column, with the axis along which they do."""
-    options = {
-        n: (getattr(step, n), axis) for n, axis in declaration_of(step).column_options.items()
-    }
-    return {n: o for n, o in options.items() if o[0] is not None and not np.isscalar(o[0])}
+    options = {}
+    for name, axis in declaration_of(step).column_options.items():
+        value = getattr(step, name)
+        if value is not None and not np.isscalar(value):
+            options[name] = value, axis
+    return options
 
 
 def fit_locally(step: Any, table: Columns) -> Steps[Learned]:
@@ -97,7 +99,8 @@ class FitOwnColumns(LocalTask, tag="fedps/fit-own-columns"):
         if not part.width:
             return
         self._adapt(step)
-        X, weights = _input(step, part.X), weights_of(part)
+        X = _input(step, part.X)
+        weights = weights_of(part)
         takes_weights = weights is not None and has_fit_parameter(step, "sample_weight")
         extras = {"sample_weight": weights} if takes_weights else {}
         # scikit-learn refuses to transform no rows, so this one will stand in for them.
@@ -161,10 +164,7 @@ class LocalOutput(PartView, tag="fedps/local-output"):
             return part.nothing(self.pandas)
         X = part.notes.get(("fitted", self.path))
         if X is None:
-            source = _input(step, part.X if len(part) else part.site.kept[f"example/{self.path}"])
-            X = to_pandas(_attempt(part, step, step.transform, source))
-            X = X if hasattr(X, "shape") else np.asarray(X)
-            X = X if len(part) else X[:0]
+            X = self._transform(step, part)
         if X.shape[0] != len(part):
             raise ValueError(f'client "{part.client}": {type(step).__name__} changed the row count')
         width = X.shape[1] if X.ndim > 1 else 1
@@ -172,6 +172,13 @@ class LocalOutput(PartView, tag="fedps/local-output"):
         if isinstance(X, pd.DataFrame):
             X = X.set_axis(labels, axis=1)
         return part.becomes(X, labels, _order(step, part, width))
+
+    def _transform(self, step: Any, part: Part) -> Any:
+        rows = part.X if len(part) else part.site.kept[f"example/{self.path}"]
+        X = to_pandas(_attempt(part, step, step.transform, _input(step, rows)))
+        if not hasattr(X, "shape"):
+            X = np.asarray(X)
+        return X if len(part) else X[:0]
 
 
 def _labels(step: Any, part: Part, X: Any, width: int) -> Sequence[Label]:
@@ -193,11 +200,15 @@ def _order(step: Any, part: Part, width: int) -> Sequence[Order]:
     vars(marked).pop("feature_names_in_", None)
     marked.feature_name_combiner = "concat"
     names = marked.get_feature_names_out([f"\ue000{j}\ue000" for j in range(part.width)])
-    marks = [mark for name in names if (mark := _MARK.search(name))]
+    marks = [mark for mark in map(_MARK.search, names) if mark is not None]
     if len(marks) != width:
         raise ValueError(
             f"{type(step).__name__} is declared by_column, so get_feature_names_out must put an "
             f"input column's name into the name of each output"
         )
-    # Indicators have a prefix, and come after all other columns.
-    return [(int(m.start() > 0), *part.order[int(m[1])], j) for j, m in enumerate(marks)]
+    order = []
+    for position, mark in enumerate(marks):
+        # Indicators have a prefix, and come after all other columns.
+        group = 1 if mark.start() > 0 else 0
+        order.append((group, *part.order[int(mark[1])], position))
+    return order

@@ -30,7 +30,8 @@ class Shape:
     @classmethod
     def of(cls, imputer: Any, X: np.ndarray) -> Self:
         gaps = np.isnan(X)
-        empty, indicated = gaps.all(axis=0), gaps.any(axis=0) & imputer.add_indicator
+        empty = gaps.all(axis=0)
+        indicated = gaps.any(axis=0) & imputer.add_indicator
         kept = ~empty | imputer.keep_empty_features
         return cls(empty, kept, indicated, effective_output(imputer) != "default")
 

@@ -28,7 +28,8 @@ def fit_normalizer(normalizer: Normalizer, table: Columns) -> Steps[Learned]:
 
 
 def _normalize(normalizer: Normalizer, width: int, table: Columns) -> Steps[Columns]:
-    tag, power = new_tag(), _POWERS.get(normalizer.norm)
+    tag = new_tag()
+    power = _POWERS.get(normalizer.norm)
     yield from table.tell(StartNorms(tag))
     n_rows = yield from table.count_rows()
     table.disclose("all clients", f"each row's {normalizer.norm} norm")

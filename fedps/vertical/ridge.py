@@ -18,7 +18,7 @@ from fedps.vertical.gram import OwnProducts, pooled_gram
 from fedps.vertical.linear import OWN_COEFFICIENTS, KeepShare, Model, Prediction, window_for
 from fedps.vertical.local_steps import keep_estimator
 from fedps.vertical.part import LocalTask, Part, PartView
-from fedps.vertical.weights import weights_of
+from fedps.vertical.sharing import weights_of
 
 
 @fits_across(
@@ -27,17 +27,20 @@ from fedps.vertical.weights import weights_of
 def fit_ridge(ridge: BayesianRidge, table: Columns) -> Steps[Learned]:
     owners, holder = table.owners, table.target
     assert owners is not None and holder is not None
-    n_rows, tag = (yield from table.count_rows()), new_tag()
+    n_rows = yield from table.count_rows()
+    tag = new_tag()
     offer = RegressionColumns(tag, not ridge.fit_intercept, holder)
     client_tasks = dict.fromkeys(table.clients, offer)
     gram = yield from pooled_gram(table, (*owners, holder), n_rows, client_tasks)
-    solved, model = solve_ridge(ridge, gram), Model(new_tag(), window_for(gram))
+    solved = solve_ridge(ridge, gram)
+    model = Model(new_tag(), window_for(gram))
     table.disclose(SERVER, "the products with centred y too, and the model but for its intercept")
     table.disclose("all clients", OWN_COEFFICIENTS)
     table.disclose("all clients", "the model's precisions, number of iterations and any scores")
     for name in table.clients:
         coef = solved["coef_"][places_of(name, owners)]
-        own, target = list(range(len(coef))), len(coef) if name == holder else None
+        own = list(range(len(coef)))
+        target = len(coef) if name == holder else None
         offered = own if target is None else [*own, target]
         yield from table.tell({name: KeepShare(model.tag, tag, offered, own, coef, target)})
     keep = KeepRidge(
@@ -79,7 +82,8 @@ class KeepRidge(LocalTask, tag="fedps/keep-ridge"):
     scores: np.ndarray
 
     def do(self, part: Part) -> None:
-        share, ridge = part.site.kept[self.model], loads(self.unfitted, part.site.code)
+        share = part.site.kept[self.model]
+        ridge = loads(self.unfitted, part.site.code)
         ridge.coef_, ridge.intercept_ = share.coef.copy(), share.intercept
         ridge.alpha_, ridge.lambda_ = self.alpha, self.lambda_
         ridge.n_iter_, ridge.scores_ = self.n_iter, self.scores
@@ -88,7 +92,8 @@ class KeepRidge(LocalTask, tag="fedps/keep-ridge"):
 
 
 def _predict(model: Model, holder: str, table: Columns) -> Steps[Columns]:
-    n_rows, tag = (yield from table.count_rows()), new_tag()
+    n_rows = yield from table.count_rows()
+    tag = new_tag()
     for start, stop in chunks(n_rows, totals.MAX_SLOTS // totals.LIMBS):
         yield from totals.add_up(table, TargetTerms(new_tag(), holder, start, stop, model, tag))
     return table.derive(Predicted(tag, holder))

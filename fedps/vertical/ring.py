@@ -20,7 +20,9 @@ def masked(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Signed int64 `values` plus `mask`."""
     result = mask.copy()
     result[..., 0] += values.view(np.uint64)
-    result[..., 1] += (values >> 63).view(np.uint64) + (result[..., 0] < mask[..., 0])
+    carries = (result[..., 0] < mask[..., 0]).astype(np.uint64)
+    high_words = (values >> 63).view(np.uint64)
+    result[..., 1] += high_words + carries
     return result
 
 
@@ -30,7 +32,9 @@ def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     Either may also be a plain int64 matrix, and if both are, the result is exact.
     """
     total = np.zeros((_LIMBS, left.shape[1], right.shape[1]), np.int64)
-    for start in range(0, len(left) if total.size else 0, _BLOCK_ROWS):
+    if not total.size:
+        return np.zeros(total.shape[1:], object)
+    for start in range(0, len(left), _BLOCK_ROWS):
         a, b = (_limbs(side[start : start + _BLOCK_ROWS]) for side in (left, right))
         pairs = (a.reshape(len(a), -1).T @ b.reshape(len(b), -1)).astype(np.int64)
         pairs = pairs.reshape(*a.shape[1:], *b.shape[1:]).transpose(1, 3, 0, 2)

@@ -16,8 +16,8 @@ from fedps.registry import declaration_of
 from fedps.vertical.alignment import check_alignment
 from fedps.vertical.columns import Apply, Columns, with_local_tasks_deferred
 from fedps.vertical.part import Placed
+from fedps.vertical.sharing import share_weights
 from fedps.vertical.steps import fit_step
-from fedps.vertical.weights import share_weights
 
 
 def fit_session(
@@ -29,7 +29,8 @@ def fit_session(
 def _fit(
     context: Context, metadata: Mapping[str, ClientMetadata]
 ) -> Steps[tuple[Any, View | None]]:
-    job, table = context.job, _pooled_table(context, metadata)
+    job = context.job
+    table = _pooled_table(context, metadata)
     reads_labels = declaration_of(job.recipe).reads_labels
     if not table.owners and not reads_labels:
         raise ValueError("no client has any columns, so there is nothing to fit")
@@ -88,7 +89,8 @@ def _pooled_table(context: Context, metadata: Mapping[str, ClientMetadata]) -> C
     view = View(Placed(dict(zip(schemas, starts, strict=False))), (OWN_TABLE,))
     names = tuple(holder) if len(holder) == len(owners) else None
     target = next((name for name, held in metadata.items() if held.target is not None), None)
-    context.server.ledger.columns = input_columns(names or range(len(owners)), int(bool(target)))
+    target_width = 1 if target else 0
+    context.server.ledger.columns = input_columns(names or range(len(owners)), target_width)
     return Columns(context, view, owners, names, target)
 
 
@@ -99,8 +101,11 @@ def _text_names(schema: Schema) -> tuple[str, ...] | None:
 
 def _require_same_columns(client: str, new: Schema, fitted: Schema) -> None:
     if (new.width, _text_names(new)) != (fitted.width, _text_names(fitted)):
-        given, expected = (
-            quoted(names) if (names := _text_names(s)) else f"{s.width} unnamed columns"
-            for s in (new, fitted)
+        raise ValueError(
+            f'client "{client}" has {_described(new)}, but in the fit it had {_described(fitted)}'
         )
-        raise ValueError(f'client "{client}" has {given}, but in the fit it had {expected}')
+
+
+def _described(schema: Schema) -> str:
+    names = _text_names(schema)
+    return quoted(names) if names else f"{schema.width} unnamed columns"

@@ -9,13 +9,13 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
 from fedps.core.walk import Fitted, in_turn, named
-from fedps.protocol.steps import Steps, done
+from fedps.protocol.steps import Steps
 from fedps.registry import declaration_of
 from fedps.vertical import iterative, knn, normalizer, ridge  # noqa: F401 (they declare themselves)
 from fedps.vertical.across import across_of
 from fedps.vertical.branches import fit_branches
 from fedps.vertical.checks import check_across, check_reach
-from fedps.vertical.columns import Apply, Columns, Learned
+from fedps.vertical.columns import PASSTHROUGH, Apply, Columns, Learned
 from fedps.vertical.local_steps import fit_locally, is_per_column
 
 
@@ -57,7 +57,7 @@ def _fit(step: Any, table: Columns) -> Steps[Learned]:
 
 def _fit_pipeline(pipeline: Pipeline, table: Columns) -> Steps[Learned]:
     fitted = yield from in_turn(pipeline, table, fit_step)
-    *steps, last = [*fitted.estimator.values()] or [Learned({"transform": done})]
+    *steps, last = list(fitted.estimator.values()) or [PASSTHROUGH]
     before = [step.methods["transform"] for step in steps]
     methods = {name: partial(_in_turn, [*before, own]) for name, own in last.methods.items()}
     return Learned(methods, fitted.output)

@@ -33,6 +33,8 @@ class RowTotal(Query):
     slots_per_row: ClassVar[int] = 1
     # What its own fields tell every client.
     shows_all: ClassVar[str] = ""
+    # False if clients' terms are random, so that a total shows only whether it is zero.
+    has_exact_digits: ClassVar[bool] = True
 
     tag: str
     receiver: str | None
@@ -59,11 +61,15 @@ class RowTotal(Query):
         require_row_disclosure(part.site, type(self).__name__)
         terms = self.terms(part).ravel()
         if self.receiver is None:
-            adds_mask = part.client == part.site.seat.session.clients[0]
             part.notes[self.tag] = common_key(part, self.tag)
-        elif adds_mask := part.client == self.receiver:
-            part.notes[self.tag] = os.urandom(KEY_BYTES)
-        return terms + own_mask(part.notes[self.tag], self.length) if adds_mask else terms
+            masker = part.site.seat.session.clients[0]
+        else:
+            masker = self.receiver
+            if part.client == masker:
+                part.notes[self.tag] = os.urandom(KEY_BYTES)
+        if part.client != masker:
+            return terms
+        return terms + own_mask(part.notes[self.tag], self.length)
 
 
 def keystream(key: bytes, words: int) -> np.ndarray:
@@ -84,6 +90,7 @@ class TakeTotal(LocalTask, tag="fedps/take-total"):
         query = unpack(self.query, RowTotal)
         spare = 64 - query.bits
         total = self.masked - own_mask(part.notes.pop(query.tag), query.length)
+        # Shifting up and down again extends the sign of a narrower slot.
         query.receive(part, total << spare >> spare)
 
 
@@ -96,7 +103,7 @@ def add_up(table: Columns, query: RowTotal) -> Steps[None]:
     shown = query.reveals
     if len(table.clients) == 2:
         shown += "; with two clients, so the other's own terms"
-    elif not isinstance(query, PeakDigit):
+    elif query.has_exact_digits:
         shown += "; its exact digits can show the size and sign of single clients' terms"
     table.disclose(query.receiver or "all clients", shown)
     table.may_show_rows("all clients")
@@ -112,7 +119,8 @@ def add_up(table: Columns, query: RowTotal) -> Steps[None]:
 def to_limbs(part: Part, values: np.ndarray, top: int) -> np.ndarray:
     """Reals below 2**top in magnitude, in fixed point of about 180 bits, with room for the sum."""
     bits = _limb_bits(part)
-    rest, limbs = np.ldexp(values.ravel(), bits - top), np.empty((LIMBS, values.size), np.int64)
+    rest = np.ldexp(values.ravel(), bits - top)
+    limbs = np.empty((LIMBS, values.size), np.int64)
     for limb in limbs:
         whole = np.trunc(rest)
         limb[:] = whole
@@ -156,20 +164,25 @@ class PeakDigit(RowTotal, tag="fedps/peak-digit"):
     reveals = "the leading digits of a maximum across clients; to its holder, those of the next"
     bits = FLAG_BITS
     slots_per_row = FLAGS_PER_DIGIT
+    has_exact_digits = False
 
     peaks: str
     digit: int
 
+    @property
+    def _shift(self) -> int:
+        return 60 - 4 * self.digit
+
     def terms(self, part: Part) -> np.ndarray:
-        peaks, shift = part.notes[self.peaks], 60 - 4 * self.digit
+        peaks = part.notes[self.peaks]
         # A client that has fallen behind gets a negative digit, and raises nothing.
-        digits = (peaks.own[self.span] - peaks.found[self.span]) >> shift
+        digits = (peaks.own[self.span] - peaks.found[self.span]) >> self._shift
         raised = digits[:, None] > np.arange(FLAGS_PER_DIGIT)
-        return keystream(os.urandom(KEY_BYTES), self.length) * raised.ravel()
+        return np.where(raised.ravel(), keystream(os.urandom(KEY_BYTES), self.length), 0)
 
     def receive(self, part: Part, total: np.ndarray) -> None:
         digits = np.count_nonzero(total.reshape(-1, FLAGS_PER_DIGIT), axis=1)
-        part.notes[self.peaks].found[self.span] += digits << (60 - 4 * self.digit)
+        part.notes[self.peaks].found[self.span] += digits << self._shift
 
 
 def find_peaks(table: Columns, peaks: str, start: int, stop: int, digits: int) -> Steps[None]:

@@ -39,7 +39,8 @@ def dealer_products(
         "the server could read them",
     )
     table.disclose(SERVER, "the masks that it dealt, but none of the masked columns")
-    pairs, widths = list(combinations(widths, 2)), dict(widths)
+    widths = dict(widths)
+    pairs = list(combinations(widths, 2))
     totals: dict[Pair, np.ndarray] = defaultdict(int)  # type: ignore[arg-type]
     for start, stop in chunks(n_rows, MAX_CELLS // sum(widths.values()) // (len(widths) - 1)):
         seeds = {name: os.urandom(KEY_BYTES) for name in widths}
@@ -49,7 +50,8 @@ def dealer_products(
         client_tasks = {
             name: MaskColumns(tag, start, stop, seeds[name], [*widths]) for name in widths
         }
-        inboxes = relay((yield from table.ask(client_tasks)), widths)
+        outboxes = yield from table.ask(client_tasks)
+        inboxes = relay(outboxes, widths)
         yield from table.tell(
             {n: MultiplyMasked(tag, start, stop, seeds[n], widths, inboxes[n]) for n in widths}
         )

@@ -61,7 +61,7 @@ def test_a_client_that_holds_rows_refuses_the_layout(privacy):
     horizontal = Federation([X, X], privacy=privacy, allow_row_disclosure=True)
     fed._clients["client-1"].policy = horizontal._clients["client-1"].policy
     with pytest.raises(Refused, match=r'"client-1" .* refuses the vertical layout'):
-        fed.fit(p.StandardScaler() if privacy.noise.noisy else BayesianRidge())
+        fed.fit(p.StandardScaler() if privacy.noisy else BayesianRidge())
 
 
 def test_ridge_needs_consent_and_has_no_transform():

@@ -5,26 +5,24 @@ If a branch cannot name its output, a ColumnTransformer's pandas columns are `br
 1.10. The next step accepts only the names that it was fitted on.
 """
 
-from itertools import pairwise
 from typing import Any
 
 from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.pipeline import FeatureUnion
 
 from fedps.protocol.schema import Label, Schema
-from fedps.registry import is_passive
 from fedps.sklearn_compat.known_outputs import trial_output
 
 
-def keep_names_between_steps(pipeline: Pipeline) -> None:
-    for source, reader in pairwise(_active_steps(pipeline)):
-        names = getattr(reader, "feature_names_in_", None)
-        has_branches = isinstance(source, ColumnTransformer | FeatureUnion)
-        if names is None or not has_branches or _can_name(source):
-            continue
-        is_union = isinstance(source, FeatureUnion)
-        if is_union or _are_numbered(names) != _are_numbered(_names_here(source)):
-            source.get_feature_names_out = _KeptNames(source, names)
+def keep_names(source: Any, reader: Any) -> None:
+    """Have the step `source` give the names that the next step, `reader`, was fitted on."""
+    names = getattr(reader, "feature_names_in_", None)
+    has_branches = isinstance(source, ColumnTransformer | FeatureUnion)
+    if names is None or not has_branches or _can_name(source):
+        return
+    is_union = isinstance(source, FeatureUnion)
+    if is_union or _are_numbered(names) != _are_numbered(_names_here(source)):
+        source.get_feature_names_out = _KeptNames(source, names)
 
 
 def _can_name(transformer: Any) -> bool:
@@ -40,25 +38,20 @@ def _are_numbered(names: Any) -> bool:
 
 
 def _names_here(transformer: ColumnTransformer) -> tuple[Label, ...]:
-    outputs = {
-        branch: Schema(len(names), names)
-        for branch, place in transformer.output_indices_.items()
-        if (names := tuple(f"trial_{index}" for index in range(place.start, place.stop)))
-    }
+    outputs = {}
+    for branch, place in transformer.output_indices_.items():
+        names = tuple(f"trial_{index}" for index in range(place.start, place.stop))
+        if names:
+            outputs[branch] = Schema(len(names), names)
     return trial_output(transformer, Schema.from_attributes(vars(transformer)), outputs).names or ()
-
-
-def _active_steps(step: Any) -> list[Any]:
-    if isinstance(step, Pipeline):
-        return [inner for _, outer in step.steps for inner in _active_steps(outer)]
-    return [] if is_passive(step) else [step]
 
 
 class _KeptNames:
     """Stands in for `get_feature_names_out` until the transformer is fitted again."""
 
     def __init__(self, transformer: Any, names: Any) -> None:
-        self._transformer, self._mark = transformer, _mark_of_fit(transformer)
+        self._transformer = transformer
+        self._mark = _mark_of_fit(transformer)
         self._names = names
 
     def __call__(self, input_features: Any = None) -> Any:
