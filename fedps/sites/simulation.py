@@ -21,7 +21,7 @@ from fedps.csvfiles.options import LayoutError
 from fedps.csvfiles.tables import naming
 from fedps.describing.description import Description
 from fedps.exposure.ledger import Ledger
-from fedps.federation import Federation
+from fedps.federation import Federation, describe_with
 from fedps.protocol.disclosures import RARE
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rules import Rules, rules_from
@@ -128,7 +128,7 @@ def describe_files(
     settings = recipe.describe or Describing()
     least = recipe.rules.get("min_count", RARE)
     with explained(federation.ledger):
-        description = federation._describe(recipe.describer(), settings.budget_share, least)
+        description = describe_with(federation, recipe.describer(), settings.budget_share, least)
     description.recipe = recipe.outline()
     return description, federation.ledger
 
