@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from privacy.cheats import Outcome, run_cheats
+from privacy.comparison.hidden import Ticket
+from privacy.comparison.simulation import compare_in
 from privacy.errors import ClientLost
 from privacy.mechanism import Mechanism, Total
 from privacy.simulation import Simulation
@@ -26,6 +28,8 @@ _SEARCHED_CLIENTS = 8
 
 def check_mechanism(mechanism: Mechanism, n_clients: int | None = None) -> None:
     """Check that a mechanism keeps the interface's promises.
+
+    An exact one must also carry a secure comparison.
 
     It finds mistakes, and cannot prove a mechanism private. It sees a pad that travels in clear,
     but not a seed or key that does, nor what colluding parties could work out.
@@ -48,6 +52,7 @@ def check_mechanism(mechanism: Mechanism, n_clients: int | None = None) -> None:
     for check in (
         suite.settings_are_json,
         suite.totals_are_right,
+        suite.comparisons_are_right,
         suite.parties_can_be_rebuilt,
         suite.noise_is_as_declared,
         suite.replies_are_equally_long,
@@ -86,6 +91,23 @@ class _Suite:
                 self.add(simulation, [Vector.of(blocks, arrays)] * self.n_clients)
         self.add(simulation, self.draw([(0, 64)]))
         self.add(simulation, self.draw([(100, 64)]))
+
+    def comparisons_are_right(self) -> None:
+        if self.mechanism.noisy or self.n_clients < 2:
+            return
+        for bits in (24, 128):
+            simulation, vectors = self.start(), self.draw([(3, bits)])
+            clients = simulation.session.clients
+            arrays = {n: v.integers()[0] for n, v in zip(clients, vectors, strict=True)}
+            # Thresholds on either side of each total, and as far away as the ring allows.
+            half = 1 << bits - 1
+            gaps = np.array([-half, -1, 0, 1, half - 1], object).repeat(3)
+            slots = np.arange(len(gaps)) % 3
+            thresholds = _exact_sum(vectors)[0][slots] - gaps
+            answers = compare_in(
+                simulation, Ticket(0, 3, bits, bits - 1), arrays, slots, thresholds
+            )
+            _expect(bool((answers == (gaps >= 0)).all()), f"one of {bits} bits is wrong")
 
     def parties_can_be_rebuilt(self) -> None:
         simulation = self.start(rebuild=True)
@@ -200,7 +222,8 @@ class _Suite:
 
     def carrier(self) -> "_Suite | None":
         """The suite for the mechanism under the noise, where a leaked value can be recognised."""
-        if (carrier := self.mechanism.carrier) is self.mechanism or carrier.noisy:
+        carrier = self.mechanism.carrier
+        if carrier is self.mechanism or carrier.noisy:
             return None
         suite = _Suite(carrier, self.n_clients)
         suite.helper_records = self.helper_records
@@ -266,10 +289,9 @@ def _is_made_of_two(value: np.uint64, words: np.ndarray) -> bool:
         for partners in (value - some, -(value + some), value + some, value ^ some):
             near = words[words.searchsorted(partners.min()) :]
             near = near[: near.searchsorted(partners.max(), "right")]
-            if (
-                len(near)
-                and (near.take(near.searchsorted(partners), mode="clip") == partners).any()
-            ):
+            if not len(near):
+                continue
+            if (near.take(near.searchsorted(partners), mode="clip") == partners).any():
                 return True
     return False
 

@@ -1,0 +1,1 @@
+"""Comparisons and products of totals that nobody sees, made of ordinary sums."""
