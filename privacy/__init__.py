@@ -1,5 +1,6 @@
 """Add integer vectors under a privacy mechanism."""
 
+from privacy.comparison.simulation import secure_compare
 from privacy.config import from_config
 from privacy.encryption.bfv import BFV
 from privacy.encryption.paillier import Paillier
@@ -51,5 +52,6 @@ __all__ = [
     "Total",
     "Vector",
     "from_config",
+    "secure_compare",
     "secure_sum",
 ]
