@@ -22,7 +22,8 @@ def as_numbers(column: Any) -> np.ndarray | None:
     if cells.dtype.kind in "Mm":
         # In the column's own unit, since nanoseconds reach only from 1677 to 2262.
         counts, unit = times_as_numbers(cells)
-        return counts / (np.timedelta64(1, "D") / np.timedelta64(1, unit))
+        one_unit = np.array(1, f"timedelta64[{unit}]")
+        return counts / (np.timedelta64(1, "D") / one_unit)
     if cells.dtype.kind in "biuf" or kind in _NUMBERS:
         values = cells.to_numpy(np.float64, na_value=np.nan)
         is_infinite = np.isinf(values)
