@@ -237,9 +237,6 @@ class Federation:
         describer = Describer(by, target, kept)
         return describe_with(self, describer, budget_share, self._least_described)
 
-    def _describe(self, describer: Describer, share: float | None, least: int) -> Description:
-        return describe_with(self, describer, share, least)
-
     def fit(
         self,
         estimator: Any,

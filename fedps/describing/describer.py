@@ -368,7 +368,7 @@ def _safe_groups(table: Table, figures: Figures, by: int, values: list[Any]) -> 
         warnings.warn(
             f"the group {quoted([smallest])} is left out, or subtracting the groups from the whole "
             f"would show {problem}, which are too few. Give them a common value of "
-            f"{quoted([figures.by])}, or take them out.",
+            f"{quoted([table.labels[by]])}, or take them out.",
             stacklevel=2,
         )
         return [value for value in values if value != smallest]
@@ -398,7 +398,7 @@ def _without_lone_outsiders(
         warnings.warn(
             f"the group {quoted(left_out)} is left out, or a client could subtract its own share "
             f"from the figures and read another's row. Merge the small values of "
-            f"{quoted([figures.by])} with common ones.",
+            f"{quoted([table.labels[by]])} with common ones.",
             stacklevel=2,
         )
         values = [value for value in values if value not in left_out]
