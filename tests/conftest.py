@@ -36,7 +36,7 @@ DEPEND_ON_VERSIONS = (
     "storage",
     "dp/test_preprocessors.py",
     "experiments/test_commands.py",
-    "experiments/test_training.py",
+    "experiments/training/test_training.py",
     "preprocessors",
     "privacy/noise/test_gaussian.py",
     "privacy/encryption/test_paillier_keys.py",
