@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedps_experiments import checkpoints, config, datasets, figures
+from fedps_experiments import config, figures
 from fedps_experiments.benchmarks import _suite
 from fedps_experiments.benchmarks.measure import Measurement, require
+from fedps_experiments.data import datasets
 from fedps_experiments.experiment import Experiment
 from fedps_experiments.results import ResultFolder
+from fedps_experiments.training import checkpoints
 from tests.experiments import drawings
 from tests.experiments.support import command, cover_like, results
 

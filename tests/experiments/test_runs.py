@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fedps_experiments import config, partitions
+from fedps_experiments import config
+from fedps_experiments.data import partitions
 from fedps_experiments.experiment import Experiment
 from tests.experiments.support import document, results
 

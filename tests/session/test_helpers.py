@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 import fedps
 from fedps import ClientLost, DifferentialPrivacy, Federation, Plain
-from fedps_experiments.averaging import Averager
 from fedps_experiments.cli import app
-from fedps_experiments.dropouts import tolerant_mechanism
+from fedps_experiments.training.averaging import Averager
+from fedps_experiments.training.dropouts import tolerant_mechanism
 from privacy import from_config
 from tests.sites.support import Sites
 from tests.vertical.support import assert_same_table, correlated, federation, framed

@@ -6,7 +6,7 @@ from sklearn.pipeline import make_union
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 from fedps import Federation
-from fedps.statistics.moments.columns import PowerSums
+from fedps.core.power_sums import PowerSums
 from privacy import ProtocolError
 from tests.expected_warnings import DISCLOSURES
 

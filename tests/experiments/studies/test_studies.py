@@ -17,7 +17,7 @@ from fedps_experiments.studies import Survey, parse
 from fedps_experiments.studies.quantiles import rank_errors
 from tests.experiments.support import command
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 FIXTURE = ROOT / "tests/fixtures/study-v1"
 IRIS = load_iris(as_frame=True).data
 TRAIN = train_test_split(IRIS, test_size=0.2, random_state=42)[0]

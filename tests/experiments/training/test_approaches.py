@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedps_experiments import approaches
 from fedps_experiments.config import Config, Preprocessing
-from fedps_experiments.datasets import Dataset
-from fedps_experiments.shards import Shards
+from fedps_experiments.data.datasets import Dataset
+from fedps_experiments.training import approaches
+from fedps_experiments.training.shards import Shards
 from tests.expected_warnings import DISCLOSURES
 
 pytestmark = DISCLOSURES

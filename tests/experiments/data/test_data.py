@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.model_selection import train_test_split
 
-from fedps_experiments import datasets, partitions
 from fedps_experiments.config import Config, Transfer
-from fedps_experiments.shards import deal
+from fedps_experiments.data import datasets, partitions
+from fedps_experiments.training.shards import deal
 from tests.experiments.support import cover_like
 
 

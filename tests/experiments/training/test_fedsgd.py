@@ -3,8 +3,10 @@ import pytest
 from sklearn.neural_network import MLPClassifier
 
 import fedps
-from fedps_experiments import approaches, config, datasets
-from fedps_experiments.shards import Stream, deal
+from fedps_experiments import config
+from fedps_experiments.data import datasets
+from fedps_experiments.training import approaches
+from fedps_experiments.training.shards import Stream, deal
 from privacy.noise.budget import epsilon_for, rho_for
 from tests.expected_warnings import DISCLOSURES
 from tests.experiments.support import document, results
