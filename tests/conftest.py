@@ -23,7 +23,8 @@ if hasattr(providers, "_get_local_constants"):
     providers._get_local_constants = lambda: providers._local_constants
 
 TESTS = Path(__file__).parent
-# The folders and files that get the marker `versions`. Between them they use every dependency.
+# The folders and files whose quick tests get the marker `versions`.
+# Between them they use every dependency.
 DEPEND_ON_VERSIONS = (
     "core",
     "csvfiles",
@@ -51,17 +52,6 @@ DEPEND_ON_VERSIONS = (
     "vertical/test_across.py",
     "vertical/test_per_column.py",
 )
-# Slow tests among those, whose use of each dependency others repeat.
-ONLY_ON_THE_NEWEST = (
-    "recipes/test_named_code.py",
-    "sites/test_models.py",
-    "session/test_scores.py",
-    "statistics/order/test_order_disclosure.py",
-    "session/test_replay.py::test_clients_accept",
-    "session/test_replay.py::test_so_they_do",
-    "test_plot_redraws_each_committed_figure",
-    "test_reproduce_",
-)
 
 
 def pytest_configure():
@@ -72,8 +62,9 @@ def pytest_configure():
 def pytest_itemcollected(item):
     is_listed = any(item.path.is_relative_to(TESTS / name) for name in DEPEND_ON_VERSIONS)
     # Tests on Cover count rounds and bytes, slowly, in code that smaller tests also run.
-    is_slow = "cover" in item.fixturenames or any(s in item.nodeid for s in ONLY_ON_THE_NEWEST)
-    if is_listed and not is_slow:
+    if "cover" in item.fixturenames:
+        item.add_marker(pytest.mark.slow)
+    if is_listed and not item.get_closest_marker("slow"):
         item.add_marker(pytest.mark.versions)
     if item.get_closest_marker("datasketches") and not find_spec("datasketches"):
         item.add_marker(pytest.mark.skip("datasketches has no wheel for this Python"))

@@ -82,11 +82,13 @@ TRAINING = [*STRICT, "--model", "LogisticRegression", "--over", "plain", "--clie
 TRAINING += ["--steps", 2, "--sampling-rate", 0.95]
 
 
+@pytest.mark.slow
 def test_sound_training_passes():
     status, _, text = audit(*TRAINING)
     assert status == 0 and "Passed" in text and "steps = 2" in text
 
 
+@pytest.mark.slow
 def test_training_with_a_tenth_of_its_noise_is_caught():
     tenth = ["--mechanism", "tests.audit.broken:CutTenfold"]
     status, _, text = audit(
@@ -95,6 +97,7 @@ def test_training_with_a_tenth_of_its_noise_is_caught():
     assert status == 3, text
 
 
+@pytest.mark.slow
 def test_training_that_does_not_clip_is_caught(monkeypatch):
     def unclipped(self, rows, sample):
         """A thousand times the clip is more than any gradient here."""
