@@ -16,6 +16,7 @@ from fedps.describing.describer import Describer, least_rows
 from fedps.describing.description import Description, notes_of
 from fedps.describing.figures import Figures
 from fedps.exposure.ledger import Ledger
+from fedps.protocol.comparison import check_search
 from fedps.protocol.frames import names_of, ordered_like
 from fedps.protocol.party import Helper, Participant
 from fedps.protocol.policy import Policy
@@ -85,6 +86,9 @@ class Federation:
     text_columns : list, optional
         Under DP, the columns whose private categories are text although they spell numbers, as
         postcodes do. "y" stands for the labels.
+    search : "secure" or "open"
+        A secure search compares hidden counts, and shows only its result. An open one takes fewer
+        rounds, and shows the server every count on its way. It has no effect under Plain or DP.
     search_width : int, optional
         Into how many parts a quantile search splits a range in each round. Fewer parts show fewer
         cells and take more rounds. By default 64, or 16 where there are very many ranges.
@@ -129,6 +133,7 @@ class Federation:
         rules: Rules | Mapping[str, Rules] | None = None,
         people: PerClient | None = None,
         text_columns: Sequence[Label] = (),
+        search: str = "secure",
         search_width: int | None = None,
         adversary: str = "passive",
         progress: bool | Progress = True,
@@ -156,6 +161,7 @@ class Federation:
             allow_row_disclosure,
             allow_cohort_change=restart_on_dropout,
             allow_vertical=self._is_vertical,
+            allow_open_search=True,
         )
         self._rules = checked_rules(rules, list(tables))
         if self._is_vertical and any(own != Rules() for own in self._rules.values()):
@@ -174,6 +180,8 @@ class Federation:
         if isinstance(text_columns, str):
             raise ValueError(f"text_columns must be a list of names, such as [{text_columns!r}]")
         self._text_columns = tuple(text_columns)
+        check_search(search)
+        self._search = search
         self._search_width = search_width
         self._least_described = least_rows(None if rules is None else self._rules.values())
         self._test_records: dict[str, dict[str, bytes]] = {name: {} for name in tables}
@@ -600,6 +608,7 @@ class Federation:
         return self._kept[fitted]
 
     def _run(self, job: Job, clients: Mapping[str, Client]) -> Any:
+        job = replace(job, search=self._search)
         for client in clients.values():
             client.approve(job, self._coordinator.mechanism)
         transport = self._transport([*clients.values(), *self._helpers])

@@ -163,3 +163,7 @@ class FixedPoint(RealQuery, tag="fedps/fixed-point"):
     @property
     def reveals(self) -> str:  # type: ignore[override]
         return unpack(self.query, Query).reveals
+
+    @property
+    def open_search(self) -> bool:  # type: ignore[override]
+        return unpack(self.query, Query).open_search

@@ -8,6 +8,7 @@ from typing import Any
 
 from fedps.core.sketch import Sketch
 from fedps.core.training import Training
+from fedps.protocol.comparison import can_hide_totals
 from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import ClientMetadata
 from fedps.protocol.rules import Breach
@@ -48,6 +49,7 @@ class Job:
     # It runs first, and gives the table without the columns that are to be left out.
     screen: Callable[[Any], Steps[Any]] | None = None
     training: Training | None = None
+    search: str = "secure"
     search_width: int | None = None
     # It holds beside the clients' own rules.
     min_count: int = 0
@@ -111,6 +113,11 @@ class Context:
     @property
     def mechanism(self) -> Mechanism:
         return self.server.mechanism
+
+    @property
+    def search(self) -> str:
+        """The job's "secure" or "open", but always "open" where no total can be hidden."""
+        return self.job.search if can_hide_totals(self.mechanism) else "open"
 
     @property
     def clients(self) -> tuple[str, ...]:

@@ -306,6 +306,26 @@ class Table(PooledRows):
             Integers, or floats for a `real` query and under DP.
         """
 
+    @abstractmethod
+    def at_least(self, query: Query, thresholds: Any) -> Steps[np.ndarray]:
+        """Whether the total of a query reaches public thresholds, without showing the total.
+
+        It is a secure comparison, and takes two sums. Under Plain the server reads the total all
+        the same, and under DP it is the noisy total that is compared.
+
+        Parameters
+        ----------
+        query : Query
+            What each client computes: integers, whose totals fit in the query's `bits`.
+        thresholds : array-like of int
+            One for all slots, one for each, or any number of rows with one for each.
+
+        Returns
+        -------
+        ndarray of bool
+            `total >= thresholds`.
+        """
+
     def select(self, columns: Sequence[int], flat: bool = False) -> Self:
         """A table of some columns. It costs no round.
 

@@ -15,6 +15,7 @@ from fedps.dp.gram import noisy_gram
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.moments import noisy_moments
 from fedps.dp.queries import NoisyRowCount
+from fedps.protocol.requests import Query
 from fedps.protocol.steps import Steps, done
 
 
@@ -26,6 +27,9 @@ class NoisyTable(MeasuredTable):
     gram = noisy_gram
     moments = noisy_moments
     most_frequent = imputing.noisy_most_frequent
+
+    def at_least(self, query: Query, thresholds: Any) -> Steps[np.ndarray]:
+        return np.greater_equal((yield from self.ask(query)), thresholds)
 
     def max_abs(self) -> Steps[np.ndarray]:
         return np.abs((yield from self.extremes())).max(axis=0)

@@ -36,6 +36,7 @@ class ClientMetadata(Frozen):
     seed: Annotated[bytes, msgspec.Meta(max_length=32)] = b""
     # Its rules count people, of whom one can have several rows.
     counts_people: bool = False
+    allows_open_search: bool = False
 
 
 class NewView(Frozen):

@@ -16,6 +16,7 @@ class Policy:
     """A client answers only under one of its own `mechanisms`, with exactly those settings.
 
     The vertical layout needs `allow_vertical`: some of its answers reach the server unsummed.
+    A search that shows its counts needs `allow_open_search`, if the mechanism could hide them.
     With `credentials`, it expects an active adversary.
     """
 
@@ -29,6 +30,7 @@ class Policy:
     # Approvals for one run: of rows that `min_change` would refuse, and of a new cohort.
     accept_change: bool = False
     accept_cohort: bool = False
+    allow_open_search: bool = False
 
     def choose(self, client: str, wanted: str) -> Mechanism:
         for mechanism in self.mechanisms:

@@ -75,6 +75,9 @@ class Query(_Registered):
         answers only if its own policy has `allow_row_disclosure`.
     real : bool, default False
         Whether `local` gives floats. Their sums are exact, and come back as float64.
+    open_search : bool, default False
+        Whether the total is a step of a search that secure comparison could hide. A deployed site
+        then answers only if its file has `allow_open_search = true`.
     unit : int, default 1
         Under DP, the integer that stands for 1. The ledger gives noise in multiples of it.
 
@@ -107,6 +110,7 @@ class Query(_Registered):
     disclosure: ClassVar[str] = DisclosureClass.RESULT_ONLY
     unit: ClassVar[int] = 1
     real: ClassVar[bool] = False
+    open_search: ClassVar[bool] = False
     # False if the total tells only how a table is stored or how long it is, so releases no column.
     shows_values: ClassVar[bool] = True
     # For "guarded sums": whoever asks has run the guard already, on all that the query multiplies.

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -108,6 +109,9 @@ class Server:
         self._views = {OWN_TABLE: 0}
         self._unsent: list[NewView] = []
         self._cohort_is_announced = False
+        # For secure comparison: numbers that serve once each, and a key for when the server deals.
+        self.tickets = count()
+        self.dealer_secret = secrets.token_bytes(32)
 
     def open(self, recipe: bytes) -> Conversation[dict[str, ClientMetadata]]:
         """Agree on the recipe and mechanism, and learn what the clients hold."""
@@ -132,7 +136,7 @@ class Server:
         introductions = {name: reply.introduction for name, reply in replies.items()}
         self._aggregator = self.mechanism.aggregator(session, introductions)
         self.introductions = introductions
-        self._public_keys = {name: replies[name].public_key for name in self.cohort}
+        self.public_keys = {name: replies[name].public_key for name in self.cohort}
         self.note(Disclosure(SERVER, _METADATA))
         for party in (CLIENTS, *helpers):
             self.note(Disclosure(party, "the recipe, and who takes part"))
@@ -243,13 +247,13 @@ class Server:
         may_drop_out = 0 if self.totals else len(self.cohort) - self.session.quorum
         deals: dict[str, ClientTask] = {}
         for dealer in self.cohort[: min(_DEALERS, may_drop_out + 1)]:
-            others = {name: self._public_keys[name] for name in self.cohort if name != dealer}
+            others = {name: self.public_keys[name] for name in self.cohort if name != dealer}
             deals[dealer] = DealKey(others)
         return deals
 
     def _deliver_key(self, dealer: str, reply: bytes) -> None:
         boxes = from_bytes(reply, dict[str, bytes])
-        public_key = self._public_keys[dealer]
+        public_key = self.public_keys[dealer]
         self._key_tasks = {n: TakeKey(dealer, public_key, boxes.get(n, b"")) for n in self.cohort}
         self.has_key = True
         counts = "check each count" if self.is_active else "take the server's word for each count"

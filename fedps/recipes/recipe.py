@@ -58,6 +58,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     clients: dict[str, dict[str, Any]] = {}
     training: dict[str, Any] = {}
     rules: dict[str, Any] = {}
+    search: Literal["secure", "open"] = "secure"
     search_width: int | None = None
     columns: dict[str, Any] = {}
     describe: Describing | None = None

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from fedps.core.job import Job
 from fedps.dp.private_rows import PrivateRows
 from fedps.exposure.change.releases import Releases
+from fedps.protocol.comparison import can_hide_totals, note_absent, open_search_refusal
 from fedps.protocol.frames import untyped_columns
 from fedps.protocol.group_key import group_channels
 from fedps.protocol.messages import (
@@ -159,6 +160,7 @@ class Client(Participant):
             lists_columns=rules.columns is not None,
             seed=self._seed(),
             counts_people=self.people is not None,
+            allows_open_search=self.policy.allow_open_search,
         )
         key = b"" if self._site.mechanism.noisy else group_channels(self._site.seat).public_key
         return Welcome(self._contributor.introduce(), metadata, key)
@@ -175,6 +177,7 @@ class Client(Participant):
         self._add_views(state, body.views)
         if body.absent is not None:
             self._fix_cohort(state.hello.clients, set(body.absent))
+            note_absent(self._site.seat, body.absent)
         if isinstance(body, Finish):
             return self._finish(state, body)
 
@@ -236,9 +239,14 @@ class Client(Participant):
         integers = []
         for task, query in zip(tasks, queries, strict=True):
             with self._answering(state, task, query):
+                if query.open_search and not self._may_search_openly():
+                    raise open_search_refusal(self.name, task.step, 'Use search = "secure"')
                 query.permit(self._site)
                 integers.append(query.local(self._rows(state, task.view)))
         return integers
+
+    def _may_search_openly(self) -> bool:
+        return self.policy.allow_open_search or not can_hide_totals(self._site.mechanism)
 
     def _paid_for(
         self, state: State, tasks: Sequence[Task], queries: Sequence[Query], blocks: Sequence[Block]

@@ -17,6 +17,7 @@ from fedps.core.walk import named
 from fedps.dp.budget import UNSPENT, Accounts
 from fedps.dp.fitting import check_noisy, run_noisy
 from fedps.dp.scores import check_left
+from fedps.protocol.comparison import check_search
 from fedps.protocol.disclosures import DisclosureClass
 from fedps.protocol.messages import ClientMetadata
 from fedps.protocol.requests import Derivation
@@ -43,6 +44,7 @@ def check_job(job: Job, mechanism: Mechanism, accounts: Accounts = UNSPENT) -> N
         raise ValueError("budget_share needs privacy=DifferentialPrivacy(...)")
     if not isinstance(job.training, Training | None):
         raise ValueError(f"training must be a fedps.Training(...), not {job.training!r:.60}")
+    check_search(job.search)
     width = job.search_width
     if width is not None and (type(width) is not int or not 2 <= width <= 1024):
         raise ValueError(f"search_width must be a whole number from 2 to 1,024, not {width!r:.60}")

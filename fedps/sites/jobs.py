@@ -71,6 +71,7 @@ def job_for(
     job = Job(
         None,
         allow_row_disclosure=recipe.allow_row_disclosure,
+        search=recipe.search,
         search_width=recipe.search_width,
         text_columns=recipe.text_columns(mechanism),
         align=spelled_alike,

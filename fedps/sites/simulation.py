@@ -149,6 +149,7 @@ def _federation(files: Files, recipe: Recipe, mechanism: Mechanism) -> Federatio
         people=files.people,
         allow_row_disclosure=recipe.allow_row_disclosure,
         text_columns=recipe.text_columns(mechanism),
+        search=recipe.search,
         search_width=recipe.search_width,
         adversary=recipe.adversary or "passive",
     )

@@ -10,12 +10,13 @@ from fedps.csvfiles import ReadOptions
 from fedps.csvfiles.names import matched
 from fedps.csvfiles.options import HEADER_OPTIONS
 from fedps.csvfiles.tables import naming
+from fedps.protocol.comparison import can_hide_totals, open_search_refusal
 from fedps.protocol.rules import Rules, rules_from
 from fedps.recipes.recipe import UNKNOWN_KEY, Recipe, merged
 from fedps.recipes.steps import imported
 from fedps.sites.minimum_policy import MinimumPolicy
 from fedps.storage.files import TOML_VERSION, as_struct, read_toml
-from privacy import Refused, from_config
+from privacy import Mechanism, Refused, from_config
 
 # They hold at every site, unless its own file sets another value.
 DEFAULT_RULES = {"min_count": 5, "min_rows": 10, "min_change": 5}
@@ -41,6 +42,7 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     min_clients: int = 3
     allow_row_disclosure: bool = False
     allow_cohort_change: bool = False
+    allow_open_search: bool = False
     # On Flower, each new text approves one run, as `fedps join --accept-change` does.
     accept_change: str | None = None
     read: dict[str, Any] = {}
@@ -64,6 +66,7 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             mechanisms,
             allow_row_disclosure=self.allow_row_disclosure,
             allow_cohort_change=self.allow_cohort_change,
+            allow_open_search=self.allow_open_search,
             rules=rules or rules_from(DEFAULT_RULES | self.rules),
         )
 
@@ -73,6 +76,11 @@ class SiteConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
                 "the recipe sets allow_row_disclosure, and its site file does not. Take that out "
                 "of the recipe, or put allow_row_disclosure = true at the top of the site file."
             )
+
+    def check_search(self, recipe: Recipe, mechanism: Mechanism) -> None:
+        if recipe.search == "open" and can_hide_totals(mechanism) and not self.allow_open_search:
+            way_out = 'Take search = "open" out of the recipe'
+            raise open_search_refusal(self.name, "this recipe", way_out)
 
     def check_person(self, recipe: Recipe, is_approved: bool) -> None:
         """No recipe may recode the site's own ids, or pass a withheld column off as ids."""

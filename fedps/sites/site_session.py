@@ -59,6 +59,7 @@ def read_rows(
             raise ValueError(f"cannot write {result}: its folder does not exist")
     config.check_imports(recipe)
     config.check_consent(recipe)
+    config.check_search(recipe, mechanism)
     options = config.read_options(recipe, is_approved)
     config.check_person(recipe, is_approved)
     describing = task == "describe"

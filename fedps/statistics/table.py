@@ -13,7 +13,7 @@ from fedps.protocol.disclosures import Disclosure
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import ClientTask, Derivation, Query, pack
 from fedps.protocol.steps import Ask, Dispatch, Steps, View
-from fedps.statistics import presence
+from fedps.statistics import comparison, presence
 from fedps.statistics.categories import column_types, frequent, missing
 from fedps.statistics.categories import counts as categories
 from fedps.statistics.linear import gram
@@ -27,6 +27,7 @@ class ExactTable(Table):
     """Each statistic is a function of the table, in the module of its name."""
 
     any_missing = missing.any_missing
+    at_least = comparison.at_least
     declared_categories = categories.declared_categories
     max_abs = extremes.exact_max_abs
     means = moments.pooled_means
