@@ -94,7 +94,7 @@ def _bars_of(step: Any, value: Any, error_bars: Sequence[ErrorBars]) -> ErrorBar
     """The bars whose estimates are this parameter. Noise makes them unlike any other step's."""
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         return None
-    own = (bars for bars in error_bars if bars.step.partition(" ")[0] == type(step).__name__)
+    own = (bars for bars in error_bars if bars.step_class is type(step))
     return next((bars for bars in own if np.array_equal(bars.estimate, value)), None)
 
 

@@ -37,6 +37,7 @@ class PooledRows(ABC):
     path: str = ""
     step: str = ""
     _lineage: Lineage | None = None
+    step_class: type | None = None
 
     @cached_property
     def lineage(self) -> Lineage:

@@ -24,11 +24,15 @@ class Moments:
 
 @dataclass(frozen=True)
 class Categories:
-    """One column's `values`, sorted, then None, then NaN. `others` counts the other rows."""
+    """One column's `values`, sorted, then None, then NaN. `others` counts the other rows.
+
+    Under DP, `noise` is the standard deviation of each count.
+    """
 
     values: np.ndarray
     counts: np.ndarray
     others: int = 0
+    noise: float = 0.0
 
     @property
     def n_rows(self) -> int:

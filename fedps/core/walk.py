@@ -27,7 +27,9 @@ Run = Callable[[Any, Any], Steps[Fitted]]
 def named(step: Any, table: Any) -> Any:
     """The table, with the step's name for messages and the ledger."""
     name = type(step).__name__
-    return replace(table, step=f"{name} at {table.path}" if table.path else name)
+    if table.path:
+        name += f" at {table.path}"
+    return replace(table, step=name, step_class=type(step))
 
 
 def in_turn(pipeline: Any, table: Any, run: Run) -> Steps[Fitted]:

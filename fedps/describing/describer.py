@@ -269,13 +269,10 @@ def _lists(table: Table, columns: Sequence[Column], known: Sequence[Any] = ()) -
     """Fill in the columns' categories, from among the `known` ones if those are given."""
     counts: list[dict[Any, Any]]
     if table.noisy:
-        ledger = table.context.server.ledger
         found = yield from table.declared_categories(known, True) if known else table.categories()
         counts = [dict(zip(c.values.tolist(), c.counts.tolist(), strict=True)) for c in found]
-        own = (e for e in ledger.disclosures if e.step == table.step and "categor" in e.learned)
-        noise = max((entry.noise or 0 for entry in own), default=0)
-        for column in columns:
-            column.noise = max(column.noise, noise)
+        for column, categories in zip(columns, found, strict=True):
+            column.noise = max(column.noise, categories.noise)
     else:
         declared = tuple(tuple(map(names.name_of, values)) for values in known) or None
         types, named, _ = yield from common_names(table, declared)

@@ -68,6 +68,7 @@ class ErrorBars:
     low: np.ndarray
     high: np.ndarray
     level: np.ndarray | float = np.nan
+    step_class: type | None = None
 
 
 @dataclass

@@ -36,6 +36,7 @@ class Columns:
     target: str | None = None
     path: str = ""
     step: str = ""
+    step_class: type | None = None
 
     @property
     def clients(self) -> tuple[str, ...]:
