@@ -148,7 +148,7 @@ def bench(
 
 def _adopt_redrawn_skew(document: dict[str, Any], out: Path) -> bool:
     """If `out` holds a Figure 2 on `label_skew`, copy into `document` what it was run with."""
-    from fedps.storage.files import as_struct
+    from fedps.storage.settings import as_struct
 
     from .config import Config
     from .results import ResultFolder

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field, structs, to_builtins
 
 from fedps.csvfiles.tables import naming
-from fedps.storage.files import TOML_VERSION, as_struct, check_version, read_toml
+from fedps.storage.settings import TOML_VERSION, as_struct, check_version, read_toml
 from privacy import from_config
 
 from . import metrics

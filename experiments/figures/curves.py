@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedps.storage.files import as_struct
+from fedps.storage.settings import as_struct
 
 from .. import terminal
 from ..config import Training

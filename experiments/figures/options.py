@@ -8,7 +8,7 @@ from matplotlib.text import Text
 from msgspec import Meta, Struct
 
 from fedps.csvfiles.tables import naming
-from fedps.storage.files import as_struct
+from fedps.storage.settings import as_struct
 
 from ..config import choose
 from . import style

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from fedps.storage.files import as_struct
+from fedps.storage.settings import as_struct
 from privacy import DifferentialPrivacy
 
 from ..network import Network

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fedps.storage.files import as_struct, check_version
+from fedps.storage.settings import as_struct, check_version
 
 from .. import config
 from ..data import datasets, partitions

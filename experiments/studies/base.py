@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 import fedps
 from fedps.recipes.steps import build_pipeline, declaration_for
-from fedps.storage.files import TOML_VERSION
+from fedps.storage.settings import TOML_VERSION
 
 from .. import config
 from ..config import Config, Count

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.impute import KNNImputer
 
 from fedps.registry import declaration_of
-from fedps.storage.files import as_struct
+from fedps.storage.settings import as_struct
 from privacy import Mechanism, from_config
 
 from ..config import Rate, choose

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from fedps.storage.files import as_struct
+from fedps.storage.settings import as_struct
 
 USUAL_MARKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", r"\N")
 

@@ -24,7 +24,9 @@ def record(
     if table.noisy_fit.is_dry_run:
         return
     ends = np.minimum(low, estimate), np.maximum(high, estimate)
-    bars = ErrorBars(table.step, statistic, table.labels, estimate.copy(), *ends, level, table.step_class)
+    bars = ErrorBars(
+        table.step, statistic, table.labels, estimate.copy(), *ends, level, table.step_class
+    )
     table.context.server.ledger.error_bars.append(bars)
 
 

@@ -13,7 +13,7 @@ from fedps.dp.statistic import statistic
 from fedps.preprocessors.stateless import CompleteNumbers
 from fedps.protocol.steps import Steps
 from fedps.registry import Parameters, fits, set_attributes
-from fedps.sklearn_compat.binning import attach_encoder
+from fedps.sklearn_compat.encoders import attach_encoder
 from fedps.sklearn_compat.versions import SKLEARN
 from fedps.statistics.order.line_kmeans import exact_line_centres
 

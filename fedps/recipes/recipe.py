@@ -21,7 +21,7 @@ from fedps.protocol.rules import rules_from
 from fedps.protocol.schema import quoted
 from fedps.recipes.steps import build_pipeline, declaration_for, default_pipeline
 from fedps.registry import Declaration
-from fedps.storage.files import TOML_VERSION, as_struct, read_toml
+from fedps.storage.settings import TOML_VERSION, as_struct, read_toml
 from privacy import Mechanism, from_config
 
 UNKNOWN_KEY = "it has an unknown key {key!r}. The keys are {keys}."

@@ -15,7 +15,7 @@ from fedps.protocol.rules import Rules, rules_from
 from fedps.recipes.recipe import UNKNOWN_KEY, Recipe, merged
 from fedps.recipes.steps import imported
 from fedps.sites.minimum_policy import MinimumPolicy
-from fedps.storage.files import TOML_VERSION, as_struct, read_toml
+from fedps.storage.settings import TOML_VERSION, as_struct, read_toml
 from privacy import Mechanism, Refused, from_config
 
 # They hold at every site, unless its own file sets another value.

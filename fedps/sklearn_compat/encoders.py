@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, OrdinalEncoder
 
 Indices = list[np.ndarray | None]
 
@@ -135,3 +135,14 @@ def complete_imputer(imputer: Any, dtype: np.dtype) -> None:
             "scikit-learn 1.8 on. Upgrade, or fit with keep_empty_features=True."
         )
     imputer.statistics_ = imputer.statistics_.astype(dtype)
+
+
+def attach_encoder(binner: KBinsDiscretizer) -> None:
+    """Give a discretizer that has its `n_bins_` the encoder that one-hot output goes through."""
+    if binner.encode != "ordinal":
+        encoder = OneHotEncoder(
+            categories=[np.arange(count) for count in binner.n_bins_],
+            sparse_output=binner.encode == "onehot",
+            dtype=binner.dtype or np.float64,
+        )
+        binner._encoder = encoder.fit(np.zeros((1, len(binner.n_bins_))))
