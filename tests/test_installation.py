@@ -107,3 +107,19 @@ def test_the_lock_file_has_the_versions_that_computed_each_figure(record):
         locked = {p.name: p.specifier for p in pins if not p.marker or p.marker.evaluate(python)}
         for name in ("numpy", "scipy", "scikit-learn", "pandas", "numba"):
             assert ran[name] in locked[name], name
+
+
+@pytest.mark.parametrize("module", ["fedps.sites.node", "fedps.sites.member"])
+def test_a_site_knows_every_request_without_importing_the_rest(module):
+    run(f"""
+        import importlib, pkgutil
+        import {module}
+        from fedps.protocol import requests
+        known = set(requests._types())
+        import fedps
+        for found in pkgutil.walk_packages(fedps.__path__, "fedps."):
+            if not found.name.startswith(("fedps.transports", "fedps.vertical")):
+                importlib.import_module(found.name)
+        unknown = set(requests._types()) - known
+        assert all("vertical" in requests._types()[tag].__module__ for tag in unknown), unknown
+    """)
