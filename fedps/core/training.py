@@ -4,7 +4,7 @@ from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -61,6 +61,9 @@ class Training:
     >>> model.predict([[-1.0], [1.0]])
     array([False,  True])
     """
+
+    # Whether the server stops a private fit in which nearly no row has one of the classes.
+    checks_labels: ClassVar[bool] = True
 
     steps: int | None = None
     sampling_rate: float | None = None

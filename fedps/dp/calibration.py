@@ -110,12 +110,14 @@ def _whole(terms: np.ndarray) -> np.ndarray:
     return (terms * _UNIT).astype(np.int64)
 
 
-def class_counts(table: MeasuredTable, network: Network, rho: float) -> Steps[np.ndarray]:
+def class_counts(
+    table: MeasuredTable, network: Network, rho: float, checks_labels: bool
+) -> Steps[np.ndarray]:
     """Each class's noisy number of rows, which is never less than its noise."""
     totals, sigma = yield from table.target().measure(KnownCounts((network.classes,)), rho)
     counts, others = totals[:-1], totals[-1]
     n_seen = np.count_nonzero(counts > _DOUBTFUL * sigma + 0.5)
-    if n_seen < 2 and others > _SURE * sigma + 0.5:
+    if checks_labels and n_seen < 2 and others > _SURE * sigma + 0.5:
         classes = quoted([value_of(name) for name in network.classes])
         raise ValueError(
             f"{table.step}: about {others:,.0f} rows have a label outside the classes {classes}, "

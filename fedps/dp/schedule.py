@@ -29,7 +29,7 @@ def noisy_schedule(
     """The defaults depend on the budget and noisy counts, and never on trials."""
     rho = table.allocation(TRAINING, 1)
     _warn_if_unscaled(table)
-    counts = yield from class_counts(table, network, _COUNT_SHARE * rho)
+    counts = yield from class_counts(table, network, _COUNT_SHARE * rho, training.checks_labels)
     n_rows = float(counts.sum())
     rho *= 1 - _COUNT_SHARE
     weighted = np.maximum(counts * network.class_weights, _LEAST_WEIGHT)

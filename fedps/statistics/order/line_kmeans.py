@@ -61,7 +61,9 @@ def _regrouped(histogram: Moments, borders: np.ndarray) -> Steps[Moments]:
 
 def even_centres(low: np.ndarray, high: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
     # Halving first keeps the widest range finite.
-    halves = (np.linspace(low[j] / 2, high[j] / 2, count + 1) for j, count in enumerate(counts))
+    # Only the last edge can still overflow, and linspace replaces that with the end itself.
+    with np.errstate(over="ignore"):
+        halves = [np.linspace(low[j] / 2, high[j] / 2, count + 1) for j, count in enumerate(counts)]
     return [edges[:-1] + edges[1:] for edges in halves]
 
 
