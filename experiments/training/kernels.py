@@ -143,6 +143,15 @@ def _adam_step(
 
 
 @_compiled
+def _correct(
+    gradient: np.ndarray, parameters: np.ndarray, correction: np.ndarray, mu: np.float32
+) -> None:
+    anchor, shift = correction[0], correction[1]
+    for i in range(len(anchor)):
+        gradient[i] += mu * (parameters[i] - anchor[i]) + shift[i]
+
+
+@_compiled
 def _gather(X: np.ndarray, rows: np.ndarray, batch: np.ndarray) -> None:
     for i in range(len(rows)):
         source = X[rows[i]]
@@ -162,11 +171,14 @@ def train_epoch(
     steps_before: int,
     scratch: np.ndarray,
     uses_adam: bool,
+    correction: np.ndarray,
+    mu: float,
 ) -> None:
     """One pass over the rows of `X` in `order`; `labels` are in that order already.
 
     The rows of `state` are the parameters, their gradient and Adam's two moments. Each of the two
-    rows of `scratch` holds a batch of every layer's units.
+    rows of `scratch` holds a batch of every layer's units. The rows of `correction` are an anchor
+    and a shift, and may be empty. Each gradient gains `mu * (parameters - anchor) + shift`.
     """
     parameters, gradient, momentum, energy = state[0], state[1], state[2], state[3]
     activations, slopes = scratch[0], scratch[1]
@@ -176,6 +188,7 @@ def train_epoch(
         _gather(X, rows, _matrix(activations, np.int64(0), len(rows), widths[0]))
         batch_labels = labels[start : start + batch_size]
         backpropagate(parameters, widths, batch_labels, activations, slopes, gradient)
+        _correct(gradient, parameters, correction, np.float32(mu))
         step += 1
         if uses_adam:
             _adam_step(parameters, gradient, momentum, energy, step, learning_rate)

@@ -3,10 +3,11 @@
 import hashlib
 import inspect
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -17,13 +18,34 @@ from ..config import Training
 _PREDICTION_BATCH = 1024
 
 
+@dataclass(frozen=True)
+class Correction:
+    """What an algorithm adds to each batch's gradient. Call it with the current parameters."""
+
+    anchor: np.ndarray
+    mu: float
+    shift: np.ndarray
+
+    @classmethod
+    def of(cls, start: np.ndarray, mu: float, shift: np.ndarray | None) -> Self:
+        shift = np.zeros_like(start) if shift is None else np.asarray(shift, np.float32)
+        if shift.shape != start.shape:
+            raise ValueError(f"shift needs the parameters' shape, {start.shape}: {shift.shape}")
+        # A model may train in place on the array that it starts from.
+        return cls(start.copy(), float(mu), shift)
+
+    def __call__(self, parameters: np.ndarray) -> np.ndarray:
+        return self.mu * (parameters - self.anchor) + self.shift
+
+
 class Model(Protocol):
     """A classifier whose whole state is one flat float array, which FedAvg averages.
 
     It is built as `Class(n_features, n_classes, **options)`. `X` is a float32 matrix, and `y` holds
     class numbers from 0. For regression `n_classes` is 1, and `y` is the standardised target. A
     model that draws only from `rng` gives runs that repeat exactly. AUC and log loss also need
-    `predict_proba(parameters, X)`.
+    `predict_proba(parameters, X)`. FedProx and SCAFFOLD need `train` to take a `Correction`, as
+    the keyword `correction=None`.
     """
 
     def initial(self, rng: np.random.Generator) -> np.ndarray:
@@ -88,6 +110,7 @@ class MLP:
         batch_size: int,
         learning_rate: float,
         rng: np.random.Generator,
+        correction: Correction | None = None,
     ) -> np.ndarray:
         # Importing numba takes a second, which commands that do not train should not pay.
         from .kernels import train_epoch
@@ -100,6 +123,10 @@ class MLP:
             raise ValueError(
                 f"expected {self.widths[0]} columns and a label below {self.widths[-1]} per row"
             )
+        terms, mu = np.empty((2, 0), np.float32), 0.0
+        if correction is not None:
+            terms, mu = np.empty((2, self.size), np.float32), correction.mu
+            terms[0], terms[1] = correction.anchor, correction.shift
         batch_size = max(1, min(batch_size, len(y)))
         state = _aligned_zeros(4, self.size)
         scratch = _aligned_zeros(2, batch_size * int(self.widths.sum()))
@@ -108,7 +135,8 @@ class MLP:
         for epoch in range(epochs):
             order = rng.permutation(len(y))
             pace = batch_size, rate, epoch * batches
-            train_epoch(state, self.widths, X, y[order], order, *pace, scratch, self._uses_adam)
+            rule = self._uses_adam, terms, mu
+            train_epoch(state, self.widths, X, y[order], order, *pace, scratch, *rule)
         return state[0, : self.size].copy()
 
     def predict(self, parameters: np.ndarray, X: np.ndarray) -> np.ndarray:
@@ -156,9 +184,12 @@ def code_fingerprint(code: object) -> str:
     return "" if source is None else hashlib.sha256(Path(source).read_bytes()).hexdigest()
 
 
-def build_model(training: Training, n_features: int, n_classes: int) -> Model:
+def build_model(
+    training: Training, n_features: int, n_classes: int, optimizer: str | None = None
+) -> Model:
+    """`optimizer` is the one that the algorithm needs, if any."""
     if ":" not in training.model:
-        return MLP(n_features, n_classes, training.layers, training.optimizer)
+        return MLP(n_features, n_classes, training.layers, optimizer or training.optimizer)
     return model_class(training)(n_features, n_classes, **training.options)
 
 
