@@ -15,6 +15,7 @@ from privacy.simulation import SERVER
 ROLES = ("client", "server", "helper")
 BY_ROLE = tuple(f"{role}_{unit}" for role in ROLES for unit in ("seconds", "bytes"))
 COSTS = ("seconds", *BY_ROLE)
+UPLOAD = "bytes_up"
 
 _Amount = Annotated[float, Meta(ge=1e-9, le=1e12)]
 
@@ -47,6 +48,7 @@ class Meter:
         self._seconds: dict[str, float] = defaultdict(float)
         self._bytes: Counter[str] = Counter()
         self._costs = dict.fromkeys(COSTS, 0.0)
+        self._upload = 0
 
     @contextmanager
     def charging(self, party: str | None) -> Iterator[None]:
@@ -68,9 +70,15 @@ class Meter:
         network = self.network
         for party, payload in (*messages.items(), *replies.items()):
             self.carry(party, len(payload))
-        deadline = math.inf if patient else network.deadline_s or math.inf
+        self._upload += sum(map(len, replies.values()))
+        deadline = math.inf if patient or network.deadline_s is None else network.deadline_s
         taken = {party: self._round_trip(party) for party in replies}
-        in_time = {p: s for p, s in taken.items() if s <= deadline or p not in self._clients}
+        # The server always waits for a helper.
+        in_time = {
+            party: seconds
+            for party, seconds in taken.items()
+            if seconds <= deadline or party not in self._clients
+        }
         wait = max(in_time.values(), default=0.0)
         # With no deadline, the server is taken to notice a lost party at once.
         if len(in_time) < len(messages) and deadline < math.inf:
@@ -95,10 +103,17 @@ class Meter:
                 costs[f"{role}_{unit}"] /= max(len(parties), 1)
         return costs
 
+    def upload_lap(self) -> int:
+        """The bytes that all parties have sent to the server since the last call."""
+        upload, self._upload = self._upload, 0
+        return upload
+
     def _round_trip(self, party: str) -> float:
         network = self.network
         busy = self._seconds[party] + _transfer(self._bytes[party], network.mbit_per_s)
-        return busy * (network.slowdown if party in self._slow else 1) + network.latency_ms / 500
+        if party in self._slow:
+            busy *= network.slowdown
+        return busy + 2 * network.latency_ms / 1000
 
     def _switch(self, party: str | None) -> str | None:
         now, outer = time.thread_time(), self._worker

@@ -35,6 +35,7 @@ class Prepared:
     rounds: int = 0
     bytes: int = 0
     epsilon: float | None = None
+    bytes_up: int = 0
 
     def examples(self, data: Dataset, shards: Shards) -> tuple[list[Examples], Examples]:
         """Each client's training examples, and all the test shards as one."""
@@ -76,7 +77,8 @@ def centralized(data: Dataset, shards: Shards, config: Config, seed: int) -> Pre
     with parties.meter.charging(SERVER):
         fitted = _fit(recipe(data, config, seed), data, np.concatenate(shards.train))
     upload = sum(map(len, uploads.values()))
-    return Prepared(*_apply(fitted.transform, data, shards), parties, rounds=1, bytes=upload)
+    train, test = _apply(fitted.transform, data, shards)
+    return Prepared(train, test, parties, rounds=1, bytes=upload, bytes_up=upload)
 
 
 def none(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
@@ -143,8 +145,8 @@ def federated(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepa
     test_parts = [data.X.iloc[rows] for rows in shards.test]
     test = [_dense(part) for part in federation.transform(fitted, test_parts)]
     ledger = federation.ledger
-    traffic = sum(ledger.bytes_up.values()) + sum(ledger.bytes_down.values())
-    return Prepared(train, test, parties, ledger.rounds, traffic, ledger.epsilon)
+    up, down = sum(ledger.bytes_up.values()), sum(ledger.bytes_down.values())
+    return Prepared(train, test, parties, ledger.rounds, up + down, ledger.epsilon, bytes_up=up)
 
 
 BY_NAME = {each.__name__: each for each in (centralized, none, transfer, local, federated)}

@@ -18,7 +18,7 @@ from privacy import ClientLost
 from ..config import Config, Setting
 from ..data import datasets
 from ..metrics import Examples, Outcome
-from ..network import COSTS
+from ..network import COSTS, UPLOAD
 from ..results import CLIENTS, RESULTS, cell
 from . import approaches, fedsgd
 from .fedavg import FedAvg
@@ -87,6 +87,7 @@ def _execute(run: Run, data: datasets.Dataset, checkpoints: Path) -> dict[str, p
     config = msgspec.structs.replace(config, clients=len(shards.train))
     prepared = approaches.BY_NAME[run.approach](data, shards, config, run.seed)
     before = prepared.parties.meter.lap()
+    prepared.parties.meter.upload_lap()
     clients, test = prepared.examples(data, shards)
     if is_fedsgd := fedsgd.is_chosen(config):
         trained = _by_fedsgd(run, config, data, prepared, clients, test)
@@ -112,11 +113,25 @@ def _execute(run: Run, data: datasets.Dataset, checkpoints: Path) -> dict[str, p
         "mechanism": cell(run.setting.mechanism or privacy),
         "algorithm": "fedsgd" if is_fedsgd else "fedavg",
         "total_bytes": prepared.bytes + history["train_bytes"],
+        **_by_direction(prepared, history),
     }
     for cost in COSTS if config.network else ():
         overall[cost] = (before[cost] + history[cost].cumsum()).round(6)
     by_client = _by_client(trained.outcome, config, data, shards)
     return {CLIENTS: by_client.assign(run=labels["run"]), RESULTS: pd.DataFrame(overall)}
+
+
+def _by_direction(prepared: approaches.Prepared, history: pd.DataFrame) -> dict[str, Any]:
+    """Empty after a checkpoint that does not tell the directions apart."""
+    by_round = history.reindex(columns=[UPLOAD])[UPLOAD]
+    train_up = by_round.cumsum(skipna=False).astype("Int64")
+    up = prepared.bytes_up + train_up
+    return {
+        "bytes_up": up,
+        "bytes_down": prepared.bytes + history["train_bytes"] - up,
+        "preprocess_bytes_up": prepared.bytes_up,
+        "train_bytes_up": train_up,
+    }
 
 
 def _labels(run: Run) -> dict[str, str]:
@@ -155,7 +170,7 @@ def _by_fedsgd(
     history: list[dict[str, float]] = []
 
     def report(step: int, parameters: np.ndarray, traffic: int) -> None:
-        costs = parties.meter.lap()
+        costs = parties.meter.lap() | {UPLOAD: parties.meter.upload_lap()}
         # After a restart the steps count from 1 again, and what the earlier ones cost is spent.
         while len(history) >= step:
             abandoned = history.pop()
