@@ -29,6 +29,12 @@ _TRAINING = Training(steps=4, sampling_rate=0.5, clip=0.01)
 _LEARNING_RATE = 1e-12
 
 
+class _TrainingOnCanary(Training):
+    """The canary may be the only row with a label, and the server goes on all the same."""
+
+    checks_labels = False
+
+
 @dataclass(frozen=True)
 class Subject:
     """One table is `X` and `y`. The other lacks their last row."""
@@ -151,7 +157,8 @@ def _training(own: Training | None, dp: DifferentialPrivacy, given: Mapping[str,
             "canary. Pass --sampling-rate 1, or list the classes."
         )
     steps = training.steps or _TRAINING.steps
-    return replace(training, steps=steps, sampling_rate=rate, learning_rate=_LEARNING_RATE)
+    training = replace(training, steps=steps, sampling_rate=rate, learning_rate=_LEARNING_RATE)
+    return _TrainingOnCanary(**vars(training))
 
 
 def _target(dp: DifferentialPrivacy, crowd: float) -> np.ndarray | None:
