@@ -19,22 +19,17 @@ from .data import datasets, partitions
 from .network import Network
 
 APPROACHES = ("centralized", "none", "transfer", "local", "federated")
+_PARTITIONS = (*partitions.NAMES, partitions.BY_SITE)
 MAX_RUNS = 100_000
 # These decide which runs there are, or nothing about the results.
-_UNSWEPT: tuple[str, ...] = (
-    "version",
-    "partitions",
-    "approaches",
-    "repeats",
-    "seed",
-    "figures",
-    "sweep",
-)
-_UNSWEPT += ("metrics", "plot")
+_UNSWEPT = {"version", "partitions", "approaches", "repeats", "seed", "sweep", "metrics"}
+_UNSWEPT |= {"figures", "plot"}
 # Keys that version 1 of the stored formats lacks. At their defaults they are left out of manifests
 # and of checkpoints' names, so that older folders resume.
 _LATER_KEYS = {"algorithm", "sampling_rate", "clip", "share", "client_share", "optimizer"}
 _LATER_KEYS |= {"mechanisms", "metrics", "network", "plot", "dp_epsilons", "dp_bounds", "adversary"}
+_LATER_KEYS |= {"bits", "compressor", "unit", "noise"}
+ALGORITHMS = ("fedavg", "fedsgd", "fedprox", "fedadam", "fedyogi", "scaffold")
 WITHOUT_NOISE = "FedSGD, no noise"
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -70,12 +65,22 @@ class Training(Struct, frozen=True):
     learning_rates: dict[str, Positive] = {}
     dropout_rate: Rate = 0.0
     privacy: dict[str, Any] = field(default_factory=lambda: {"mechanism": "plain"})
-    algorithm: Literal["fedavg", "fedsgd"] | None = None
+    algorithm: str | dict[str, Any] | None = None
     sampling_rate: Annotated[float, Meta(ge=1e-6, le=1)] | None = None
     clip: Annotated[float, Meta(ge=1e-9, le=1e9)] | None = None
     share: Share | None = None
     client_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
     optimizer: Literal["adam", "sgd"] = "adam"
+    bits: Annotated[int, Meta(ge=4, le=32)] = 32
+    compressor: str | dict[str, Any] | None = None
+    unit: Literal["row", "client"] = "row"
+    noise: Literal["distributed", "central"] = "distributed"
+
+    @property
+    def algorithm_name(self) -> str | None:
+        if isinstance(self.algorithm, dict):
+            return str(self.algorithm.get("use"))
+        return self.algorithm
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -93,7 +98,7 @@ class Training(Struct, frozen=True):
 
     def chosen_rate(self, partition: str, approach: str) -> float | None:
         """The most specific learning rate that is set."""
-        for name in (approach, partition, partitions.kind(partition)):
+        for name in (_algorithm(self), approach, partition, partitions.kind(partition)):
             if name in self.learning_rates:
                 return self.learning_rates[name]
         return self.learning_rate
@@ -132,9 +137,9 @@ class Config(Struct, frozen=True):
     @property
     def measured(self) -> tuple[str, ...]:
         """The metrics, and for a classifier always accuracy."""
-        return (
-            self.metrics if self.is_regression else (*dict.fromkeys(("accuracy", *self.metrics)),)
-        )
+        if self.is_regression:
+            return self.metrics
+        return ("accuracy", *(name for name in self.metrics if name != "accuracy"))
 
 
 @dataclass(frozen=True)
@@ -151,10 +156,9 @@ def stored_form(table: Struct) -> dict[str, Any]:
     stored = {}
     for each in structs.fields(table):
         value = getattr(table, each.name)
-        if each.name not in _LATER_KEYS or not _is_default(each, value):
-            stored[each.name] = (
-                stored_form(value) if isinstance(value, Struct) else to_builtins(value)
-            )
+        if each.name in _LATER_KEYS and _is_default(each, value):
+            continue
+        stored[each.name] = stored_form(value) if isinstance(value, Struct) else to_builtins(value)
     return stored
 
 
@@ -186,31 +190,59 @@ def settings(document: Mapping[str, Any]) -> list[Setting]:
     return found
 
 
-def by_mechanism(setting: Setting) -> list[Setting]:
-    """A setting for each entry of [mechanisms], which covers preprocessing and training."""
-    config, found = setting.config, []
-    for name, entry in config.mechanisms.items():
-        table = {key: value for key, value in entry.items() if key != "training"}
+def by_mechanism(setting: Setting, shares_rates: bool = False) -> list[Setting]:
+    """A setting for each entry of [mechanisms], which covers preprocessing and training.
+
+    With `shares_rates`, an entry takes the learning rates of [training] whatever its algorithm.
+    """
+    found = []
+    for name, entry in setting.config.mechanisms.items():
         try:
-            own = entry.get("training", {})
-            if not isinstance(own, dict) or "privacy" in own:
-                raise ValueError("its training must be a table of keys of [training], but privacy")
-            training = stored_form(config.training) | own | {"privacy": table}
-            changes = {"privacy": table, "training": training, "mechanisms": {}}
-            found.append(Setting(_checked(stored_form(config) | changes), setting.swept, name))
-            from_config(table)
+            found.append(Setting(_entry(setting.config, entry, shares_rates), setting.swept, name))
         except ValueError as error:
             raise ValueError(f'mechanisms."{name}": {error}') from None
-    noisy = [each.config for each in found if from_config(each.config.privacy).noisy]
-    exact = {each.config.training.algorithm for each in found if each.config not in noisy}
-    if noisy and "fedsgd" not in exact and WITHOUT_NOISE not in config.mechanisms:
+    stepwise = [each.config for each in found if _algorithm(each.config.training) == "fedsgd"]
+    all_noisy = stepwise and all(from_config(config.privacy).noisy for config in stepwise)
+    if all_noisy and WITHOUT_NOISE not in setting.config.mechanisms:
         # Otherwise a plot would blame the noise for what comes of the algorithm.
-        over = noisy[0].privacy.get("over", "masking")
-        table = {"mechanism": over} if isinstance(over, str) else over
-        steps = structs.replace(noisy[0].training, privacy=table, algorithm="fedsgd")
-        twin = structs.replace(noisy[0], privacy=table, training=steps)
-        found.append(Setting(twin, setting.swept, WITHOUT_NOISE))
+        found.append(Setting(_without_noise(stepwise[0]), setting.swept, WITHOUT_NOISE))
     return found or [setting]
+
+
+def _entry(config: Config, entry: Mapping[str, Any], shares_rates: bool) -> Config:
+    privacy = {key: value for key, value in entry.items() if key != "training"}
+    own = entry.get("training", {})
+    if not isinstance(own, dict) or "privacy" in own:
+        raise ValueError("its training must be a table of keys of [training], but privacy")
+    from_config(privacy)
+
+    def under(training: Training) -> Config:
+        table = stored_form(training) | own | {"privacy": privacy}
+        changes = {"privacy": privacy, "training": table, "mechanisms": {}}
+        return _checked(stored_form(config) | changes)
+
+    shared = config.training
+    algorithm = _algorithm(under(shared).training)
+    if shares_rates or (algorithm == "fedsgd") == (_algorithm(shared) == "fedsgd"):
+        return under(shared)
+    # FedSGD takes one step a round and the others many, so a rate for one does not suit the other.
+    rate = shared.learning_rates.get(algorithm)
+    return under(structs.replace(shared, learning_rate=rate, learning_rates={}))
+
+
+def _algorithm(training: Training) -> str:
+    """The one that is named, or else the default for the mechanism."""
+    if training.algorithm_name:
+        return training.algorithm_name
+    protects_rows = training.unit == "row" and from_config(training.privacy).noisy
+    return "fedsgd" if protects_rows else "fedavg"
+
+
+def _without_noise(config: Config) -> Config:
+    over = config.privacy.get("over", "masking")
+    privacy = {"mechanism": over} if isinstance(over, str) else over
+    training = structs.replace(config.training, privacy=privacy, algorithm="fedsgd")
+    return structs.replace(config, privacy=privacy, training=training)
 
 
 def check_runs(runs: int) -> None:
@@ -263,7 +295,8 @@ def _with_defaults(document: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults that depend on other keys."""
     defaults: dict[str, Any] = {"dataset": ""}
     dataset, csv, training = map(document.get, ("dataset", "csv", "training"))
-    if dataset == "heart" or isinstance(dataset, list) or (isinstance(csv, dict) and "site" in csv):
+    has_site_column = isinstance(csv, dict) and "site" in csv
+    if dataset == "heart" or isinstance(dataset, list) or has_site_column:
         defaults["partitions"] = [partitions.BY_SITE]
     if document.get("mechanisms"):
         if "privacy" in document or (isinstance(training, dict) and "privacy" in training):
@@ -281,36 +314,52 @@ def _checked(document: Mapping[str, Any]) -> Config:
         with naming("[network]"):
             as_struct(network, Network)
     config = as_struct(_with_defaults(document), Config)
-    if not config.dataset:
-        raise ValueError(f"set dataset to one of {', '.join(datasets.NAMES)}, or a CSV file's path")
-    if isinstance(config.dataset, str) and not Path(config.dataset).suffix:
-        choose("dataset", config.dataset, datasets.NAMES, ", or a CSV file's path")
-    files = datasets.own_files(config.dataset)
-    if len(files) > len({f.resolve() for f in files}):
-        raise ValueError("dataset lists a file twice")
-    own = [name for name in config.partitions if ":" in name]
-    known = (*partitions.NAMES, partitions.BY_SITE, *own)
-    lists = ("partitions", known), ("approaches", APPROACHES), ("metrics", metrics.LABELS)
-    for key, choices in lists:
-        values = getattr(config, key)
-        otherwise = ', or "module:function"' if key == "partitions" else ""
-        for value in values:
-            choose(key, value, choices, otherwise)
-        if not values or len(set(values)) < len(values):
-            raise ValueError(f"{key} must list one or more of {', '.join(choices)}, once each")
-    if config.is_regression and len(config.metrics) > 1:
+    _check_dataset(config.dataset)
+    _check_list("partitions", config.partitions, _PARTITIONS, allows_own=True)
+    _check_list("approaches", config.approaches, APPROACHES)
+    _check_list("metrics", config.metrics, metrics.LABELS, allows_own=True)
+    built_in = set(config.metrics).intersection(metrics.LABELS)
+    if config.is_regression and len(built_in) > 1:
         raise ValueError('the metric "rmse" is for regression, and the others are for classes')
     if config.mechanisms and "federated" not in config.approaches:
         raise ValueError('[mechanisms] is for the approach "federated". Add that to approaches.')
     if not all(name.strip() for name in config.mechanisms):
         raise ValueError("each entry of [mechanisms] needs a name")
     choose("transfer.skew", config.transfer.skew, partitions.NAMES)
-    if ":" not in config.training.model:
-        choose("training.model", config.training.model, ("mlp", "logistic"), ', or "module:Class"')
-        if config.training.options:
-            raise ValueError("training.options is for a model of your own; remove it")
-    elif config.training.optimizer != "adam":
-        raise ValueError("training.optimizer is for the built-in models; use training.options")
-    for name in config.training.learning_rates:
-        choose("a key of training.learning_rates", name, (*APPROACHES, *known))
+    _check_training(config.training)
     return config
+
+
+def _check_dataset(dataset: datasets.Name) -> None:
+    if not dataset:
+        raise ValueError(f"set dataset to one of {', '.join(datasets.NAMES)}, or a CSV file's path")
+    if isinstance(dataset, str) and not Path(dataset).suffix:
+        choose("dataset", dataset, datasets.NAMES, ", or a CSV file's path")
+    files = datasets.own_files(dataset)
+    if len(files) > len({file.resolve() for file in files}):
+        raise ValueError("dataset lists a file twice")
+
+
+def _check_list(
+    key: str, values: Collection[str], choices: Collection[str], allows_own: bool = False
+) -> None:
+    for value in values:
+        if not allows_own:
+            choose(key, value, choices)
+        elif ":" not in value:
+            choose(key, value, choices, ', or "module:function"')
+    if not values or len(set(values)) < len(values):
+        raise ValueError(f"{key} must list one or more of {', '.join(choices)}, once each")
+
+
+def _check_training(training: Training) -> None:
+    if ":" not in training.model:
+        choose("training.model", training.model, ("mlp", "logistic"), ', or "module:Class"')
+        if training.options:
+            raise ValueError("training.options is for a model of your own; remove it")
+    elif training.optimizer != "adam":
+        raise ValueError("training.optimizer is for the built-in models; use training.options")
+    for name in training.learning_rates:
+        if ":" not in name:
+            known = (*APPROACHES, *_PARTITIONS, *ALGORITHMS)
+            choose("a key of training.learning_rates", name, known)
