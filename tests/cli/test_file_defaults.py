@@ -204,7 +204,7 @@ def test_a_report_has_its_recipe_and_dates_but_no_mapped_value():
     report = Path("report.html").read_text()
     assert "r.toml (target: y; [columns] for: diagnosis, left, seen;" in report
     assert "min_count: 5" in report and "kuru" not in report
-    assert report.count("<td>2024-04-29</td>") == 4
+    assert "".join(report.split()).count("<td>2024-04-29</td>") == 4
 
 
 @pytest.mark.slow
