@@ -201,7 +201,7 @@ def _note_roles(table: Table, roles: Roles) -> None:
         risk = f"With two roles, {first} can read {hidden_totals}"
         dealer = first
     else:
-        risk = f"The dealer together with an evaluator could read {hidden_totals}"
+        risk = f"Any two of the three together could read {hidden_totals}"
         dealer = f'"{roles.dealer}"'
     holders = f"{dealer} deals the keys of secure comparisons, and {first} and {second} evaluate"
     caveat, caveats = f"{holders} them. {risk}.", table.context.server.ledger.caveats

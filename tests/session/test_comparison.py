@@ -46,8 +46,8 @@ def test_every_mechanism_compares_and_multiplies(name):
     [
         (2, "passive", "The server", "The server together with either of them could read"),
         (2, "active", '"client-0"', 'With two roles, "client-0" can read'),
-        (4, "passive", '"client-2"', "The dealer together with an evaluator could read"),
-        (4, "active", '"client-2"', "The dealer together with an evaluator could read"),
+        (4, "passive", '"client-2"', "Any two of the three together could read"),
+        (4, "active", '"client-2"', "Any two of the three together could read"),
     ],
 )
 def test_the_ledger_names_who_holds_the_roles(n_clients, adversary, dealer, risk):
