@@ -299,6 +299,11 @@ class Mechanism(ABC):
         return False
 
     @property
+    def packs_bits(self) -> bool:
+        """Whether it takes slots of any width. If not, they are rounded up to whole bytes."""
+        return False
+
+    @property
     def helpers(self) -> tuple[str, ...]:
         """The names of the parties that it needs besides the clients and the server."""
         return ()

@@ -55,6 +55,10 @@ class Plain(Mechanism):
     def hides_inputs(self) -> bool:
         return False
 
+    @property
+    def packs_bits(self) -> bool:
+        return type(self) is Plain
+
     def admits(self, run: Mechanism) -> bool:
         return type(self) is Plain or super().admits(run)
 

@@ -18,6 +18,7 @@ from privacy.mechanism import (
 )
 from privacy.vector import Vector
 from privacy.verifier import Signed, TranscriptVerifier, extended, first_transcript, is_active
+from privacy.widths import rounded_down, rounded_up
 
 SERVER = "server"
 
@@ -144,10 +145,18 @@ class Simulation:
         layouts = {vector.blocks for vector in vectors.values()}
         if len(layouts) != 1:
             raise ValueError("a sum needs vectors that all have the same blocks")
+        blocks = layouts.pop()
+        if not self.mechanism.packs_bits and any(block.bits % 8 for block in blocks):
+            wide = {name: rounded_up(vector) for name, vector in vectors.items()}
+            return rounded_down(self._sum(wide, context), blocks)
+        return self._sum(vectors, context)
+
+    def _sum(self, vectors: Mapping[str, Vector], context: bytes) -> Total:
+        blocks = next(iter(vectors.values())).blocks
         aggregator = self._aggregator or self._open()
         self._hash = extended(self._hash, context)
         transcript = self._hash if self._credentials else b""
-        request = Request(self._n_sums, context, layouts.pop(), transcript)
+        request = Request(self._n_sums, context, blocks, transcript)
         self._n_sums += 1
 
         def collect(party: Party, message: bytes) -> bytes:

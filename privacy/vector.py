@@ -22,7 +22,7 @@ class Block:
     length : int
         How many integers.
     bits : int
-        The width of each, a multiple of 8.
+        The width of each, from 1. Slots lie end to end, and the block is padded to a whole byte.
     sensitivity : float, optional
         For a noisy mechanism: the block's L2 sensitivity to one row.
     rho : float, optional
@@ -30,11 +30,14 @@ class Block:
     sampling_rate : float, default 1
         The caller's word that each row was included in secret, independently, with this chance.
         `DifferentialPrivacy` then adds the noise of `rho`, and charges less for it.
+    compact : bool, default False
+        Send as few bits as can be. `Paillier` and `BFV` then pack the slots tightly.
+        `DifferentialPrivacy` adds its noise modulo 2**`bits`, so the caller must leave room for it.
 
     Raises
     ------
     ValueError
-        For a negative length, or a width that is not whole bytes.
+        For a negative length, or a width below 1.
     """
 
     length: int
@@ -42,18 +45,31 @@ class Block:
     sensitivity: float | None = None
     rho: float | None = None
     sampling_rate: float = 1.0
+    compact: bool = False
 
     def __post_init__(self) -> None:
-        if self.length < 0 or self.bits <= 0 or self.bits % 8:
+        if self.length < 0 or self.bits <= 0:
             raise ValueError(
-                f"a block needs a length of 0 or more and a width in whole bytes, "
+                f"a block needs a length of 0 or more and a width of 1 or more, "
                 f"not {self.length} slots of {self.bits} bits"
             )
 
     @property
     def nbytes(self) -> int:
         """The size of the packed block."""
-        return self.length * self.bits // 8
+        return (self.length * self.bits + 7) // 8
+
+
+def check_whole_bytes(bits: int) -> None:
+    """For code that reads slots byte by byte."""
+    if bits % 8:
+        raise ValueError(f"these slots need a width in whole bytes, not {bits} bits")
+
+
+def bit_rows(data: bytes, length: int, bits: int) -> np.ndarray:
+    """A row of bits for each packed slot, the lowest first."""
+    flat = np.unpackbits(np.frombuffer(data, np.uint8), count=length * bits, bitorder="little")
+    return flat.reshape(length, bits)
 
 
 def packed_size(blocks: Iterable[Block]) -> int:
@@ -120,11 +136,22 @@ class Vector:
         list of numpy.ndarray
             One signed array for each block: int64 up to 64 bits, Python integers beyond.
         """
-        arrays, start = [], 0
+        return list(map(_unpack, self.blocks, self.parts()))
+
+    def parts(self) -> list[bytes]:
+        """Cut `data` into its blocks.
+
+        Returns
+        -------
+        list of bytes
+            The packed integers of each block.
+        """
+        parts, start = [], 0
         for block in self.blocks:
-            arrays.append(_unpack(block, self.data[start : start + block.nbytes]))
-            start += block.nbytes
-        return arrays
+            stop = start + block.nbytes
+            parts.append(self.data[start:stop])
+            start = stop
+        return parts
 
     def combine(self, plus: Iterable[bytes] = (), minus: Iterable[bytes] = ()) -> Self:
         """Add and subtract many packed vectors of these blocks, holding few at a time.
@@ -144,12 +171,18 @@ class Vector:
             If one has the wrong size.
         """
         spans: dict[int, list[slice]] = {}
+        tallies: list[_Tally | _BitTally] = []
         size = 0
         for bits, blocks in groupby(self.blocks, key=lambda block: block.bits):
-            start = size
-            size += packed_size(blocks)
-            spans.setdefault(bits, []).append(slice(start, size))
-        tallies = [_Tally(spans[bits], bits // 8) for bits in spans]
+            if bits % 8:
+                for block in blocks:
+                    tallies.append(_BitTally(block, size))
+                    size += block.nbytes
+            else:
+                start = size
+                size += packed_size(blocks)
+                spans.setdefault(bits, []).append(slice(start, size))
+        tallies += [_Tally(spans[bits], bits // 8) for bits in spans]
         for vectors, operation in ((chain([self.data], plus), np.add), (minus, np.subtract)):
             for rows in _batches(vectors, size):
                 for tally in tallies:
@@ -167,6 +200,10 @@ class Vector:
 
 
 def _pack(block: Block, values: np.ndarray) -> bytes:
+    if block.bits % 8:
+        wide = Block(block.length, block.bits + -block.bits % 8)
+        rows = bit_rows(_pack(wide, values), wide.length, wide.bits)
+        return np.packbits(rows[:, : block.bits], bitorder="little").tobytes()
     values = np.asarray(values).ravel()
     width = block.bits // 8
     if len(values) != block.length:
@@ -193,6 +230,11 @@ def _pack(block: Block, values: np.ndarray) -> bytes:
 
 
 def _unpack(block: Block, data: bytes) -> np.ndarray:
+    if block.bits % 8:
+        rows = bit_rows(data, block.length, block.bits)
+        signs = rows[:, -1:].repeat(-block.bits % 8, axis=1)
+        data = np.packbits(np.hstack([rows, signs]), bitorder="little").tobytes()
+        block = Block(block.length, block.bits + signs.shape[1])
     width = block.bits // 8
     if width > 8:
         slots = np.frombuffer(data, f"V{width}").tolist()
@@ -246,6 +288,40 @@ class _Tally:
             size = span.stop - span.start
             result[span] = data[:size]
             data = data[size:]
+
+
+class _BitTally:
+    """The running total of one block whose slots are not whole bytes, held as one long integer.
+
+    The slots' top bits are added apart, by exclusive or, so that no carry reaches the next slot.
+    """
+
+    def __init__(self, block: Block, start: int) -> None:
+        self._span, self._size = slice(start, start + block.nbytes), block.nbytes
+        self._tops, self._rest = _slot_masks(block.length, block.bits)
+        self._total = 0
+
+    def accumulate(self, rows: np.ndarray, operation: np.ufunc) -> None:
+        tops, rest = self._tops, self._rest
+        for row in rows:
+            total, term = self._total, int.from_bytes(row[self._span].tobytes(), "little")
+            top_sums = (total ^ term) & tops
+            if operation is np.add:
+                self._total = ((total & rest) + (term & rest)) ^ top_sums
+            else:
+                # Each slot borrows from a top bit that is lent to it, and then taken back.
+                self._total = ((total | tops) - (term & rest)) ^ top_sums ^ tops
+
+    def write(self, result: np.ndarray) -> None:
+        result[self._span] = np.frombuffer(self._total.to_bytes(self._size, "little"), np.uint8)
+
+
+def _slot_masks(length: int, bits: int) -> tuple[int, int]:
+    """The top bit of every slot, and all their other bits."""
+    is_top = np.zeros((length, bits), np.uint8)
+    is_top[:, -1] = 1
+    tops = int.from_bytes(np.packbits(is_top, bitorder="little").tobytes(), "little")
+    return tops, tops ^ ((1 << length * bits) - 1)
 
 
 def _carry(slots: np.ndarray, limb_bits: int) -> None:

@@ -9,9 +9,11 @@ from fedps.protocol.requests import Query, SampledQuery, to_bytes
 from fedps.protocol.steps import Ask
 from privacy import Block, Refused, Request, Total
 from privacy.simulation import Message
+from privacy.vector import check_whole_bytes
 
 
 def block_for(query: Query, rho: float | None) -> Block:
+    check_whole_bytes(query.bits)
     rate = query.sampling_rate if isinstance(query, SampledQuery) else 1.0
     return Block(query.length, query.bits, query.sensitivity, rho, rate)
 

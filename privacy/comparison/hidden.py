@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from privacy.comparison.point_function import BLOCK_BYTES, n_words
-from privacy.vector import Block, Vector
+from privacy.vector import Block, Vector, check_whole_bytes
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Ticket:
 
     def __post_init__(self) -> None:
         width = self.block.bits
+        check_whole_bytes(width)
         if self.compare_bits is not None and not 0 <= self.compare_bits < width:
             raise ValueError(
                 f"slots of {width} bits allow compare_bits from 0 to {width - 1}, not "
@@ -93,6 +94,9 @@ class Polynomial:
 
     # Has NumPy leave `array * polynomial` to `__rmul__`.
     __array_ufunc__ = None
+
+    def __post_init__(self) -> None:
+        check_whole_bytes(self.bits)
 
     def __add__(self, other: "Polynomial") -> "Polynomial":
         return self._joined(other, self.terms + other.terms)

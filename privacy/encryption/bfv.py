@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from privacy.encryption import lattice
+from privacy.encryption.bundles import Bundles
 from privacy.encryption.key_holder import (
     DISCLOSURES,
     KEY_HOLDER,
@@ -67,6 +68,10 @@ class BFV(Mechanism):
     @property
     def helpers(self) -> tuple[str, ...]:
         return (KEY_HOLDER,)
+
+    @property
+    def packs_bits(self) -> bool:
+        return type(self) is BFV
 
     def admits(self, run: Mechanism) -> bool:
         run = run.carrier
@@ -145,7 +150,8 @@ class _BFVAggregator(KeyHolderAggregator):
         self._key = lattice.PublicKey(encryption_key(introductions[KEY_HOLDER]), KEY_HOLDER)
 
     def sum(self, request: Request) -> Exchange[Total]:
-        packing = _layout(request.blocks, self.session)
+        bundles = Bundles(request.blocks, len(self.session.clients))
+        packing = _layout(bundles.blocks, self.session)
         count = packing.count
         replies = yield Round(self.for_clients(), collect=True)
         self.settle(replies)
@@ -157,5 +163,5 @@ class _BFVAggregator(KeyHolderAggregator):
         plaintexts, masks = yield from self.decrypt(request, total.tobytes())
 
         opened = lattice.read_plaintexts(plaintexts, count, KEY_HOLDER)
-        masked = packing.unpack(lattice.subtract_plaintexts(opened, blinds))
+        masked = bundles.unpack(packing.unpack(lattice.subtract_plaintexts(opened, blinds)))
         return Total((masked - masks).integers(), self.cohort)

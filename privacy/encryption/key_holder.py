@@ -9,6 +9,7 @@ The key holder's introduction is its key for the masks, and then the session's e
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
+from privacy.encryption.bundles import Bundles
 from privacy.errors import ProtocolError
 from privacy.identity import require_signed
 from privacy.keys import KEY_BYTES
@@ -57,7 +58,8 @@ class EncryptingContributor(HelpedContributor, ABC):
     def contribute(self, request: Request, vector: Vector, message: bytes) -> bytes:
         introduction = remember_key_holder(self.seat, message)
         masked = self.masked(request, vector, (KEY_HOLDER,), message[:KEY_BYTES])
-        return self.encrypt(encryption_key(introduction), masked)
+        bundles = Bundles(masked.blocks, len(self.seat.session.clients))
+        return self.encrypt(encryption_key(introduction), bundles.pack(masked))
 
 
 class KeyHolder(SumHelper, ABC):

@@ -8,6 +8,7 @@ from functools import cached_property
 import msgspec
 from gmpy2 import mpz
 
+from privacy.encryption.bundles import Bundles
 from privacy.encryption.key_holder import (
     DISCLOSURES,
     KEY_HOLDER,
@@ -86,6 +87,10 @@ class Paillier(Mechanism):
     @property
     def helpers(self) -> tuple[str, ...]:
         return (KEY_HOLDER,)
+
+    @property
+    def packs_bits(self) -> bool:
+        return type(self) is Paillier
 
     def admits(self, run: Mechanism) -> bool:
         run = run.carrier
@@ -210,7 +215,8 @@ class _PaillierAggregator(KeyHolderAggregator):
 
     def sum(self, request: Request) -> Exchange[Total]:
         key = self._key
-        packing = Packing(request.blocks, len(self.session.clients), key.bits)
+        bundles = Bundles(request.blocks, len(self.session.clients))
+        packing = Packing(bundles.blocks, len(self.session.clients), key.bits)
         replies = yield Round(self.for_clients(), collect=True)
         self.settle(replies)
 
@@ -221,4 +227,5 @@ class _PaillierAggregator(KeyHolderAggregator):
         plaintexts, masks = yield from self.decrypt(request, key.write_ciphertexts(blinded), _SUM)
 
         totals = unblind(key, plaintexts, blinds)
-        return Total((packing.unpack(totals) - masks).integers(), self.cohort)
+        masked = bundles.unpack(packing.unpack(totals))
+        return Total((masked - masks).integers(), self.cohort)

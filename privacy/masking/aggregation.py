@@ -107,6 +107,10 @@ class Masking(Mechanism):
     def collecting_round(self) -> int:
         return 3 if self.threshold else 2
 
+    @property
+    def packs_bits(self) -> bool:
+        return type(self) is Masking
+
     def admits(self, run: Mechanism) -> bool:
         run = run.carrier
         if type(run) is not Masking or type(self) is not Masking:

@@ -71,6 +71,10 @@ class Committee(Mechanism):
     def helpers(self) -> tuple[str, ...]:
         return tuple(f"member-{i}" for i in range(self.members))
 
+    @property
+    def packs_bits(self) -> bool:
+        return type(self) is Committee
+
     def admits(self, run: Mechanism) -> bool:
         run = run.carrier
         if type(run) is not Committee or type(self) is not Committee:

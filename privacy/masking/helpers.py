@@ -139,7 +139,9 @@ class SumHelper(Party):
             raise self.damaged() from None
         size = packed_size(request.blocks)
         widest_slot = max((block.bits // 8 for block in request.blocks), default=0)
-        if max(size, widest_slot) > _MAX_VECTOR_BYTES:
+        # Adding slots that are not whole bytes takes a byte for each of their bits.
+        unpacked = sum(8 * block.nbytes for block in request.blocks if block.bits % 8)
+        if max(size, widest_slot, unpacked) > _MAX_VECTOR_BYTES:
             raise self.damaged()
         streams = _streams(self.seat, cohort, order.public_keys)
         return apply_masks(request, Vector(request.blocks, bytes(size)), streams, ()).data

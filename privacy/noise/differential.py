@@ -34,7 +34,8 @@ class DifferentialPrivacy(NoisyMechanism):
     All that a client ever sends is (`epsilon`, `delta`)-DP for adding or removing one row.
 
     Each block of a sum declares its `sensitivity` and `rho`. Its `bits` must hold any client's
-    value as a signed integer, since a value that wraps moves by more than the sensitivity.
+    value as a signed integer, since a value that wraps moves by more than the sensitivity. In a
+    `compact` block the noise wraps with the values, so those may be of any size.
 
     Parameters
     ----------
@@ -106,6 +107,10 @@ class DifferentialPrivacy(NoisyMechanism):
     @property
     def hides_inputs(self) -> bool:
         return self.over.hides_inputs
+
+    @property
+    def packs_bits(self) -> bool:
+        return type(self) is DifferentialPrivacy and self.over.packs_bits
 
     @property
     def helpers(self) -> tuple[str, ...]:

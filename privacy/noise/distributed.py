@@ -18,6 +18,8 @@ from privacy.vector import Block, Vector
 MIN_SIGMA = 4
 # Noise is sub-Gaussian, so it passes this many σ with probability under 2**-100.
 _TAIL_SIGMAS = 12
+# Far above the rounding error of a cost that is worked out in floats.
+_SAFETY = 1 + 1e-9
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ def plan_noise(block: Block, n_shares: int, n_clients: int) -> NoisePlan:
     variance = sensitivity**2 / (2 * rho * n_shares)
     if not Fraction(1, MAX_VARIANCE) <= variance <= MAX_VARIANCE:
         raise Refused("a block's sensitivity and rho ask for noise beyond 2**±400; rescale it")
+    if block.compact:
+        return _compact_plan(block, sensitivity, rho, n_shares)
     shift = 0
     while variance < MIN_SIGMA**2:
         variance *= 256**2
@@ -68,11 +72,39 @@ def plan_noise(block: Block, n_shares: int, n_clients: int) -> NoisePlan:
 
     tail = _TAIL_SIGMAS * (math.isqrt(math.ceil(n_clients * variance)) + 1)
     bits = max(block.bits + 8 * shift, tail.bit_length() + 1) + 1
-    return NoisePlan(block, Block(block.length, 8 * -(-bits // 8)), shift, variance, cost)
+    if block.bits % 8 == 0:
+        bits += -bits % 8
+    return NoisePlan(block, Block(block.length, bits), shift, variance, cost)
+
+
+def _compact_plan(block: Block, sensitivity: Fraction, rho: Fraction, n_shares: int) -> NoisePlan:
+    """Noise on the block's own integers, which wraps with them.
+
+    Reducing a noisy sum modulo 2**bits is post-processing, so it costs nothing. But shares may be
+    narrow here. By Kairouz, Liu and Steinke (2021), their sum is ε²/2-zCDP for
+    ε = Δ / (σ √n) + τ √length, where τ = 10 Σ exp(−2π²σ²k / (k+1)) over 0 < k < n.
+    """
+    if block.sampling_rate < 1:
+        raise Refused("a compact block earns no credit for sampling; leave `sampling_rate` at 1")
+    k = np.arange(1, n_shares)
+
+    def cost_of(sigma: float) -> float:
+        tau = 10 * np.exp(-2 * math.pi**2 * sigma**2 * k / (k + 1)).sum()
+        epsilon = float(sensitivity) / (sigma * math.sqrt(n_shares)) + tau * math.sqrt(block.length)
+        return float(epsilon**2 / 2 * _SAFETY)
+
+    # The sampler needs σ ≥ 1. τ falls so fast that a few small steps make up for it.
+    sigma = max(1.0, float(sensitivity) / math.sqrt(2 * rho * n_shares) * _SAFETY)
+    while cost_of(sigma) > rho:
+        sigma *= 1.001
+    wide = Block(block.length, block.bits, compact=True)
+    return NoisePlan(block, wide, 0, Fraction(sigma) ** 2, Fraction(cost_of(sigma)))
 
 
 def perturb(vector: Vector, plans: Sequence[NoisePlan], random_bytes: RandomBytes) -> Vector:
     """One client's vector, scaled and with its share of noise, in the plans' wide blocks."""
+    if any(block.compact or block.bits % 8 for block in vector.blocks):
+        return _perturb_each(vector, plans, random_bytes)
     scaled, noises, start = [], [], 0
     # Neighbouring blocks that are treated alike take one call of the sampler.
     for (bits, wide_bits, shift, variance), run in groupby(
@@ -89,6 +121,17 @@ def perturb(vector: Vector, plans: Sequence[NoisePlan], random_bytes: RandomByte
         start = stop
     wide = Vector(tuple(plan.wide for plan in plans), b"".join(scaled))
     return wide.combine(plus=[b"".join(noises)])
+
+
+def _perturb_each(vector: Vector, plans: Sequence[NoisePlan], random_bytes: RandomBytes) -> Vector:
+    """The same for slots of any width, one block at a time."""
+    noisy = []
+    for plan, values in zip(plans, vector.integers(), strict=True):
+        if plan.wide.bits > 64:
+            values = values.astype(object)
+        noise = discrete_gaussian(plan.variance, len(values), random_bytes)
+        noisy.append(values * 256**plan.shift + noise)
+    return Vector.of([plan.wide for plan in plans], noisy)
 
 
 def _positive(name: str, value: object) -> Fraction:
