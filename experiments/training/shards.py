@@ -28,6 +28,8 @@ class Stream(IntEnum):
     TRAINING_DROPOUTS = 7
     ASKED_CLIENTS = 8
     SLOW_CLIENTS = 9
+    PUBLIC_COMPRESSION = 20
+    ROUNDING = 21
 
     def rng(self, seed: int, *position: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self, *position)))
