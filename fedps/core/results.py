@@ -1,7 +1,7 @@
 """What a Table's statistics give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Categories:
     values: np.ndarray
     counts: np.ndarray
     others: int = 0
-    noise: float = 0.0
+    noise: float = field(default=0.0, kw_only=True)
 
     @property
     def n_rows(self) -> int:

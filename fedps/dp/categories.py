@@ -91,7 +91,7 @@ def _discovered(table: MeasuredTable) -> Steps[list[Categories]]:
         table.learn(j, categories=tuple(values.tolist()))
         tallies = whole(np.array([counts.get(name, 0) for name in names_of([values])[0]]))
         others = max(round(n_rows) - int(tallies.sum()), 0)
-        results.append(Categories(values, tallies, others, count_error))
+        results.append(Categories(values, tallies, others, noise=count_error))
     return results
 
 
@@ -116,7 +116,9 @@ def known_categories(
     if table.noisy_fit.is_dry_run:
         totals = np.concatenate([[_PLENTY] * len(values) + [0] for values in columns])
     slots = np.split(whole(totals), np.cumsum([len(values) + 1 for values in columns])[:-1])
-    return [Categories(v, s[:-1], int(s[-1]), noise) for v, s in zip(columns, slots, strict=True)]
+    return [
+        Categories(v, s[:-1], int(s[-1]), noise=noise) for v, s in zip(columns, slots, strict=True)
+    ]
 
 
 def whole(counts: np.ndarray) -> np.ndarray:
