@@ -142,7 +142,9 @@ def _signs(plan: Plan) -> np.ndarray:
 def step_for(total: np.ndarray, bits: int) -> float:
     """The step at which a total like this one fits in `bits`, once it is rotated."""
     spread = np.sqrt(np.mean(np.square(total)))
-    return float(DEVIATIONS * spread / 2 ** (bits - 1))
+    # Half of the bits beyond 8 are kept spare, for a total that is larger than the last.
+    spare_bits = max(bits - 8, 0) / 2
+    return float(DEVIATIONS * spread / 2 ** (bits - spare_bits - 1))
 
 
 def encoded(

@@ -28,8 +28,9 @@ class Stream(IntEnum):
     TRAINING_DROPOUTS = 7
     ASKED_CLIENTS = 8
     SLOW_CLIENTS = 9
-    PUBLIC_COMPRESSION = 20
-    ROUNDING = 21
+    SERVER_STEP = 10
+    PUBLIC_COMPRESSION = 11
+    ROUNDING = 12
 
     def rng(self, seed: int, *position: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self, *position)))
