@@ -1,4 +1,4 @@
-"""The cells that a histogram search shows: the values that it finds, and the parts beside them."""
+"""The cells that a search shows: the values that it finds, and if it is open those beside them."""
 
 from dataclasses import dataclass, field
 
@@ -7,6 +7,7 @@ import numpy as np
 from fedps.core.table import Table
 from fedps.exposure.noting import note_cells
 from fedps.protocol.disclosures import ALL, CLIENTS, RARE
+from fedps.protocol.messages import SERVER
 
 _MOST_DECIMALS = 6
 
@@ -18,9 +19,34 @@ def decimals_of(values: np.ndarray) -> int | None:
     return next(fitting, None) if len(values) else None
 
 
+def note_order_statistics(
+    table: Table, columns: np.ndarray, first: np.ndarray, last: np.ndarray, values: np.ndarray
+) -> None:
+    """For a secure search, which found each value at all ranks from `first` to `last`.
+
+    A value that is found at two ranks also fills those between. Nobody learns how many more rows
+    hold it, so it may be rare. NaN stands for a sketch's two ranges, each of which may show a cell.
+    """
+    order = np.lexsort((values, columns))
+    columns, first, last, values = (each[order] for each in (columns, first, last, values))
+    is_new = (columns[1:] != columns[:-1]) | (values[1:] != values[:-1])
+    starts = np.flatnonzero(np.r_[True, is_new])
+    named = np.where(np.isnan(values[starts]), 2, 1)
+    spans = np.maximum.reduceat(last, starts) - np.minimum.reduceat(first, starts) + 1
+    # Weighted ranks do not count rows.
+    cells = named if table.weighted else np.where(np.isnan(values[starts]), named, spans)
+    for party, known in ((SERVER, cells), (CLIENTS, named)):
+        readable = np.bincount(columns[starts], known, table.width)
+        rare = np.bincount(columns[starts], np.where(cells < RARE, known, 0), table.width)
+        note_cells(table, readable, rare, bound=True, party=party)
+
+
 @dataclass
 class SearchExposure:
-    """Each list has arrays of columns and counts. `_beside` also has its parts' two ends."""
+    """What an open search shows.
+
+    Each list has arrays of columns and counts. `_beside` also has its parts' two ends.
+    """
 
     table: Table
     _found: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
@@ -48,7 +74,7 @@ class SearchExposure:
         table = self.table
         if table.weighted:
             table.disclose(
-                "server",
+                SERVER,
                 "the weights of single rows near each quantile, which can join one row's cells "
                 "across columns",
             )

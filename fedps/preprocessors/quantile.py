@@ -13,8 +13,12 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.steps import Steps
 from fedps.registry import Parameters, fits
 from fedps.sklearn_compat.versions import SKLEARN
+from fedps.statistics.comparison import require_open_search
+from fedps.statistics.order.quantiles import pooled_quantiles
 
 MAX_QUANTILES = 1_000_000
+# Of all columns together. On continuous values, each takes about 200 comparisons for each rank.
+MAX_SECURE_QUANTILES = 10_000
 # Eight bytes each, in base64.
 _MOST_VALUES = MAX_MESSAGE_BYTES * 3 // 32
 
@@ -67,12 +71,25 @@ def fit_quantile_transformer(transformer: QuantileTransformer, table: Table) -> 
         )
     method = "averaged_inverted_cdf" if SKLEARN >= (1, 10) else "linear"
     # scikit-learn goes by way of percentages, which rounds some levels.
-    quantiles = yield from table.quantiles(references * 100 / 100, method, not stored_only)
+    levels = references * 100 / 100
+    if table.context.search == "secure" and len(levels) * table.width > MAX_SECURE_QUANTILES:
+        require_open_search(table, _fewer_quantiles(table.width))
+        quantiles = yield from pooled_quantiles(table, levels, method, not stored_only, openly=True)
+    else:
+        quantiles = yield from table.quantiles(levels, method, not stored_only)
     if table.weighted and np.isnan(quantiles).all():
         raise ValueError(f"{table.step}: every sample_weight is zero, or on a row of NaN")
     if sparse and stored_only:
         quantiles = np.where(np.isnan(quantiles).all(axis=0), 0.0, quantiles)
     return {"n_quantiles_": len(references), "references_": references, "quantiles_": quantiles}
+
+
+def _fewer_quantiles(width: int) -> str:
+    limit = f"A secure search finds at most {MAX_SECURE_QUANTILES:,} quantiles in all columns"
+    most = MAX_SECURE_QUANTILES // width
+    if most < 2:
+        return f"{limit}. Give each QuantileTransformer fewer columns"
+    return f"{limit}. Use n_quantiles={most} or fewer"
 
 
 def _count_quantiles(transformer: QuantileTransformer, table: Table) -> Steps[int]:

@@ -1,8 +1,8 @@
 """Exact minima and maxima, without a histogram.
 
 The server asks if any client reaches each of some thresholds. Those answers follow from the
-maximum itself, so they show nothing more. The probe that ends the search early does: it tells
-whether clients' own maxima differ. A minimum is the maximum of the negated column.
+maximum itself, so they show nothing more. An open search adds a probe, which ends it early, but
+tells whether clients' own maxima differ. A minimum is the maximum of the negated column.
 """
 
 import numpy as np
@@ -18,27 +18,50 @@ from fedps.protocol.rules import require_extremes
 from fedps.protocol.steps import Steps, together
 from fedps.statistics import sanity
 from fedps.statistics.order.intervals import PROBE_BITS, Intervals, floats_of, keys_of
+from fedps.statistics.order.thresholds import Thresholds
 
 _FAN = 32
 # Below every interval: the peak of a column in which a client has no value.
 _ABSENT = np.iinfo(np.int64).min
 
 
+def _own_peaks(rows: Rows, absolute: bool) -> np.ndarray:
+    """The keys of the negated minima and then the maxima, or if `absolute` the larger of each."""
+    require_extremes(rows.site.policy.rules)
+
+    def compute() -> np.ndarray:
+        low, high = _local_extremes(rows)
+        peaks = np.fmax(-low, high) if absolute else np.r_[-low, high]
+        return np.where(np.isnan(peaks), _ABSENT, keys_of(peaks))
+
+    return rows.cached(("peaks", absolute), compute)
+
+
+class PeakFlags(Query, tag="fedps/peak-flags"):
+    reveals = "whether any value reaches each of a series of thresholds, as the extremes imply"
+    bits = FLAG_BITS
+
+    thresholds: Thresholds
+    absolute: bool
+
+    @property
+    def length(self) -> int:
+        n_intervals, n_keys = self.thresholds.shape
+        return n_intervals * n_keys
+
+    def local(self, rows: Rows) -> np.ndarray:
+        peaks = _own_peaks(rows, self.absolute)[self.thresholds.intervals.columns]
+        return flags(peaks[:, None] >= self.thresholds.keys())
+
+
 class _PeakQuery(Query):
-    """Peaks are the negated minima and then the maxima, or if `absolute` the larger of each."""
+    open_search = True
 
     intervals: Intervals
     absolute: bool
 
     def peaks(self, rows: Rows) -> np.ndarray:
-        require_extremes(rows.site.policy.rules)
-
-        def compute() -> np.ndarray:
-            low, high = _local_extremes(rows)
-            peaks = np.fmax(-low, high) if self.absolute else np.r_[-low, high]
-            return np.where(np.isnan(peaks), _ABSENT, keys_of(peaks))
-
-        return rows.cached(("peaks", self.absolute), compute)[self.intervals.columns]
+        return _own_peaks(rows, self.absolute)[self.intervals.columns]
 
 
 class PeakReaches(_PeakQuery, tag="fedps/peak-reaches"):
@@ -95,6 +118,31 @@ def _note_peaks(table: Table, peaks: np.ndarray, is_constant: np.ndarray) -> Non
 
 
 def _search(table: Table, count: int, absolute: bool) -> Steps[np.ndarray]:
+    if table.context.search == "open":
+        return _search_with_probes(table, count, absolute)
+    return _search_by_flags(table, count, absolute)
+
+
+def _search_by_flags(table: Table, count: int, absolute: bool) -> Steps[np.ndarray]:
+    peaks = np.full(count, np.nan)
+    intervals = Intervals.everything(count)
+    while len(intervals):
+        thresholds = Thresholds.within(intervals)
+        raised = yield from table.ask(PeakFlags(thresholds, absolute))
+        is_reached = raised.reshape(thresholds.shape) != 0
+        # At first, a column may turn out to have no value at all.
+        is_inside = thresholds.encloses(is_reached)
+        if intervals.fan and not is_inside.all():
+            raise ValueError(f"{table.step}: a client's rows changed during the fit. Fit again.")
+        columns = intervals.columns[is_inside]
+        values, low, high = thresholds.narrow(np.flatnonzero(is_inside), is_reached[is_inside])
+        peaks[columns] = values
+        left = np.isnan(values)
+        intervals = Intervals(columns[left], low[left], high[left], _FAN)
+    return peaks
+
+
+def _search_with_probes(table: Table, count: int, absolute: bool) -> Steps[np.ndarray]:
     peaks = np.full(count, np.nan)
     intervals = Intervals.everything(count)
     while len(intervals):

@@ -1,4 +1,4 @@
-"""Order statistics from summed histograms: keep the parts that hold a wanted rank, and split."""
+"""The open search: sum histograms, keep the parts that hold a wanted rank, and split those."""
 
 import math
 from collections.abc import Sequence
@@ -42,18 +42,24 @@ class Counting(NamedTuple):
             require_extremes(rows.site.policy.rules)
         return sorted_columns(rows, self.implicit_zeros, self.shift)
 
+    def running_weights(self, rows: Rows) -> np.ndarray:
+        """The weight before each sorted entry. It may wrap, but its differences are still right."""
+        weights = self.sorted(rows).weights
+        assert weights is not None
+        return rows.cached(("running", self[:2]), lambda: np.r_[0, weights.cumsum()])
+
 
 class _RankQuery(Query):
+    open_search = True
+
     intervals: Intervals
     counting: Counting
 
     def counts(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         """The weight between neighbouring `positions` in the sorted columns."""
-        if (weights := self.counting.sorted(rows).weights) is None:
+        if self.counting.sorted(rows).weights is None:
             return np.diff(positions)
-        # The running total may wrap from column to column; its differences are still right.
-        running = rows.cached(("running", self.counting[:2]), lambda: np.r_[0, weights.cumsum()])
-        return np.diff(running[positions])
+        return np.diff(self.counting.running_weights(rows)[positions])
 
     def spans(self, rows: Rows) -> np.ndarray:
         """Where each interval starts and stops in the sorted columns."""

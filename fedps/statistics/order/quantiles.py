@@ -5,7 +5,8 @@ steps as in NumPy and scikit-learn, since rounding decides on which side of a ro
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from fedps.protocol.messages import SERVER
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps
-from fedps.statistics.order import histogram_search, kll
+from fedps.statistics.order import histogram_search, kll, secure_search
+from fedps.statistics.order.histogram_search import Counting
 
 WEIGHTED_METHODS = ("inverted_cdf", "averaged_inverted_cdf")
 
@@ -55,7 +57,10 @@ def pooled_quantiles(
     levels: Sequence[float] | np.ndarray,
     method: str = "linear",
     implicit_zeros: bool = True,
+    openly: bool = False,
 ) -> Steps[np.ndarray]:
+    """`Table.quantiles`. It searches `openly` if asked to, whatever the fit's own search is."""
+    openly = openly or table.context.search == "open"
     grid = _checked_levels(table, levels, method)
     step = max(1, _MOST_SEARCHES // max(len(grid), 1))
     if step < table.width:
@@ -63,14 +68,14 @@ def pooled_quantiles(
         for start in range(0, table.width, step):
             block = list(range(start, min(start + step, table.width)))
             found[:, block] = yield from pooled_quantiles(
-                table.select(block), grid[:, block], method, implicit_zeros
+                table.select(block), grid[:, block], method, implicit_zeros, openly
             )
         return found
     implicit_zeros = implicit_zeros or not table.schema.sparse
     sketch = table.context.job.sketch
     rank_error = 0.0 if sketch is None else sketch.rank_error
     if table.weighted:
-        return (yield from _weighted(table, grid, method, implicit_zeros, rank_error))
+        return (yield from _weighted(table, grid, method, implicit_zeros, rank_error, openly))
     # A KLL sketch holds its column's extremes.
     allows_extremes = all(held.extremes for held in table.context.metadata.values())
     if allows_extremes and kll.serves(table.context.mechanism, rank_error):
@@ -84,15 +89,11 @@ def pooled_quantiles(
         note_cells(table, len(ranks), len(ranks), bound=True, party=CLIENTS)
         values = merged.order_statistics(ranks)
     else:
-        counting = histogram_search.Counting(implicit_zeros, None)
-        split = yield from histogram_search.first_split(table, counting)
-        counts = split.counts.sum(axis=1)
+        counts, find = yield from _begin_search(table, Counting(implicit_zeros, None), openly)
         note_size(table, counts.max())
         ranks, share = _ranks(counts, grid, method)
         _check_ranks_shown(table, ranks, counts, rank_error)
-        values = yield from histogram_search.order_statistics(
-            table, counting, split, ranks, rank_error
-        )
+        values = yield from find(ranks, rank_error)
     lower, upper = np.split(values, 2)
     with np.errstate(over="ignore", invalid="ignore"):
         gap = upper - lower
@@ -100,6 +101,18 @@ def pooled_quantiles(
         if method == "median":
             return np.where(grid == 0.5, np.where(counts % 2, lower, (lower + upper) / 2), blend)
     return blend
+
+
+def _begin_search(
+    table: Table, counting: Counting, openly: bool
+) -> Steps[tuple[np.ndarray, Callable[[np.ndarray, float], Steps[np.ndarray]]]]:
+    """Each column's total, and what finds the values at some ranks, given a rank error."""
+    if openly:
+        split = yield from histogram_search.first_split(table, counting)
+        totals = split.counts.sum(axis=1)
+        return totals, partial(histogram_search.order_statistics, table, counting, split)
+    totals = yield from table.ask(secure_search.ColumnTotals(counting, table.width))
+    return totals, partial(secure_search.order_statistics, table, counting, totals)
 
 
 def _checked_levels(table: Table, levels: Any, method: str) -> np.ndarray:
@@ -138,15 +151,18 @@ def _ranks(counts: np.ndarray, levels: np.ndarray, method: str) -> tuple[np.ndar
 
 
 def _weighted(
-    table: Table, levels: np.ndarray, method: str, implicit_zeros: bool, rank_error: float
+    table: Table,
+    levels: np.ndarray,
+    method: str,
+    implicit_zeros: bool,
+    rank_error: float,
+    openly: bool,
 ) -> Steps[np.ndarray]:
     """Weights become integers, so a row of weight w takes up about w·2**shift ranks."""
     weight, n_rows = yield from real_sums(table, TotalWeight())
     note_size(table, n_rows)
     shift = _WEIGHT_BITS - (weight.numerator.bit_length() - weight.denominator.bit_length() + 1)
-    counting = histogram_search.Counting(implicit_zeros, int(shift))
-    split = yield from histogram_search.first_split(table, counting)
-    totals = split.counts.sum(axis=1)
+    totals, find = yield from _begin_search(table, Counting(implicit_zeros, int(shift)), openly)
     last = np.maximum(totals - 1, 0)
     target = levels * totals
     ranks = np.where(levels == 1, last, np.clip(np.ceil(target).astype(np.int64) - 1, 0, last))
@@ -156,7 +172,7 @@ def _weighted(
         slack = int(2.0 ** (min(shift, _WEIGHT_BITS) - 52))
         beyond = np.clip(target.astype(np.int64) + slack, ranks, last)
         ranks = np.vstack([ranks, np.where(levels == 0, 0, beyond)])
-    values = yield from histogram_search.order_statistics(table, counting, split, ranks, rank_error)
+    values = yield from find(ranks, rank_error)
     lower, upper = values[: len(levels)], values[-len(levels) :]
     with np.errstate(over="ignore"):
         return np.where(lower == upper, lower, (lower + upper) / 2)
@@ -166,7 +182,7 @@ def _check_ranks_shown(
     table: Table, ranks: np.ndarray, counts: np.ndarray, rank_error: float
 ) -> None:
     distinct = 1 + np.count_nonzero(np.diff(np.sort(ranks, axis=0), axis=0), axis=0)
-    # A histogram search that may stop at two rows or more does not single them out.
+    # A search that may stop at two rows or more does not single them out.
     listed = np.where(rank_error * counts < 2, distinct, 0)
     _warn_if_listed(table, listed, counts, "Ask for fewer quantiles")
 

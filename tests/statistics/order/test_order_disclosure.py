@@ -30,16 +30,17 @@ def test_quantiles_that_list_the_rows_warn_before_they_are_found():
 
 
 @pytest.mark.parametrize(
-    ("estimator", "shown"),
+    ("estimator", "search", "shown"),
     [
-        (MinMaxScaler(), "minimum and maximum; each is some person's own value"),
-        (MinMaxScaler(), "whether every client with a value holds the extreme"),
-        (RobustScaler(), "histogram of each column"),
-        (KBinsDiscretizer(strategy="kmeans"), "can show a single row's value"),
+        (MinMaxScaler(), "secure", "minimum and maximum; each is some person's own value"),
+        (MinMaxScaler(), "open", "whether every client with a value holds the extreme"),
+        (RobustScaler(), "secure", "values on which each quantile rests"),
+        (RobustScaler(), "open", "histogram of each column"),
+        (KBinsDiscretizer(strategy="kmeans"), "secure", "can show a single row's value"),
     ],
 )
-def test_the_ledger_says_what_was_shown(estimator, shown):
-    fed = Federation(split(np.random.default_rng(0).normal(size=(100, 1))))
+def test_the_ledger_says_what_was_shown(estimator, search, shown):
+    fed = Federation(split(np.random.default_rng(0).normal(size=(100, 1))), search=search)
     fed.fit(estimator)
     assert fed.ledger.to_frame().learned.str.contains(shown).any()
 
@@ -87,15 +88,17 @@ def test_probes_do_not_follow_a_seed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("estimator", "sketch", "rounds", "bytes_up"),
+    ("estimator", "sketch", "search", "rounds", "bytes_up"),
     [
-        (MinMaxScaler(), None, 9, 40_000),
-        (RobustScaler(), None, 9, 60_000),
-        (RobustScaler(), Sketch(0.01), 6, 60_000),
+        (MinMaxScaler(), None, "secure", 9, 40_000),
+        (MinMaxScaler(), None, "open", 9, 40_000),
+        (RobustScaler(), None, "secure", 15, 3_000_000),
+        (RobustScaler(), None, "open", 9, 60_000),
+        (RobustScaler(), Sketch(0.01), "open", 6, 60_000),
     ],
 )
-def test_costs_on_cover(cover, estimator, sketch, rounds, bytes_up):
-    fed = Federation(np.array_split(cover, 30), sketch=sketch)
+def test_costs_on_cover(cover, estimator, sketch, search, rounds, bytes_up):
+    fed = Federation(np.array_split(cover, 30), sketch=sketch, search=search)
     fitted = fed.fit(estimator)
     assert fed.ledger.rounds <= rounds
     assert max(fed.ledger.bytes_up.values()) <= bytes_up
