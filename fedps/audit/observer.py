@@ -136,7 +136,8 @@ def log_likelihood_ratio(
     """For the Gaussian noise that the block declares. The two answers are sums over all rows."""
     effect = present - absent
     rate = block.sampling_rate
-    precision = 2 * (block.rho or 0) / (block.sensitivity or 1) ** 2
+    rho, sensitivity = block.rho or 0, block.sensitivity or 1
+    precision = 2 * rho / sensitivity**2
     ratio = precision * float(effect @ (seen - rate * absent - effect / 2))
     if rate >= 1:
         return ratio

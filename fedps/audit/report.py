@@ -23,6 +23,7 @@ class Report:
     confidence: float
     reach: float | None
     reads_replies: bool
+    n_clients: int
 
     @property
     def refutes_claim(self) -> bool:
@@ -38,9 +39,11 @@ class Report:
         reach = "nothing, since the fit asks for no statistic"
         if self.reach is not None:
             reach = f"{self.reach:.0%} of the ρ that the queries were charged"
+        mechanism = type(dp).__name__
+        if dp.carrier is not dp:
+            mechanism += f" over {type(dp.carrier).__name__}"
         return [
-            f"{type(self.subject.job.recipe).__name__} under {type(dp).__name__} over "
-            f"{type(dp.over).__name__}, judged from {view}",
+            f"{type(self.subject.job.recipe).__name__} under {mechanism}, judged from {view}",
             *self._training(),
             f"Runs:        {self.runs:,} on each table; {self.runs - finding.trials:,} chose the "
             f"test and {finding.trials:,} counted it",
@@ -50,6 +53,7 @@ class Report:
             f"Claimed:     ε = {claim:.4g} at δ = {dp.delta:g}",
             f"Lower bound: ε ≥ {finding.epsilon:.3f} with {100 * self.confidence:.12g}% confidence",
             self._verdict(),
+            *self._unread(),
         ]
 
     def _training(self) -> list[str]:
@@ -59,6 +63,14 @@ class Report:
         return [
             f"Training:    steps = {training.steps}, sampling_rate = {training.sampling_rate:g}, "
             f"clip = {training.clip:g}"
+        ]
+
+    def _unread(self) -> list[str]:
+        if self.subject.mechanism.hides_inputs or self.reads_replies or self.n_clients == 1:
+            return []
+        return [
+            "This mechanism shows the server each client's vector, which the totals hide. "
+            "To test that view, pass --clients 1."
         ]
 
     def _verdict(self) -> str:
@@ -106,4 +118,4 @@ def run_audit(
     finding = lower_bound(samples, subject.mechanism.delta, confidence)
     charged = sum(observation.charged for observation in observations)
     reach = sum(observation.used for observation in observations) / charged if charged else None
-    return Report(subject, finding, runs, confidence, reach, observer.reads_replies)
+    return Report(subject, finding, runs, confidence, reach, observer.reads_replies, n_clients)

@@ -14,7 +14,7 @@ from fedps.core.training import Training
 from fedps.recipes.recipe import Recipe
 from fedps.registry import declaration_named, declaration_of, steps_in
 from fedps.session.fitting import check_job
-from privacy import DifferentialPrivacy, from_config
+from privacy import NoisyMechanism, from_config
 from privacy.config import EXACT_NAMES
 from privacy.noise.budget import epsilon_for, rho_at
 
@@ -40,7 +40,7 @@ class Subject:
     """One table is `X` and `y`. The other lacks their last row."""
 
     job: Job
-    mechanism: DifferentialPrivacy
+    mechanism: NoisyMechanism
     X: pd.DataFrame
     y: np.ndarray | None
 
@@ -51,7 +51,8 @@ class Subject:
         share = self.job.budget_share
         if share is None:
             return dp.epsilon
-        if self.job.training and self.job.training.sampling_rate != 1:
+        training = self.job.training
+        if dp.credits_sampling and training and training.sampling_rate != 1:
             return epsilon_for(share * rho_at(dp.order, dp.epsilon, dp.delta), dp.delta, dp.order)
         return dp.epsilon_of(share * dp.rho)
 
@@ -91,7 +92,7 @@ def of_recipe(recipe: Recipe, options: Mapping[str, Any], **training: Any) -> li
     """Pairs for a recipe's steps and declarations, with any `options` in place of its own."""
     own = {"mechanism": recipe.privacy} if isinstance(recipe.privacy, str) else recipe.privacy
     if not from_config(own).noisy:
-        raise ValueError('the recipe claims no ε to audit: its mechanism is not "dp"')
+        raise ValueError("the recipe claims no ε to audit: its mechanism adds no noise")
     dp = _private({**own, **options})
     text = recipe.declared_text(dp)
     listed = [step["columns"] for step in recipe.steps if isinstance(step.get("columns"), list)]
@@ -111,19 +112,19 @@ def of_recipe(recipe: Recipe, options: Mapping[str, Any], **training: Any) -> li
     return _subjects(job, dp, names, set(text), training)
 
 
-def _private(table: Mapping[str, Any]) -> DifferentialPrivacy:
+def _private(table: Mapping[str, Any]) -> NoisyMechanism:
     kind = table["mechanism"]
-    problem = f"{kind!r} claims no ε to audit. Name a subclass of DifferentialPrivacy"
+    problem = f"{kind!r} claims no ε to audit. Name a subclass of NoisyMechanism"
     if kind in EXACT_NAMES:
         raise ValueError(f"{problem}, or pass --over {kind}.")
     dp = from_config(table)
-    if not isinstance(dp, DifferentialPrivacy):
+    if not isinstance(dp, NoisyMechanism):
         raise ValueError(f"{problem}.")
     return dp
 
 
 def _subjects(
-    job: Job, dp: DifferentialPrivacy, names: list[str], text: set[str], training: Mapping[str, Any]
+    job: Job, dp: NoisyMechanism, names: list[str], text: set[str], training: Mapping[str, Any]
 ) -> list[Subject]:
     models = [step for step in steps_in(job.recipe) if declaration_of(step).trains]
     for model in models:
@@ -146,11 +147,13 @@ def _subjects(
     return subjects
 
 
-def _training(own: Training | None, dp: DifferentialPrivacy, given: Mapping[str, Any]) -> Training:
+def _training(own: Training | None, dp: NoisyMechanism, given: Mapping[str, Any]) -> Training:
     """The settings that are `given`, or else the job's `own`, or else the audit's."""
     has_crowd = dp.target_classes == "private"
     training = replace(own or Training(clip=_TRAINING.clip), **given)
-    rate = training.sampling_rate or (1 if has_crowd else _TRAINING.sampling_rate)
+    # A sample that earns no credit would only hide the canary.
+    takes_sample = dp.credits_sampling and not has_crowd
+    rate = training.sampling_rate or (_TRAINING.sampling_rate if takes_sample else 1)
     if has_crowd and rate != 1:
         raise ValueError(
             "private target_classes need many labelled rows, whose random sample would hide the "
@@ -161,13 +164,13 @@ def _training(own: Training | None, dp: DifferentialPrivacy, given: Mapping[str,
     return _TrainingOnCanary(**vars(training))
 
 
-def _target(dp: DifferentialPrivacy, crowd: float) -> np.ndarray | None:
+def _target(dp: NoisyMechanism, crowd: float) -> np.ndarray | None:
     if dp.target_bounds is None and dp.target_classes is None:
         return None
     return _column(dp.target_bounds, dp.target_classes, dp.target_bounds is None, crowd)
 
 
-def _canary_labels(dp: DifferentialPrivacy) -> list[np.ndarray]:
+def _canary_labels(dp: NoisyMechanism) -> list[np.ndarray]:
     """Two choices of y, as a model may give the canary one class and so no gradient for it."""
     if isinstance(dp.target_classes, tuple):
         # A row without a label adds no gradient, so which of them are sampled hides nothing.

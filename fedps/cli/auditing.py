@@ -28,7 +28,7 @@ def audit(
         option("NAME", "plain, masking (the default), committee, paillier, bfv or module:Class."),
     ] = None,
     mechanism: Annotated[
-        str | None, option("MODULE:CLASS", "Your own subclass of DifferentialPrivacy.")
+        str | None, option("MODULE:CLASS", "Your own subclass of NoisyMechanism.")
     ] = None,
     steps: Annotated[int | None, option("N", "Steps of training. By default 4.")] = None,
     sampling_rate: Annotated[
