@@ -12,7 +12,9 @@ from privacy import DifferentialPrivacy, from_config
 from ..config import Positive, Share
 from ..data.datasets import Dataset, text_columns
 from ..metrics import Examples
-from ..training.fedavg import FedAvg, training_mechanism
+from ..training import algorithms
+from ..training.averaging import training_mechanism
+from ..training.fedavg import FedAvg
 from .base import Case, Figures, Study, Tables, select, split, timed_fit
 
 # Scalings that spend no budget. "bounds alone" takes each column as uniform between its bounds.
@@ -57,7 +59,7 @@ class Epsilon(Study, frozen=True, kw_only=True):
         )
         training = self.experiment(training=self.training).training
         approach = "none" if case == {"method": "unscaled", "epsilon": None} else "federated"
-        rate = training.rate_for(self.partition, approach)
+        rate = algorithms.learning_rate(training, self.partition, approach)
         fedavg = FedAvg(clients, test, data.n_classes, training, rate, seed)
         parameters = fedavg.start()
         for number in range(1, training.rounds + 1):

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from ..config import Training, choose
-from .models import Correction, Model, code_fingerprint
+from ..config import ALGORITHMS, Training, choose
+from .models import Correction, Model
 
 State = dict[str, Any]
 
@@ -285,21 +285,15 @@ _BUILT_IN: dict[str, type[Algorithm]] = {
     "fedyogi": FedYogi,
     "scaffold": Scaffold,
 }
-_LABELS = {
-    "fedavg": "FedAvg",
-    "fedsgd": "FedSGD",
-    "fedprox": "FedProx",
-    "fedadam": "FedAdam",
-    "fedyogi": "FedYogi",
-    "scaffold": "SCAFFOLD",
-}
 
 
 def chosen(training: Training) -> tuple[str, dict[str, Any]]:
     """The name and options of `training.algorithm`."""
     name, options = _split(training.algorithm)
     if ":" not in name:
-        choose("training.algorithm", name, _LABELS, ', or "module:Class"')
+        choose("training.algorithm", name, ALGORITHMS, ', or "module:Class"')
+    if name == "fedsgd" and options:
+        raise ValueError('"fedsgd" has no options. Its settings are keys of [training].')
     return name, options
 
 
@@ -330,19 +324,6 @@ def learning_rate(training: Training, partition: str, approach: str) -> float:
         or build(training).learning_rate
         or training.rate_for(partition, approach)
     )
-
-
-def fingerprint(training: Training) -> str:
-    """A digest of the module of a researcher's algorithm, so that no edit meets old results."""
-    name, _ = chosen(training)
-    return code_fingerprint(_own_class(name)) if ":" in name else ""
-
-
-def label(value: str | Mapping[str, Any]) -> str:
-    """A value of `training.algorithm` as a legend shows it."""
-    name, options = _split(value)
-    title = _LABELS.get(name, name.rpartition(":")[2])
-    return ", ".join([title, *(f"{key} = {setting}" for key, setting in options.items())])
 
 
 def _split(value: str | Mapping[str, Any] | None) -> tuple[str, dict[str, Any]]:

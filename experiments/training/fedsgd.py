@@ -14,7 +14,9 @@ from privacy.simulation import SERVER
 
 from ..config import Config
 from ..metrics import Examples
-from . import dropouts
+from . import algorithms, dropouts
+from .averaging import training_mechanism
+from .compression import FULL_BITS
 from .models import MLP
 from .parties import Parties
 from .shards import Stream
@@ -37,23 +39,43 @@ def mechanism_of(config: Config, n_classes: int = 2) -> Mechanism:
 
 def is_chosen(config: Config) -> bool:
     """Whether the config trains by FedSGD. Raises for options that its algorithm cannot honour."""
-    training, is_noisy = config.training, mechanism_of(config).noisy
-    if training.algorithm == "fedavg" and is_noisy:
+    training = config.training
+    name, _ = algorithms.chosen(training)
+    protects_rows = mechanism_of(config).noisy and training.unit == "row"
+    if name == "fedsgd" or (protects_rows and training.algorithm is None):
+        _check_options(config)
+        return True
+    if protects_rows:
         raise ValueError(
-            "FedAvg cannot add noise, as its updates have no bounded sensitivity. "
-            'Leave training.algorithm out, or set it to "fedsgd".'
+            f'the algorithm "{name}" cannot add noise for a row, as its updates have no bounded '
+            f'sensitivity to one. Set training.algorithm = "fedsgd", or training.unit = "client".'
         )
-    chosen = is_noisy or training.algorithm == "fedsgd"
-    if chosen and ":" in training.model:
+    algorithms.build(training)
+    training_mechanism(training, config.clients, config.network)
+    return False
+
+
+def _check_options(config: Config) -> None:
+    training = config.training
+    if ":" in training.model:
         raise ValueError('FedSGD, and so dp, trains only the models "mlp" and "logistic"')
-    if chosen and config.is_regression:
+    if config.is_regression:
         raise ValueError('FedSGD, and so dp, trains only classifiers. Remove the metric "rmse".')
-    if chosen and (training.client_share < 1 or training.optimizer != "adam"):
+    if training.unit == "client" or training.noise == "central":
+        raise ValueError(
+            'FedSGD protects rows, with distributed noise. For training.unit = "client" and '
+            "training.noise, choose another algorithm."
+        )
+    if training.bits != FULL_BITS or training.compressor is not None:
+        raise ValueError(
+            "FedSGD, and so dp for rows, does not compress. Set training.bits and "
+            "training.compressor for the other algorithms alone."
+        )
+    if training.client_share < 1 or training.optimizer != "adam":
         raise ValueError(
             "FedSGD, and so dp, asks every client and steps by Adam. Set training.client_share "
             "and training.optimizer for FedAvg alone, and sampling_rate for FedSGD."
         )
-    return chosen
 
 
 def network_of(config: Config, n_features: int, n_classes: int) -> MLP:
@@ -63,10 +85,13 @@ def network_of(config: Config, n_features: int, n_classes: int) -> MLP:
 
 def preprocessing_share(config: Config, preprocessing: Mechanism) -> float | None:
     """The share of its own budget that preprocessing may spend, so that training has enough."""
+    if config.training.unit == "client":
+        return None  # That budget protects clients, and preprocessing does not draw on it.
     whole = mechanism_of(config)
     if not (isinstance(whole, NoisyMechanism) and isinstance(preprocessing, NoisyMechanism)):
         return None
-    return min(1.0, (1 - (config.training.share or TRAINING_SHARE)) * whole.rho / preprocessing.rho)
+    training_share = config.training.share or TRAINING_SHARE
+    return min(1.0, (1 - training_share) * whole.rho / preprocessing.rho)
 
 
 def train(
