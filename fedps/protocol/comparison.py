@@ -12,8 +12,9 @@ from fedps.protocol.group_key import group_channels
 from fedps.protocol.messages import SERVER
 from fedps.protocol.requests import HarmlessTask, Packed, Query, from_bytes, to_bytes, unpack
 from fedps.protocol.rows import Rows, Site
+from fedps.protocol.withheld import WithheldQuery
 from privacy import Block, Mechanism, ProtocolError, Refused, Seat, Vector
-from privacy.comparison.hidden import HiddenTotal, Polynomial, Ticket
+from privacy.comparison.hidden import HiddenTotal, Polynomial, Ticket, pack
 from privacy.comparison.roles import RoleHolder, Roles
 from privacy.keys import KEY_BYTES
 
@@ -100,6 +101,23 @@ class Compare(HarmlessTask, tag="fedps/compare"):
         return b""
 
 
+class CompareAny(HarmlessTask, tag="fedps/compare-any"):
+    """The total is cut into equal runs of slots, and each run has a row of `thresholds`."""
+
+    number: int
+    total: HiddenTotal
+    thresholds: np.ndarray
+
+    def run(self, rows: Rows) -> bytes:
+        ticket, (n_runs, n_thresholds) = self.total.ticket, self.thresholds.shape
+        _check_size(rows.site, ticket.block.nbytes * n_thresholds)
+        slots = np.arange(ticket.length).reshape(n_runs, -1).repeat(n_thresholds, axis=0)
+        thresholds = pack(self.thresholds.repeat(slots.shape[1]), ticket.bits)
+        share = role_holder(rows.site).compare_any(self.number, self.total, slots, thresholds)
+        rows.site.seat.memory[f"{_SHARE}{self.number}"] = share.data
+        return b""
+
+
 class Multiply(HarmlessTask, tag="fedps/multiply"):
     number: int
     polynomial: Polynomial
@@ -132,6 +150,12 @@ class Shares(Query, tag="fedps/shares"):
         block = Block(self.length, self.bits)
         share = rows.site.seat.memory.pop(f"{_SHARE}{self.number}", bytes(block.nbytes))
         return _slots(Vector((block,), share))
+
+
+class AnyShares(Shares, WithheldQuery, tag="fedps/any-shares"):
+    """An evaluator knows the weights in these flags, so it could tell which slots raised one."""
+
+    reveals = "whether any of some hidden totals reaches a threshold"
 
 
 class Masked(Query, tag="fedps/masked"):

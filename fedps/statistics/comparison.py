@@ -12,7 +12,9 @@ import numpy as np
 from fedps.core.table import Table
 from fedps.exposure.guard.checks import hold_to_class
 from fedps.protocol.comparison import (
+    AnyShares,
     Compare,
+    CompareAny,
     DealComparison,
     Masked,
     Multiply,
@@ -31,7 +33,7 @@ from fedps.protocol.steps import OWN_TABLE, Ask, Dispatch, Steps
 from privacy import ProtocolError, Vector
 from privacy.comparison import hidden
 from privacy.comparison.hidden import HiddenTotal, Polynomial, Ticket
-from privacy.comparison.roles import ANSWER_BITS, RoleHolder, Roles
+from privacy.comparison.roles import ANSWER_BITS, FLAG_BITS, RoleHolder, Roles
 from privacy.keys import derive_key
 
 _NOTHING = "totals under masks, which by themselves show nothing"
@@ -95,6 +97,26 @@ def compare(
     if (answers % 2 ** (ANSWER_BITS - 1)).any():
         raise ProtocolError(f"the shares of {quoted([*tasks])} do not add up to comparisons")
     return (answers != 0).reshape(slots.shape)
+
+
+def any_at_least(
+    table: Table, total: HiddenTotal, thresholds: np.ndarray, learned: str
+) -> Steps[np.ndarray]:
+    """For each threshold in row i: whether any slot in the i-th equal run of `total` reaches it.
+
+    Clients that replay the fit get no answers, so read them only inside `Server.hint`.
+    """
+    server = table.context.server
+    shares = AnyShares(next(server.tickets), thresholds.size, FLAG_BITS)
+    tasks = dict.fromkeys(_roles(server).evaluators, CompareAny(shares.number, total, thresholds))
+    _, flags = yield [_dispatch(table, tasks), _ask(table, shares, learned)]
+    return (flags != 0).reshape(thresholds.shape)
+
+
+def has_separate_roles(table: Table) -> bool:
+    """False for two clients that replay, one of which can then read every hidden total."""
+    roles = _roles(table.context.server)
+    return roles.dealer not in roles.evaluators
 
 
 def at_least(table: Table, query: Query, thresholds: Any) -> Steps[np.ndarray]:

@@ -12,7 +12,7 @@ from fedps.protocol.messages import SERVER, Answer, Hello, NewView, Welcome, Wor
 from fedps.protocol.requests import Derivation, Query, pack, unpack
 from fedps.protocol.schema import Label
 from fedps.protocol.sums import Transcript, request_for
-from fedps.statistics.categories import frequent, missing, tags, targets, ties
+from fedps.statistics.categories import frequent, missing, sieve, tags, targets, ties
 from privacy import Vector
 from privacy.simulation import Message
 
@@ -27,6 +27,7 @@ _SAME_CELLS = (
     targets.Folded,
     tags.Tagged,
     tags.Chosen,
+    sieve.Sieved,
     ties.Winners,
 )
 

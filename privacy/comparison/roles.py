@@ -23,6 +23,7 @@ from privacy.vector import Block, Vector
 
 # An answer is the top bit of a slot, where two shares add up without a carry.
 ANSWER_BITS = 8
+FLAG_BITS = 64
 
 _SECRET = "comparison/secret/"
 _USED = "comparison/used/"
@@ -111,6 +112,30 @@ class RoleHolder:
         self, number: int, total: HiddenTotal, slots: np.ndarray, thresholds: bytes
     ) -> Vector:
         """An evaluator's share of whether each of `slots` reaches its packed threshold."""
+        share = self._answer_bits(number, total, slots, thresholds)
+        answers = (share << (ANSWER_BITS - 1)).tobytes()
+        return self._padded(number, Vector((Block(len(slots), ANSWER_BITS),), answers))
+
+    def compare_any(
+        self, number: int, total: HiddenTotal, slots: np.ndarray, thresholds: bytes
+    ) -> Vector:
+        """A share of a flag for each row of `slots`: zero if none reaches its threshold.
+
+        The two shares of a "no" are equal, so they cancel under a weight that both evaluators
+        know. One "yes" makes the flag uniform, which hides how many there are, and where.
+        """
+        party = self._party()
+        share = self._answer_bits(number, total, slots.ravel(), thresholds)
+        other = self.roles.evaluators[1 - party]
+        drawn = self._random(other, b"weights/%d" % number, slots.size * FLAG_BITS // 8)
+        flags = (np.frombuffer(drawn, "<i8") * share).reshape(slots.shape).sum(axis=1)
+        signed = flags if party == 0 else -flags
+        return self._padded(number, Vector.of([Block(len(flags), FLAG_BITS)], [signed]))
+
+    def _answer_bits(
+        self, number: int, total: HiddenTotal, slots: np.ndarray, thresholds: bytes
+    ) -> np.ndarray:
+        """The two evaluators' bits differ where a slot reaches its threshold."""
         ticket, party = total.ticket, self._party()
         bits = _compare_bits(ticket)
         if len(total.keys) != ticket.key_bytes:
@@ -132,8 +157,7 @@ class RoleHolder:
             correction = np.frombuffer(total.keys, np.uint8)[split:]
             is_negative = share ^ correction[slots] ^ bit_at(points, bits)
             share = is_negative ^ 1
-        answers = (share << (ANSWER_BITS - 1)).tobytes()
-        return self._padded(number, Vector((Block(len(slots), ANSWER_BITS),), answers))
+        return share
 
     def multiply(self, number: int, polynomial: Polynomial) -> Vector:
         """This party's share of the polynomial's value."""

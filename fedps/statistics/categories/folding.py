@@ -6,6 +6,7 @@ It is all decided under tags, so the name of a value that is too rare is never d
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from fedps.protocol.rows import Rows
 from fedps.protocol.rules import require_count
 from fedps.protocol.steps import Steps, together
 from fedps.statistics import sanity
+from fedps.statistics.categories.declared import MAX_DECLARED, common_tags
 from fedps.statistics.categories.iblt_union import Counts
 from fedps.statistics.categories.tags import (
     BY_FOLD,
@@ -27,7 +29,9 @@ from fedps.statistics.categories.tags import (
     Tagged,
     counts_people,
     decode_names,
+    may_hide_counts,
     tag_counts,
+    tagging,
     verified_sizes,
 )
 from fedps.statistics.presence import pooled_row_count
@@ -120,15 +124,7 @@ def common_values(
     table: Table, needs: Needs, declared: tuple[Names, ...] | None = None
 ) -> Steps[list[Common]]:
     """Each column's values that meet `min_count` and the step's `needs`."""
-    (types, tagged, _, people), n_rows = yield from together(
-        tag_counts(table, declared=declared), pooled_row_count(table)
-    )
-    least = table.context.min_count
-    is_declared = declared is not None
-    kept = table.context.server.hint(
-        lambda: [_candidates(column, least, is_declared) for column in people], list[Counts]
-    )
-    sizes = yield from _first_sizes(table, tagged, kept, n_rows, needs.folds)
+    types, tagged, n_rows, kept, sizes = yield from _common_groups(table, declared, needs.folds)
     if needs.encodes:
         columns = [_Column(table, tagged, j, needs, kept[j], own) for j, own in enumerate(sizes)]
         yield from _fold(table, tagged, needs, columns)
@@ -140,6 +136,44 @@ def common_values(
         Common(types[j], found[j], others[j], bool(sizes[j][_UNKNOWN, ROWS]))
         for j in range(table.width)
     ]
+
+
+class _CommonGroups(NamedTuple):
+    """By column: the people of each tag that is `kept`, and the `sizes` of all groups."""
+
+    types: list[ColumnType]
+    tagged: Tagged
+    n_rows: int
+    kept: list[Counts]
+    sizes: list[np.ndarray]
+
+
+def _common_groups(
+    table: Table, declared: tuple[Names, ...] | None, folds: int
+) -> Steps[_CommonGroups]:
+    """Only declared values have slots to compare. Clients could test guesses on a list of tags."""
+    is_comparable = declared is not None and sum(map(len, declared)) <= MAX_DECLARED
+    if is_comparable and table.context.search == "secure":
+        types, tagged, n_rows = yield from tagging(table, declared=declared)
+        # The roles are known only once a total has fixed the cohort.
+        if may_hide_counts(table):
+            listed = yield from common_tags(table, tagged, n_rows)
+            sizes = yield from Groups(tagged, listed, folds).pooled(table)
+            kept = [
+                dict(zip(tags, own[:_UNKNOWN, PEOPLE].tolist(), strict=True))
+                for tags, own in zip(listed, sizes, strict=True)
+            ]
+            return _CommonGroups(types, tagged, n_rows, kept, sizes)
+
+    (types, tagged, _, people), n_rows = yield from together(
+        tag_counts(table, declared=declared), pooled_row_count(table)
+    )
+    least, is_declared = table.context.min_count, declared is not None
+    kept = table.context.server.hint(
+        lambda: [_candidates(column, least, is_declared) for column in people], list[Counts]
+    )
+    sizes = yield from _first_sizes(table, tagged, kept, n_rows, folds)
+    return _CommonGroups(types, tagged, n_rows, kept, sizes)
 
 
 def _candidates(counts: Counts, least: int, is_declared: bool) -> Counts:

@@ -30,13 +30,13 @@ from fedps.statistics.categories import iblt, name_counts
 from fedps.statistics.categories.counts import DeclaredCounts, in_order, warn_of_rare
 from fedps.statistics.categories.iblt_union import Counts, SiftedTable, pooled_names
 from fedps.statistics.categories.missing import blanked, missing_names
+from fedps.statistics.categories.sieve import leading_counts
 from fedps.statistics.categories.tags import (
     PEOPLE,
     ROWS,
     Groups,
     TagCounts,
     decode_names,
-    tag_counts,
     verified_sizes,
 )
 from fedps.statistics.categories.ties import Contest, winners
@@ -234,8 +234,8 @@ def most_frequent(table: Table, marker: Any = np.nan) -> Steps[list[Any]]:
 def _exact_modes(table: Table, marker: Any) -> Steps[list[Any]]:
     """Each column's most frequent value. The server counts under tags, and reads no other."""
     missing, context = missing_names(marker), table.context
-    counted = yield from tag_counts(table, missing)
-    contests = context.server.hint(lambda: _contests(table, counted), list[Contest])
+    counted, is_whole = yield from leading_counts(table, missing)
+    contests = context.server.hint(lambda: _contests(table, counted, is_whole), list[Contest])
     most = [0] * table.width
     claimed = [Counts() for _ in range(table.width)]
     for contest in contests:
@@ -267,7 +267,7 @@ def _exact_modes(table: Table, marker: Any) -> Steps[list[Any]]:
     return modes
 
 
-def _contests(table: Table, counted: TagCounts) -> list[Contest]:
+def _contests(table: Table, counted: TagCounts, is_whole: list[bool]) -> list[Contest]:
     """In each column, the tags with the most rows among those that reach `min_count`."""
     contests, context = [], table.context
     for j, (rows, people) in enumerate(zip(counted.rows, counted.people, strict=True)):
@@ -277,7 +277,8 @@ def _contests(table: Table, counted: TagCounts) -> list[Contest]:
         most = max(common.values())
         tied = tuple(sorted(tag for tag, count in common.items() if count == most))
         # A list of all the tags would show clients the column. Replay can only verify a list.
-        is_unlisted = 1 < len(tied) == len(rows) and (most == 1 or not context.server.is_active)
+        do_all_tie = is_whole[j] and 1 < len(tied) == len(rows)
+        is_unlisted = do_all_tie and (most == 1 or not context.server.is_active)
         contests.append(Contest(j, most, None if is_unlisted else tied))
     return contests
 

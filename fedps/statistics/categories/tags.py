@@ -27,12 +27,14 @@ from fedps.statistics.categories.iblt_union import (
     pooled_names,
 )
 from fedps.statistics.categories.name_counts import Cleared, name_counts
+from fedps.statistics.comparison import has_separate_roles
+from fedps.statistics.presence import pooled_row_count
 from privacy import Refused
 
 Names = tuple[bytes, ...]
 
 # Tags differ in every fit. With room for this many, a few names all but never need a second round.
-_LEAST_ROOM = 80
+LEAST_ROOM = 80
 # A group's sizes: its rows, its people, and from there on its people in each fold.
 ROWS, PEOPLE, BY_FOLD = range(3)
 
@@ -40,8 +42,8 @@ ROWS, PEOPLE, BY_FOLD = range(3)
 class Tagged(Derivation, tag="fedps/tagged"):
     """The table with a tag for each value but the `omitted` ones, in the type that `traits` give.
 
-    Where a column's names are `declared`, all its other values share one tag. With `people`,
-    a tag's count is of different people and not of rows.
+    Where a column's names are `declared`, all its other values share one tag, and the tags are
+    places in a keyed order. With `people`, a tag's count is of different people and not of rows.
     """
 
     scope: int
@@ -65,11 +67,16 @@ class Tagged(Derivation, tag="fedps/tagged"):
             kind, counts = self.type_of(column), name_counts(rows, column) if len(rows) else {}
             counts = kind.respelled(counts) if kind.respells else counts
             counts = {name: n for name, n in counts.items() if name not in self.omitted}
-            if self.declared is not None:
-                known = {name: counts.pop(name) for name in self.declared[column] if name in counts}
-                counts = known | ({b"": sum(counts.values())} if counts else {})
             scope = f"{column}/{self.scope}".encode()
-            return dict(zip(tags(rows.site, scope, counts), counts.items(), strict=True))
+            if self.declared is None:
+                return dict(zip(tags(rows.site, scope, counts), counts.items(), strict=True))
+            known = {name: counts.pop(name) for name in self.declared[column] if name in counts}
+            if counts:
+                known[b""] = sum(counts.values())
+            names = list({*self.declared[column], b""})
+            shuffled = sorted(zip(tags(rows.site, scope, names), names, strict=True))
+            places = zip(place_tags(self.declared[column]), shuffled, strict=True)
+            return {tag: (name, known[name]) for tag, (_, name) in places if name in known}
 
         declared = self.declared and self.declared[column]
         # The traits change a column's tags only if they change its names.
@@ -110,6 +117,11 @@ class Tagged(Derivation, tag="fedps/tagged"):
 
     def type_of(self, column: int) -> ColumnType:
         return ColumnType(Trait(self.traits[column]))
+
+
+def place_tags(declared: Names) -> Names:
+    """The tags of a column's declared names, and of all its other values."""
+    return tuple(place.to_bytes(4) for place in range(len({*declared, b""})))
 
 
 def _count_people(places: np.ndarray, people: np.ndarray, n_groups: int) -> np.ndarray:
@@ -206,10 +218,26 @@ def counts_people(table: Table) -> bool:
     return any(held.counts_people for held in table.context.metadata.values())
 
 
+def may_hide_counts(table: Table) -> bool:
+    """A client that could read hidden counts would know their names too, as it has the key."""
+    return table.context.search == "secure" and has_separate_roles(table)
+
+
+def tagging(
+    table: Table, omitted: Names = (), declared: tuple[Names, ...] | None = None
+) -> Steps[tuple[list[ColumnType], Tagged, int]]:
+    """The columns' types, a way to tag them and the number of rows, with no count of a tag."""
+    types, n_rows, _ = yield from together(
+        table.column_types(), pooled_row_count(table), table.context.server.share_key()
+    )
+    traits = tuple(kind.traits.value for kind in types)
+    return types, Tagged(next(table.context.scopes), traits, omitted, declared), n_rows
+
+
 def tag_counts(
     table: Table, omitted: Names = (), declared: tuple[Names, ...] | None = None
 ) -> Steps[TagCounts]:
-    server, room = table.context.server, max(_LEAST_ROOM, first_cells(table.width))
+    server, room = table.context.server, max(LEAST_ROOM, first_cells(table.width))
 
     def count(tagged: Tagged) -> Steps[list[list[Counts]]]:
         units = [tagged, replace(tagged, people=True)] if counts_people(table) else [tagged]
