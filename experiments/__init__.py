@@ -74,8 +74,7 @@ def plot(folder: str | os.PathLike[str], *kinds: str, **options: Any) -> dict[st
     *kinds : str
         Such as "tradeoff". By default, the figures that the config lists.
     **options
-        Those of a `[plot.KIND]` table: `size`, `font_size`, `xlim`, `ylim`, `labels`, `metric`
-        and `band`.
+        Those of a `[plot.KIND]` table, such as `width`, `size`, `ylim`, `labels` and `traffic`.
 
     Returns
     -------

@@ -100,10 +100,14 @@ def plot(
         typer.Option(
             metavar="KIND",
             help="Draw this instead of the folder's own figures: accuracy (by round), "
-            "communication, tradeoff, clients, sweep or table. May be repeated.",
+            "communication, tradeoff, compression, client_dp, clients, sweep or table. "
+            "May be repeated.",
         ),
     ] = None,
     size: Annotated[Pair, typer.Option(metavar="WIDTH HEIGHT", help="In inches.")] = None,
+    width: Annotated[
+        float | None, typer.Option(metavar="INCHES", help="Such as 3.3. The height follows.")
+    ] = None,
     xlim: Annotated[Pair, typer.Option(metavar="LOW HIGH", help="The horizontal axis.")] = None,
     ylim: Annotated[Pair, typer.Option(metavar="LOW HIGH", help="The vertical axis.")] = None,
     label: Annotated[
@@ -111,6 +115,15 @@ def plot(
         typer.Option(metavar="OLD=>NEW", help="Replace a title or label. May be repeated."),
     ] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="The one to show.")] = None,
+    traffic: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The axis of bytes, such as bytes_up.")
+    ] = None,
+    target: Annotated[
+        float | None, typer.Option(help="The table gives the costs of reaching this value.")
+    ] = None,
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Of the table. May be repeated.")
+    ] = None,
 ) -> None:
     """Redraw figures from stored results. Needs no data set."""
     from .figures import draw
@@ -118,9 +131,19 @@ def plot(
 
     if stray := [each for each in label or () if "=>" not in each]:
         raise ValueError(f'--label needs the form "OLD=>NEW", not {stray[0]!r}')
-    labels = {old: new for old, _, new in (each.partition("=>") for each in label or ())}
-    given = {"size": size, "xlim": xlim, "ylim": ylim, "labels": labels, "metric": metric}
-    options = {key: value for key, value in given.items() if value}
+    labels = dict(each.split("=>", 1) for each in label or ())
+    given = {
+        "size": size,
+        "width": width,
+        "xlim": xlim,
+        "ylim": ylim,
+        "labels": labels or None,
+        "metric": metric,
+        "traffic": traffic,
+        "target": target,
+        "columns": column or None,
+    }
+    options = {key: value for key, value in given.items() if value is not None}
     # A shell pattern such as paper_figures/* also matches the README beside the folders.
     for folder in [path for path in folders if not path.is_file()] or folders:
         for path in draw(ResultFolder(folder, options), figure or ()):

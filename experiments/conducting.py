@@ -28,12 +28,15 @@ def conduct(
 
 
 def _show_finals(folder: ResultFolder) -> None:
-    for setting, cells in final_cells(folder).groupby("data", sort=False):
+    cells = final_cells(folder)
+    settings = cells.groupby("data", sort=False) if "data" in cells else [("Results", cells)]
+    for setting, rows in settings:
+        names = [name for name in rows if name in NAME_COLUMNS and name != "data"]
+        figures = [name for name in rows if name not in NAME_COLUMNS]
         # What all rows share goes in the title, which keeps the table narrow.
-        figures = cells.iloc[:, NAME_COLUMNS:]
-        shared = [name for name in figures if len(cells) > 1 and cells[name].nunique() == 1]
-        first = cells.iloc[0]
+        shared = [name for name in figures if len(rows) > 1 and rows[name].nunique() == 1]
+        first = rows.iloc[0]
         notes = [f"{name}: {first[name]}" for name in shared if first[name]]
-        shown = cells.drop(columns=["data", *shared])
         title = "; ".join([f"{setting}, after the last round", *notes])
-        terminal.show_table(title, list(shown), shown.to_numpy().tolist(), NAME_COLUMNS - 1)
+        header = names + [name for name in figures if name not in shared]
+        terminal.show_in_parts(title, header, rows[header].to_numpy().tolist(), len(names))

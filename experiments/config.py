@@ -28,7 +28,7 @@ _UNSWEPT |= {"figures", "plot"}
 # and of checkpoints' names, so that older folders resume.
 _LATER_KEYS = {"algorithm", "sampling_rate", "clip", "share", "client_share", "optimizer"}
 _LATER_KEYS |= {"mechanisms", "metrics", "network", "plot", "dp_epsilons", "dp_bounds", "adversary"}
-_LATER_KEYS |= {"bits", "compressor", "unit", "noise"}
+_LATER_KEYS |= {"bits", "compressor", "unit", "noise", "gradient_bits"}
 ALGORITHMS = ("fedavg", "fedsgd", "fedprox", "fedadam", "fedyogi", "scaffold")
 WITHOUT_NOISE = "FedSGD, no noise"
 
@@ -75,6 +75,7 @@ class Training(Struct, frozen=True):
     compressor: str | dict[str, Any] | None = None
     unit: Literal["row", "client"] = "row"
     noise: Literal["distributed", "central"] = "distributed"
+    gradient_bits: Literal[32, 64] = 64
 
     @property
     def algorithm_name(self) -> str | None:
@@ -190,22 +191,24 @@ def settings(document: Mapping[str, Any]) -> list[Setting]:
     return found
 
 
-def by_mechanism(setting: Setting, shares_rates: bool = False) -> list[Setting]:
+def by_mechanism(setting: Setting, is_inherited: bool = False) -> list[Setting]:
     """A setting for each entry of [mechanisms], which covers preprocessing and training.
 
-    With `shares_rates`, an entry takes the learning rates of [training] whatever its algorithm.
+    A folder that `is_inherited` from an earlier release goes on as it began: there, every
+    entry has the learning rates of [training], and FedSGD without noise sends 64 bits.
     """
     found = []
     for name, entry in setting.config.mechanisms.items():
         try:
-            found.append(Setting(_entry(setting.config, entry, shares_rates), setting.swept, name))
+            found.append(Setting(_entry(setting.config, entry, is_inherited), setting.swept, name))
         except ValueError as error:
             raise ValueError(f'mechanisms."{name}": {error}') from None
     stepwise = [each.config for each in found if _algorithm(each.config.training) == "fedsgd"]
     all_noisy = stepwise and all(from_config(config.privacy).noisy for config in stepwise)
     if all_noisy and WITHOUT_NOISE not in setting.config.mechanisms:
         # Otherwise a plot would blame the noise for what comes of the algorithm.
-        found.append(Setting(_without_noise(stepwise[0]), setting.swept, WITHOUT_NOISE))
+        twin = _without_noise(stepwise[0], gradient_bits=64 if is_inherited else 32)
+        found.append(Setting(twin, setting.swept, WITHOUT_NOISE))
     return found or [setting]
 
 
@@ -223,9 +226,10 @@ def _entry(config: Config, entry: Mapping[str, Any], shares_rates: bool) -> Conf
 
     shared = config.training
     algorithm = _algorithm(under(shared).training)
-    if shares_rates or (algorithm == "fedsgd") == (_algorithm(shared) == "fedsgd"):
+    both = {algorithm, _algorithm(shared)}
+    if shares_rates or len(both) == 1 or both == {"fedavg", "fedprox"}:
         return under(shared)
-    # FedSGD takes one step a round and the others many, so a rate for one does not suit the other.
+    # Algorithms step in different ways, so a rate that was chosen for one does not suit another.
     rate = shared.learning_rates.get(algorithm)
     return under(structs.replace(shared, learning_rate=rate, learning_rates={}))
 
@@ -238,10 +242,12 @@ def _algorithm(training: Training) -> str:
     return "fedsgd" if protects_rows else "fedavg"
 
 
-def _without_noise(config: Config) -> Config:
+def _without_noise(config: Config, gradient_bits: int) -> Config:
     over = config.privacy.get("over", "masking")
     privacy = {"mechanism": over} if isinstance(over, str) else over
-    training = structs.replace(config.training, privacy=privacy, algorithm="fedsgd")
+    training = structs.replace(
+        config.training, privacy=privacy, algorithm="fedsgd", gradient_bits=gradient_bits
+    )
     return structs.replace(config, privacy=privacy, training=training)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -12,14 +12,17 @@ from typing import Any
 import pandas as pd
 from msgspec.structs import replace
 
-from . import _cluster, _workers, config, figures, metrics
+from fedps.dp.measurement import NoiseWarning
+
+from . import _cluster, _workers, config, figures, metrics, own_code
 from .data import datasets, partitions
 from .figures.options import options_of
 from .figures.summary import stored_results
+from .figures.tables import check_columns
 from .results import RESULTS, ResultFolder
 from .training import approaches, fedsgd, runs
 from .training.dropouts import tolerant_mechanism
-from .training.models import code_fingerprint, model_class, model_fingerprint
+from .training.models import model_class
 from .training.runs import Run
 from .training.shards import n_clients
 
@@ -39,11 +42,7 @@ class Batch:
         """Do the runs that remain, and yield the id of each once its results are stored."""
         with self.folder.reserved():
             self.finished.update(self._stored())
-            pending = [
-                partial(_with_warnings, task, Path.cwd())
-                for run, task in self.tasks.items()
-                if run not in self.finished
-            ]
+            pending = [partial(_with_warnings, task, Path.cwd()) for task in self._pending()]
             if not pending:
                 return
             if dask is None:
@@ -51,20 +50,24 @@ class Batch:
             else:
                 results = _cluster.results_of(pending, dask, self.probes, self.folder.manifest())
             stored = {RESULTS: self.finished}
+            said: set[Hashable] = set()
             with closing(results):
                 for files, raised in results:
-                    for warning in raised:
+                    for warning in _not_yet_said(raised, said):
                         warnings.warn(warning, stacklevel=2)
                     for file, rows in files.items():
                         if file not in stored:
                             stored[file] = _by_run(self.folder.read(["run", "client"], file))
                         self._store(rows, stored[file], file)
-                    yield files[RESULTS]["run"].iloc[0]
+                    yield from files[RESULTS]["run"].unique()
+
+    def _pending(self) -> list[Task]:
+        return [task for run, task in self.tasks.items() if run not in self.finished]
 
     def _store(self, rows: pd.DataFrame, done: dict[str, pd.DataFrame], file: str) -> None:
         # A folder from an earlier release keeps its own columns.
         columns = next(iter(done.values()), rows).columns
-        done[rows["run"].iloc[0]] = rows.reindex(columns=columns)
+        done.update(_by_run(rows.reindex(columns=columns)))
         self.folder.write(pd.concat([done[run] for run in self.tasks if run in done]), file)
 
     def _stored(self) -> dict[str, pd.DataFrame]:
@@ -84,12 +87,30 @@ def _with_warnings(task: Task, folder: Path) -> tuple[Mapping[str, pd.DataFrame]
         return task(), [each.message for each in caught]
 
 
+def _not_yet_said(raised: Iterable[Warning], said: set[Hashable]) -> Iterator[Warning]:
+    """Each warning once. Noise spoils other columns in each run, which is no new warning."""
+    columns: dict[tuple[str, str], list[Any]] = {}
+    for warning in raised:
+        if isinstance(warning, NoiseWarning):
+            columns.setdefault((warning.step, warning.problem), []).extend(warning.columns)
+        elif str(warning) not in said:
+            said.add(str(warning))
+            yield warning
+    for (step, problem), spoilt in columns.items():
+        if (step, problem) not in said:
+            said.add((step, problem))
+            yield NoiseWarning(step, list(dict.fromkeys(spoilt)), problem)
+
+
 class Experiment(Batch):
     """Checks the config and the data, and claims the folder `out`. Nothing runs yet."""
 
     def __init__(self, document: Mapping[str, Any], out: Path, data: str | None = None) -> None:
         settings = config.settings(document)
-        first, entries = settings[0].config, list(map(config.by_mechanism, settings))
+        first = settings[0].config
+        self.folder = ResultFolder(out)
+        is_inherited = self.folder.has_earlier_columns()
+        entries = [config.by_mechanism(setting, is_inherited) for setting in settings]
         self.runs = [
             Run(variant, partition, approach, seed)
             for setting, variants in zip(settings, entries, strict=True)
@@ -102,7 +123,7 @@ class Experiment(Batch):
         kinds = figures.defaults(sweep, first) if first.figures is None else first.figures
         for kind in (*kinds, *first.plot):
             config.choose("figures", kind, figures.TRAINING_KINDS)
-            options_of(first.plot, kind, first.measured)
+            check_columns(options_of(first.plot, kind, first.measured).columns, first.metrics)
         self._data = data_place(data)
         inputs: dict[str, str] = {}
         self.probes = {}
@@ -113,13 +134,21 @@ class Experiment(Batch):
 
         recorded = config.stored_form(first) | {"sweep": sweep}
         recorded = {key: value for key, value in recorded.items() if key not in ("figures", "plot")}
-        self.folder = ResultFolder(out)
         self.folder.claim(recorded, inputs, kinds, first.plot)
         self.finished = self._stored()
-        checkpoints = out.resolve() / "checkpoints"
-        self.tasks = {
-            run.id: partial(runs.execute, run, self._data, checkpoints) for run in self.runs
-        }
+        self._checkpoints = out.resolve() / "checkpoints"
+        self.tasks = {run.id: self._task(run) for run in self.runs}
+
+    def _task(self, run: Run, *alike: Run) -> Task:
+        return partial(runs.execute, run, self._data, self._checkpoints, alike)
+
+    def _pending(self) -> list[Task]:
+        """Runs that differ only in keys which they ignore make one task."""
+        groups: dict[bytes, list[Run]] = {}
+        for run in self.runs:
+            if run.id not in self.finished:
+                groups.setdefault(run.work, []).append(run)
+        return [self._task(*group) for group in groups.values()]
 
     def _results(self) -> pd.DataFrame:
         return stored_results(self.folder, required=False)
@@ -138,19 +167,18 @@ class Experiment(Batch):
 
     def _check_inputs(self, run: Run, setting: config.Config, inputs: dict[str, str]) -> None:
         """Raise what the run's code and data show beforehand, and note their digests."""
-        if code := model_fingerprint(setting.training):
-            inputs[f"the code of {setting.training.model}"] = code
+        model_class(setting.training)
         if ":" in run.partition:
-            function = partitions.own_function(run.partition)
-            inputs[f"the code of {run.partition}"] = code_fingerprint(function)
-        needy = set(setting.metrics).intersection(metrics.ON_PROBABILITIES)
+            partitions.own_function(run.partition)
+        needy = [name for name in setting.metrics if metrics.needs_probabilities(name)]
         if needy and not hasattr(model_class(setting.training), "predict_proba"):
             raise ValueError(
-                f'the metric "{min(needy)}" needs probabilities. Give the model '
+                f'the metric "{needy[0]}" needs probabilities. Give the model '
                 f"{setting.training.model!r} a method predict_proba(parameters, X)."
             )
         data = runs.load(setting, self._data)
         approaches.recipe(data, setting, 0)
+        inputs |= own_code.fingerprints(config.stored_form(setting))
         is_noisy = fedsgd.mechanism_of(setting).noisy
         cause = approaches.why_not_private(run.approach, data, setting) if is_noisy else None
         if cause:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,33 @@ LABELS = {
     "log_loss": "log loss",
     "rmse": "RMSE",
 }
-ON_PROBABILITIES, LOSSES = ("auc", "log_loss"), ("log_loss", "rmse")
+LOSSES = ("log_loss", "rmse")
+_ON_PROBABILITIES = ("auc", "log_loss")
 _ALL = slice(None)
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Preprocessed rows: a C-ordered float32 matrix, and a class number or target for each row."""
+    """Preprocessed rows: a C-ordered float32 matrix, and a class number or target for each row.
+
+    A target is standardised: the label is `y * scale + mean`.
+    """
 
     X: np.ndarray
     y: np.ndarray
+    mean: float = 0.0
+    scale: float = 1.0
+
+
+def label(name: str) -> str:
+    """A metric's name for an axis or a table. It imports nothing, as results come from anyone."""
+    return LABELS.get(name) or name.rpartition(":")[2].replace("_", " ")
+
+
+def needs_probabilities(name: str) -> bool:
+    if name in LABELS:
+        return name in _ON_PROBABILITIES
+    return bool(getattr(_own_function(name), "needs_proba", False))
 
 
 class Outcome:
@@ -32,13 +51,25 @@ class Outcome:
 
     def __init__(self, model: Any, parameters: np.ndarray, test: Examples) -> None:
         self._model, self._parameters, self._X, self._y = model, parameters, test.X, test.y
+        self._mean, self._scale = test.mean, test.scale
 
     def scores(self, metrics: Sequence[str], rows: slice = _ALL) -> dict[str, float]:
         found = {}
         for name in metrics:
-            output = self._chances if name in ON_PROBABILITIES else self._predicted
-            found[name] = float(_METRICS[name](self._y[rows], output[rows]))
+            output = self._chances if needs_probabilities(name) else self._predicted
+            if name in _METRICS:
+                found[name] = float(_METRICS[name](self._y[rows], output[rows]))
+            else:
+                found[name] = self._own_score(name, self._y[rows].copy(), output[rows].copy())
         return found
+
+    def _own_score(self, name: str, y: np.ndarray, output: np.ndarray) -> float:
+        if y.dtype.kind == "f":
+            y, output = (each.astype(float) * self._scale + self._mean for each in (y, output))
+        score = _own_function(name)(y, output)
+        if not isinstance(score, Real):
+            raise ValueError(f"the metric {name!r} must give one number, not {score!r:.60}")
+        return float(score)
 
     @cached_property
     def _predicted(self) -> np.ndarray:
@@ -55,6 +86,19 @@ class Outcome:
                 f"the model's predict_proba() must give a column per class: {chances.shape}"
             )
         return chances
+
+
+def _own_function(name: str) -> Callable[[np.ndarray, np.ndarray], Any]:
+    try:
+        function = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"cannot use the metric {name!r}: {error}. Its module must be installed or on "
+            f"PYTHONPATH."
+        ) from error
+    if not callable(function):
+        raise ValueError(f"the metric {name!r} must be a function (y, predicted)")
+    return function
 
 
 def _balanced_accuracy(y: np.ndarray, predicted: np.ndarray) -> Any:

@@ -1,5 +1,6 @@
 """A folder of results: `experiment.json` says what was run, and `results.csv` what came out."""
 
+import itertools
 import json
 import platform
 import warnings
@@ -17,7 +18,7 @@ from fedps.storage.files import write_atomically
 
 VERSION = 1
 MANIFEST, RESULTS, CLIENTS = "experiment.json", "results.csv", "clients.csv"
-_LOCK = ".lock"
+_LOCK, _FAILURE = ".lock", "failure.txt"
 # Long enough for whoever holds the lock to have written a manifest.
 _SECONDS_TO_CLAIM = 1.0
 PACKAGES = ("fedps", "numpy", "scipy", "scikit-learn", "pandas", "numba", "cryptography")
@@ -50,7 +51,8 @@ class ResultFolder:
     ) -> None:
         """Start an experiment here, or go on with the same one.
 
-        A folder that holds another's results, or in which another is running, is refused.
+        A folder that holds another's results, or in which another is running, is refused. If the
+        other one ended in an error, its results move to a folder within this one instead.
         """
         stored_form = msgspec.json.decode(msgspec.json.encode(config))
         self._claimed = Manifest(stored_form, dict(inputs), list(figures), plot=dict(plot or {}))
@@ -71,7 +73,23 @@ class ResultFolder:
                 self._lock(stack, self._claimed, timeout=-1)
             # Another experiment may have come between the claim and now.
             self._record(self._claimed)
-            yield
+            (self.path / _FAILURE).unlink(missing_ok=True)
+            try:
+                yield
+            except OSError:
+                # A full disk or a dead worker is no fault of the config.
+                raise
+            except Exception as error:
+                write_atomically(self.path / _FAILURE, f"{error}\n".encode(errors="replace"))
+                raise
+
+    def has_earlier_columns(self) -> bool:
+        """Whether a release that did not tell upload from download began these results."""
+        path = self.path / RESULTS
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return b",bytes_up," not in file.readline()
 
     def manifest(self) -> Manifest:
         path = self.path / MANIFEST
@@ -132,17 +150,37 @@ class ResultFolder:
         return True
 
     def _record(self, manifest: Manifest) -> None:
+        has_failed = (self.path / RESULTS).exists() and (self.path / _FAILURE).exists()
+        if has_failed and self._changes(manifest):
+            self._set_aside()
         if (self.path / RESULTS).exists():
             advice = "Choose another --out, or delete that folder."
             self._refuse_other(manifest, "holds the results of", advice)
             manifest.environments = self.manifest().environments
         self._write_manifest(manifest)
 
-    def _refuse_other(self, manifest: Manifest, state: str, advice: str) -> None:
+    def _set_aside(self) -> None:
+        """Checkpoints stay, so a mended config skips the trainings that it has not changed."""
+        places = (self.path / f"failed-{number}" for number in itertools.count(1))
+        place = next(each for each in places if not each.exists())
+        place.mkdir()
+        write_atomically(place / MANIFEST, (self.path / MANIFEST).read_bytes())
+        for name in (CLIENTS, RESULTS, _FAILURE):
+            if (self.path / name).exists():
+                (self.path / name).rename(place / name)
+        warnings.warn(
+            f"the last experiment in {self.path} failed. Its results are now in {place}.",
+            stacklevel=1,
+        )
+
+    def _changes(self, manifest: Manifest) -> list[str]:
         earlier = self.manifest()
-        changed = _differences(earlier.config, manifest.config)
-        changed = changed or _differences(earlier.inputs, manifest.inputs)
-        if changed:
+        # An earlier release recorded fewer digests.
+        inputs = {key: value for key, value in manifest.inputs.items() if key in earlier.inputs}
+        return _differences(earlier.config, manifest.config) or _differences(earlier.inputs, inputs)
+
+    def _refuse_other(self, manifest: Manifest, state: str, advice: str) -> None:
+        if changed := self._changes(manifest):
             raise ValueError(
                 f"{self.path} {state} another experiment, which differs in "
                 f"{', '.join(changed)}. {advice}"

@@ -15,7 +15,7 @@ from fedps.storage.files import replacing, write_atomically
 
 from ..config import Config, choose
 from ..results import ResultFolder
-from . import curves, final, options, studies, style, tables, tradeoff
+from . import colours, curves, final, names, options, studies, style, tables, tradeoff
 from .panels import options_for
 from .summary import training_results
 
@@ -28,6 +28,8 @@ TRAINING_KINDS: dict[str, Kind] = {
     "communication": curves.communication,
     "sweep": final.sweep,
     "tradeoff": tradeoff.tradeoff,
+    "compression": tradeoff.compression,
+    "client_dp": tradeoff.client_dp,
     "clients": final.clients,
     "table": tables.table,
     "figure2": curves.figure2,
@@ -49,8 +51,10 @@ def defaults(sweep: Mapping[str, Any], config: Config) -> list[str]:
     kinds = ["tradeoff", "table"] if config.mechanisms else ["accuracy"]
     if swept:
         kinds.append("sweep")
-    if tradeoff.mechanism_keys(swept):
+    if names.curve_keys(swept) and "tradeoff" not in kinds:
         kinds.append("tradeoff")
+    if any(key.startswith(("training.bits", "training.compressor")) for key in swept):
+        kinds.append("compression")
     return kinds
 
 
@@ -61,7 +65,8 @@ def render(folder: ResultFolder, kinds: Sequence[str] = ()) -> Iterator[tuple[st
         choose("the figure", kind, KINDS)
     for kind in kinds:
         chosen = options_for(folder, kind)
-        with matplotlib.rc_context(style.SETTINGS | {"font.size": chosen.font_size}):
+        settings = style.SETTINGS | {"font.size": chosen.points}
+        with matplotlib.rc_context(settings), colours.choosing(chosen.colours):
             for name, content in KINDS[kind](folder):
                 yield name, content if isinstance(content, str) else options.apply(chosen, content)
 

@@ -1,5 +1,6 @@
 """A metric during training: by round, and by the bytes sent."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,9 @@ from ..config import Training
 from ..data.partitions import kind
 from ..results import ResultFolder
 from . import style
-from .panels import Pages, Quality, looks_of, page_name, panel_title
+from .colours import colour_of
+from .options import TRAFFIC
+from .panels import Pages, Quality, looks_of, page_name, panel_title, traffic_for
 from .summary import by_series, by_setting, last_rounds, swept_keys, training_results
 
 # Accuracy on Cover at round 100, read from the plots of Xu and Cormode (arXiv 2602.10870).
@@ -50,15 +53,16 @@ def communication(folder: ResultFolder) -> Pages:
     quality = Quality.each(folder, "communication")[0]
     for page, (title, rows) in enumerate(settings):
         panels, looks = list(rows.groupby("partition", sort=False)), looks_of(rows)
+        traffic = traffic_for(folder, "communication", rows, "train_bytes")
         height = 0.22 * len(looks) + 0.5
         figure, grid = style.grid(2, len(panels), sharey="row", height_ratios=(2.6, height))
         figure.set_figheight(4.8 + height)
         for (above, below), (partition, panel) in zip(grid.T, panels, strict=True):
-            quality.draw_curves(above, panel, "train_bytes", looks)
+            quality.draw_curves(above, panel, traffic, looks)
             style.log_axis(above.xaxis, "B")
             above.set_title(panel_title(title, partition, rows["partition"]))
-            above.set_xlabel("Training traffic, all parties")
-            _draw_traffic(below, last_rounds(panel), looks)
+            above.set_xlabel(TRAFFIC[traffic])
+            _draw_traffic(below, last_rounds(panel), looks, traffic.endswith("_up"))
         quality.leave_out_outliers(grid[0], rows)
         grid[0, 0].set_ylabel(quality.label)
         style.legend_below(figure, quality.note(rows))
@@ -126,24 +130,28 @@ def _mark_paper(axes: Axes, partition: str, approaches: set[str]) -> None:
     )
     for approach, value in PAPER_ACCURACY.get(kind(partition), {}).items():
         if approach in approaches:
-            colour = style.APPROACH_LINES[approach]["color"]
+            colour = colour_of(approach)
             axes.plot(PAPER_ROUND, value, color=colour, zorder=7, markeredgewidth=0.6, **mark)
 
 
-def _draw_traffic(axes: Axes, finals: pd.DataFrame, looks: dict[str, dict[str, Any]]) -> None:
+def _draw_traffic(
+    axes: Axes, finals: pd.DataFrame, looks: dict[str, dict[str, Any]], is_upload: bool
+) -> None:
     """A bar for each curve's preprocessing, and one for the whole of the least costly training."""
-    sent = {name: runs["preprocess_bytes"].mean() for name, runs in by_series(finals)}
-    training = finals.groupby("series")["train_bytes"].mean()
+    suffix, what = ("_up", "upload") if is_upload else ("", "traffic")
+    sent = {name: runs[f"preprocess_bytes{suffix}"].mean() for name, runs in by_series(finals)}
+    training = finals.groupby("series")[f"train_bytes{suffix}"].mean()
     sizes = [*(sent.get(name, 0) for name in looks), training.min()]
     colours = [*(look["color"] for look in looks.values()), "#BBBBBB"]
     # A logarithmic axis has no 0, so the bars start at this size.
-    start = 10 ** (len(str(int(min(filter(None, sizes))))) - 2)
+    least = min(size for size in sizes if size > 0)
+    start = 10 ** (math.floor(math.log10(least)) - 1)
     lengths = [max(size - start, 0) for size in sizes]
     bars = axes.barh(range(len(sizes)), lengths, left=start, color=colours)
     axes.bar_label(bars, list(map(terminal.size, sizes)), padding=3, fontsize="small")
     last = "training" if training.max() < 1.01 * training.min() else "training, at least"
     axes.set_yticks(range(len(sizes)), [*looks, last])
     axes.set(xlim=(start, 8 * max(sizes)), ylim=(len(sizes) - 0.4, -0.6))
-    axes.set_xlabel("Preprocessing traffic, all parties")
+    axes.set_xlabel(f"Preprocessing {what}, all parties")
     axes.grid(False, axis="y")
     style.log_axis(axes.xaxis, "B")

@@ -41,7 +41,7 @@ def sweep(folder: ResultFolder) -> Pages:
         for axes, (partition, panel) in zip(row, panels, strict=True):
             _draw_sweep(axes, panel, keys[0], quality, looks_of(rows))
             axes.set(title=panel_title(title, partition, rows["partition"]), xlabel=keys[0])
-        row[0].set_ylabel(f"Final t{quality.label[1:]}")
+        row[0].set_ylabel(quality.final_label)
         style.legend_below(figure, quality.note(rows, "bar"))
         yield page_name("sweep", page), figure
 
@@ -76,14 +76,18 @@ def _by_client(title: str, finals: pd.DataFrame, own: pd.DataFrame, quality: Qua
         axes.set_xticks(places, map(as_written, table), rotation=90 if len(places) > 6 else 0)
         axes.set_xlim(-0.5, len(places) - 0.5)
     is_heart = finals[["dataset", "partition"]].iloc[0].tolist() == ["heart", "by_site"]
-    published = FLAMBY.items() if is_heart and quality.metric == "accuracy" else ()
-    for (label, (first, second)), dash in zip(published, (":", "--", "-"), strict=False):
-        x, y = [-0.42, 0.42, np.nan, 0.58, 1.42], [first, first, np.nan, second, second]
-        panels[1].plot(x, y, color="black", linewidth=1, linestyle=dash, label=label)
-    panels[0].set_ylabel(f"Final t{quality.label[1:]}")
+    if is_heart and quality.metric == "accuracy":
+        _draw_flamby(panels[1])
+    panels[0].set_ylabel(quality.final_label)
     figure.suptitle(title, fontsize="large")
     style.legend_below(figure, quality.note(finals, "bar"))
     return figure
+
+
+def _draw_flamby(axes: Axes) -> None:
+    for (label, (first, second)), dash in zip(FLAMBY.items(), (":", "--", "-"), strict=True):
+        x, y = [-0.42, 0.42, np.nan, 0.58, 1.42], [first, first, np.nan, second, second]
+        axes.plot(x, y, color="black", linewidth=1, linestyle=dash, label=label)
 
 
 def _draw_sweep(
@@ -93,8 +97,8 @@ def _draw_sweep(
     is_numeric = numbers.notna().all()
     panel = panel.assign(x=numbers if is_numeric else panel[key].str.replace(", ", ",\n"))
     for name, runs in by_series(panel):
-        scores, look = runs.groupby("x", sort=is_numeric)[quality.metric], looks[name]
-        mean, look = scores.mean(), {**look, "markevery": None}
+        scores = runs.groupby("x", sort=is_numeric)[quality.metric]
+        mean, look = scores.mean(), looks[name] | {"markevery": None}
         axes.plot(mean.index, mean, label=name, **look)
         axes.vlines(mean.index, *band_of(scores, quality.band), color=look["color"], linewidth=1)
     quality.draw_baseline(axes, panel)

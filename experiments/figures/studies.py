@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ..network import BY_ROLE
 from ..results import RESULTS, ResultFolder
 from . import style
+from .colours import colour_of
 from .panels import Pages
 from .summary import complete_rows
 
@@ -39,7 +40,6 @@ _COLUMNS = {
     "quantiles": (("method",), (*_COST, "jitter", "allowed_error", "rank_error", "raw_bytes")),
     "scaling": (("varied", "mechanism"), (*_COST, "dropout_rate")),
 }
-_COLOURS = (style.ORANGE, style.BLUE, style.VERMILION, style.GREEN, style.PURPLE, style.SKY)
 _RAW_UPLOAD = {"color": "black", "marker": "|", "markersize": 13, "markeredgewidth": 1.6}
 _BYTES = "Traffic per client, up and down (bytes)"
 _MEASURES = (
@@ -51,8 +51,10 @@ _MEASURES = (
 
 def study_results(folder: ResultFolder, study: str, required: bool = True) -> pd.DataFrame:
     own_text, own_numbers = _COLUMNS[study]
-    dataset, size = ((), ()) if study == "aggregation" else (("dataset",), ("rows",))
-    text, numbers = ("run", *dataset, *own_text), ("seed", "clients", *size, *own_numbers)
+    text, numbers = ["run", *own_text], ["seed", "clients", *own_numbers]
+    if study != "aggregation":
+        text.append("dataset")
+        numbers.append("rows")
     return complete_rows(folder, text, numbers, required)
 
 
@@ -106,16 +108,14 @@ def exposure(folder: ResultFolder) -> Pages:
             axes.hlines(places, values.min(), values.max(), color="black", linewidth=0.7)
             stopped = "refit_refused" if measure == "recovered" else "refused"
             refused = runs.groupby("preprocessor")[stopped].min()
-            for bar, share, end, no in zip(
-                bars, values.median(), values.max(), refused, strict=True
-            ):
-                text = "refused" if no else "0" if not share else f"{max(share, 1e-3):.1%}"
-                text = "<0.1%" if 0 < share < 1e-3 else text
+            shares = zip(bars, values.median(), values.max(), refused, strict=True)
+            for bar, share, end, is_refused in shares:
+                text = "refused" if is_refused else _percent(share)
                 axes.text(end + 0.01, bar.get_center()[1], text, va="center", fontsize="x-small")
         for place in range(0, len(names), 2):
             axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        axes.set(xlabel=label, xlim=(0, 1.14), xticks=np.linspace(0, 1, 5))
+        axes.set(xlabel=label, xlim=(0, 1.14), xticks=(0, 0.5, 1))
         axes.grid(False, axis="y")
     panels[0].set_yticks(range(len(names)), names)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
@@ -170,14 +170,15 @@ def epsilon(folder: ResultFolder) -> Pages:
 def quantiles(folder: ResultFolder) -> Pages:
     rows = _with_traffic(study_results(folder, "quantiles"))
     rows["rank_error"] *= 100
+    rows["method"] = rows["method"].replace("exact descent", "exact search")
     groups = list(rows.groupby("jitter", sort=False))
     figure, panels = style.grid(2, len(groups), sharex=True, sharey="row", height_ratios=(2, 1))
     figure.set_figwidth(max(7, 5 * len(groups)))
     for (errors, rounds), (jitter, group) in zip(panels.T, groups, strict=True):
         for axes, measure in ((errors, "rank_error"), (rounds, "rounds")):
             for name, runs, look in _series(group, "method"):
-                if name == "exact descent":
-                    name, look = "exact search", look | {"markersize": 9, "linestyle": ""}
+                if name == "exact search":
+                    look |= {"markersize": 9, "linestyle": ""}
                 elif name.startswith("DP"):
                     look |= {"linestyle": ""}
                 _curve(axes, runs, "allowed_error", "bytes", measure, name, look)
@@ -260,16 +261,22 @@ def aggregation(folder: ResultFolder) -> Pages:
         yield page, _captioned(figure, rows, title)
 
 
+def _percent(share: float) -> str:
+    if share == 0:
+        return "0"
+    return "<0.1%" if share < 1e-3 else f"{share:.1%}"
+
+
 def _with_traffic(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(bytes=(rows["bytes_up"] + rows["bytes_down"]) / rows["clients"])
 
 
 def _series(rows: pd.DataFrame, key: str) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
     """Markers are hollow and lines are dashed differently, so that equal series all show."""
-    looks = zip(cycle(_COLOURS), cycle("os^DvPX"), cycle(("-", "--", "-.", ":")))
-    for (name, runs), look in zip(rows.groupby(key, sort=False), looks, strict=False):
-        own = dict(zip(("color", "marker", "linestyle"), look, strict=True))
-        yield name, runs, own | {"markerfacecolor": "none", "markeredgewidth": 1.4}
+    markers, dashes = cycle("os^DvPX"), cycle(("-", "--", "-.", ":"))
+    for name, runs in rows.groupby(key, sort=False):
+        look = {"color": colour_of(name), "marker": next(markers), "linestyle": next(dashes)}
+        yield name, runs, look | {"markerfacecolor": "none", "markeredgewidth": 1.4}
 
 
 def _curve(

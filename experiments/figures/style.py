@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import cycle
 from typing import Any
@@ -10,33 +11,19 @@ from matplotlib import rcParams
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator
 
-# Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers repeat them.
-BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#E69F00",
-    "#CC79A7",
-    "#56B4E9",
-)
-GREY = "#777777"
+from .colours import PALE_GREY, colour_of
+from .fitting import wrapped
 
 # Centralized is wide and pale, so that it shows around federated when the two coincide.
 APPROACH_LINES: dict[str, dict[str, Any]] = {
-    "centralized": {"color": SKY, "linewidth": 4.5, "zorder": 2},
-    "none": {"color": VERMILION, "linestyle": ":", "zorder": 3},
-    "transfer": {"color": PURPLE, "linestyle": "-.", "zorder": 6, "linewidth": 1},
-    "local": {"color": GREEN, "linestyle": "--", "zorder": 5},
-    "federated": {"color": "#003F6B", "zorder": 4},
+    "centralized": {"marker": "o", "linewidth": 4.5, "zorder": 2},
+    "none": {"marker": "v", "linestyle": ":", "zorder": 3},
+    "transfer": {"marker": "^", "linestyle": "-.", "zorder": 6, "linewidth": 1},
+    "local": {"marker": "s", "linestyle": "--", "zorder": 5},
+    "federated": {"marker": "D", "zorder": 4},
 }
-APPROACH_MARKERS = {
-    "centralized": "o",
-    "none": "v",
-    "transfer": "^",
-    "local": "s",
-    "federated": "D",
-}
-_SERIES_COLOURS = ("#A8A8A8", BLUE, GREEN, VERMILION, PURPLE, ORANGE, SKY, "#7A4B00", "black")
+# For curves that share a colour. Plain dashes are kept for FedSGD.
+_DASHES = ("-", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 PARTITION_TITLES = {
     "iid": "IID",
     "label_skew": "label skew",
@@ -73,14 +60,19 @@ def partition_title(partition: str, among: Iterable[str] = ()) -> str:
 def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     """A line for each approach or mechanism. Markers are staggered, so equal curves all show."""
     names, found = list(names), {}
-    spare = zip(cycle(_SERIES_COLOURS), cycle("osD^vPX<>*"))
+    markers = cycle("osD^vPX<>*")
+    uses: Counter[str] = Counter()
     for place, name in enumerate(names):
+        colour = colour_of(name)
+        look: dict[str, Any] = {"color": colour}
         if name in APPROACH_LINES:
-            look = APPROACH_LINES[name] | {"marker": APPROACH_MARKERS[name]}
+            look |= APPROACH_LINES[name]
         else:
-            look = dict(zip(("color", "marker"), next(spare), strict=True))
-            # The first is wide, so that it shows around the next where the two coincide.
-            look |= {"linewidth": 4.5} if look["color"] == _SERIES_COLOURS[0] else {}
+            look |= {"marker": next(markers), "linestyle": _DASHES[uses[colour] % len(_DASHES)]}
+        # Plain is wide, so that it shows around Masking where the two coincide.
+        if colour == PALE_GREY:
+            look["linewidth"] = 4.5
+        uses[colour] += 1
         spacing = (0.2 * (place + 0.5) / len(names), 0.2)
         found[name] = look | {"markevery": spacing, "markersize": 6.5, "markeredgewidth": 0}
     return found
@@ -99,15 +91,20 @@ def legend_below(figure: Figure, note: str = "", renamed: Mapping[str, str] | No
         named = (each for each in axes.lines if not str(each.get_label()).startswith("_child"))
         entries.update((str(line.get_label()), line) for line in named)
     labels = [(renamed or {}).get(label, label) for label in entries]
-    inches = (4.5 + 0.56 * max(map(len, labels), default=0)) * rcParams["font.size"] / 72
-    rows = math.ceil(len(labels) / max(int(figure.get_figwidth() / inches), 1))
+    width, font_size = figure.get_figwidth() - 0.1, rcParams["font.size"]
+    handle = 4 * font_size / 72
+    labels = [wrapped(label, width - handle, font_size) for label in labels]
+    longest = max((len(line) for label in labels for line in label.split("\n")), default=0)
+    entry_width = handle + 0.56 * longest * font_size / 72
+    rows = math.ceil(len(labels) / max(int(width / entry_width), 1))
+    note_size = max(0.833 * font_size, min(font_size, 6.5))
     legend = figure.legend(
         list(entries.values()),
         ["?"] * len(labels),
         loc="outside lower center",
         ncols=math.ceil(len(labels) / max(rows, 1)) or 1,
-        title=note or None,
-        title_fontsize="small",
+        title=wrapped(note, width, note_size) or None,
+        title_fontsize=note_size,
         columnspacing=1.2,
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):

@@ -1,6 +1,7 @@
 """Reading the results of training runs, and reducing them over repeats."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ BASELINES = {
     "accuracy": ("majority_accuracy", "majority class"),
     "rmse": ("constant_rmse", "the mean"),
 }
+_ALGORITHMS = ("FedAvg", "FedSGD", "FedProx", "FedAdam", "FedYogi", "SCAFFOLD")
+_TITLES = {title.lower(): title for title in _ALGORITHMS}
+_EPSILON = re.compile(r"[, (]*(?:ε|epsilon) ?= ?[\d.]+(?:e[+-]?\d+)?\)?")
 _BANDS = {"range": "; {}: lowest to highest", "ci": "; {}: 95% confidence interval", "none": ""}
 
 
@@ -39,7 +43,8 @@ def complete_rows(
             raise ValueError(f"{folder.path} holds no finished run yet")
         return rows
     for name in (*labels, *numbers):
-        is_whole = name in rows and (name == "auc" or rows[name].notna().all())
+        may_be_undefined = name == "auc" or (name in numbers and ":" in name)
+        is_whole = name in rows and (may_be_undefined or rows[name].notna().all())
         if not is_whole or (name in numbers and rows[name].dtype.kind not in "if"):
             raise ValueError(f'{folder.path / RESULTS} has no complete column "{name}"')
     return rows
@@ -62,6 +67,9 @@ def completed(rows: pd.DataFrame) -> pd.DataFrame:
         "mechanism": rows["privacy"],
         "algorithm": "fedavg",
         "total_bytes": rows["preprocess_bytes"] + rows["train_bytes"],
+        **dict.fromkeys(
+            ("bytes_up", "bytes_down", "preprocess_bytes_up", "train_bytes_up"), np.nan
+        ),
     }
     return rows.assign(**{name: value for name, value in later.items() if name not in rows})
 
@@ -74,8 +82,26 @@ def training_results(folder: ResultFolder) -> pd.DataFrame:
     for name in ("series", "dataset", "partition"):
         rows[name] = rows[name].map(as_written)
     for key in swept_keys(folder):
-        rows[key] = rows[key].map(_readable(list(rows[key].unique())))
+        rows[key] = rows[key].map(_readable(key, list(rows[key].unique())))
+    rows["series"] = rows["series"].replace(_without_swept_epsilon(folder))
     return rows
+
+
+def _without_swept_epsilon(folder: ResultFolder) -> dict[str, str]:
+    """New names for the entries of [mechanisms] whose own may give an ε that did not run."""
+    entries, swept = list(folder.manifest().config.get("mechanisms", {})), swept_keys(folder)
+    renamed: dict[str, str] = {}
+    for number, entry in enumerate(entries, 1):
+        is_swept = f"mechanisms.{entry}.epsilon" in swept or f"mechanisms.{entry}" in swept
+        name = without_epsilon(entry)
+        if is_swept and name != entry:
+            is_taken = name in entries or name in renamed.values()
+            renamed[entry] = f"{name} #{number}" if is_taken else name
+    return renamed
+
+
+def without_epsilon(name: str) -> str:
+    return _EPSILON.sub("", name).strip(", ") or "DP"
 
 
 def as_written(cell: str) -> str:
@@ -83,19 +109,33 @@ def as_written(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and cell[1:2] in tuple("=+-@\t\r") else cell
 
 
-def _readable(cells: list[str]) -> dict[str, str]:
+def _readable(key: str, cells: list[str]) -> dict[str, str]:
     """A swept table is shown by its kind, and by what sets it apart from others of that kind."""
     tables = {cell: _flat(_parsed(cell)) for cell in cells}
+    shows_all = key.endswith(("algorithm", "compressor"))
+    names_code = shows_all or key.endswith(("mechanism", "use", "model"))
     labels = {}
     for cell, own in tables.items():
-        kinds = {key: own[key] for key in own if key.rpartition(".")[2] in ("mechanism", "use")}
+        if not own:
+            labels[cell] = _short(cell) if names_code else as_written(cell)
+            continue
+        kinds = {name: own[name] for name in own if name.rpartition(".")[2] in ("mechanism", "use")}
         rivals = [other for other in tables.values() if other.items() >= kinds.items()]
-        apart = [
-            key for key in own if key == "epsilon" or any(r.get(key) != own[key] for r in rivals)
-        ]
-        details = [f"{'ε' if key == 'epsilon' else key} = {own[key]}" for key in apart]
-        labels[cell] = ", ".join([*map(str, kinds.values()), *details]) or as_written(cell)
-    return labels if len(set(labels.values())) == len(cells) else {cell: cell for cell in cells}
+        parts = [_short(str(kind)) for kind in kinds.values()]
+        for name, value in own.items():
+            differs = any(rival.get(name) != value for rival in rivals)
+            if name == "epsilon":
+                parts.append(f"ε = {value}")
+            elif name not in kinds and (differs or shows_all):
+                parts.append(f"{name} = {value}")
+        labels[cell] = ", ".join(parts) or cell
+    are_distinct = len(set(labels.values())) == len(cells)
+    return labels if are_distinct else {cell: cell for cell in cells}
+
+
+def _short(name: str) -> str:
+    """An algorithm as its paper spells it, and a user's class without its module."""
+    return _TITLES.get(name) or as_written(name).rpartition(":")[2]
 
 
 def _parsed(cell: str) -> Any:
@@ -110,7 +150,10 @@ def _flat(value: Any, path: str = "") -> dict[str, Any]:
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {path[1:]: value} if path else {}
-    return {k: v for key, item in value.items() for k, v in _flat(item, f"{path}.{key}").items()}
+    flat = {}
+    for key, item in value.items():
+        flat.update(_flat(item, f"{path}.{key}"))
+    return flat
 
 
 def by_setting(rows: pd.DataFrame, keys: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:
@@ -149,8 +192,11 @@ def band_of(groups: Any, band: str) -> tuple[pd.Series, pd.Series]:
 
 def repeats_note(rows: pd.DataFrame, mark: str = "band", band: str = "range") -> str:
     counts = rows.groupby(["partition", "series"])["seed"].nunique()
-    subject = "Preprocessing" if rows["series"].isin(APPROACHES).all() else "Mechanism"
     if counts.max() == 1:
-        return f"{subject} (one run each)"
-    number = counts.max() if counts.nunique() == 1 else f"{counts.min()} to {counts.max()}"
-    return f"{subject} (mean of {number} repeats{_BANDS[band].format(mark)})"
+        note = "one run each"
+    else:
+        number = counts.max() if counts.nunique() == 1 else f"{counts.min()} to {counts.max()}"
+        note = f"mean of {number} repeats{_BANDS[band].format(mark)}"
+    if rows["series"].isin(APPROACHES).all():
+        return f"Preprocessing ({note})"
+    return note[0].upper() + note[1:]

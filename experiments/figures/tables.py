@@ -1,16 +1,17 @@
 """The results after the last round, with confidence intervals, as a table."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
 from fedps.protocol.schema import printable
 
-from .. import terminal
-from ..metrics import LABELS, LOSSES
+from .. import metrics, terminal
+from ..config import choose
 from ..results import ResultFolder
 from . import style
+from .panels import is_loss, options_for
 from .summary import (
     BASELINES,
     by_series,
@@ -22,8 +23,22 @@ from .summary import (
     training_results,
 )
 
-# The first columns hold names, and the others figures.
-NAME_COLUMNS = 3
+# These columns hold names, and the others figures.
+NAME_COLUMNS = ("data", "partition", "approach", "mechanism")
+_TRAFFIC = {"prep. sent": "preprocess_bytes", "training sent": "train_bytes"}
+_ON_REQUEST = {
+    "sent": "total_bytes",
+    "upload": "bytes_up",
+    "download": "bytes_down",
+    "prep. upload": "preprocess_bytes_up",
+    "training upload": "train_bytes_up",
+}
+_TO_TARGET = {
+    "rounds to target": "round",
+    "sent to target": "total_bytes",
+    "upload to target": "bytes_up",
+    "seconds to target": "seconds",
+}
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -36,46 +51,98 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 def final_cells(folder: ResultFolder) -> pd.DataFrame:
     """As text: each metric's mean ± standard deviation, and the mean's confidence interval."""
-    finals, lines = last_rounds(training_results(folder)), []
+    rows, measured = training_results(folder), metrics_of(folder)
+    options = options_for(folder, "table")
+    check_columns(options.columns, measured)
     kind = "mechanism" if "mechanisms" in folder.manifest().config else "approach"
-    for title, setting in by_setting(finals, swept_keys(folder)):
+    metric = options.metric or measured[0]
+    lines = []
+    for title, setting in by_setting(rows, swept_keys(folder)):
         for partition, panel in setting.groupby("partition", sort=False):
             for name, runs in by_series(panel):
-                where = style.partition_title(partition, finals["partition"])
-                line = {"data": title, "partition": where, kind: name, "repeats": str(len(runs))}
-                lines.append(line | _qualities(runs, metrics_of(folder)) | _costs(runs))
+                finals = last_rounds(runs)
+                where = style.partition_title(partition, rows["partition"].unique())
+                line = {"data": title, "partition": where, kind: name, "repeats": str(len(finals))}
+                line |= _qualities(finals, measured) | _costs(finals)
+                if options.target is not None:
+                    line |= _to_target(runs, metric, options.target, is_loss(metric, rows))
+                lines.append(line)
     cells = pd.DataFrame(lines).fillna("")
+    if options.columns:
+        names = [name for name in cells if name in NAME_COLUMNS]
+        if set(options.columns) & set(NAME_COLUMNS):
+            names = []
+        chosen = [kind if name in ("approach", "mechanism") else name for name in options.columns]
+        return cells.reindex(columns=list(dict.fromkeys([*names, *chosen])), fill_value="")
+    cells = cells.drop(columns=list(_ON_REQUEST))
     return cells.loc[:, (cells != "").any()]
 
 
-def _qualities(runs: pd.DataFrame, metrics: list[str]) -> dict[str, str]:
+def check_columns(columns: Sequence[str], measured: Sequence[str]) -> None:
+    known = [*NAME_COLUMNS, "repeats", "95% CI"]
+    for metric in measured:
+        known += [metrics.label(metric), f"{metrics.label(metric)}, 95% CI"]
+        if metric in BASELINES:
+            known.append(BASELINES[metric][1])
+    known += ["ε", "prep. rounds", *_TRAFFIC, *_ON_REQUEST, "seconds"]
+    known += ["target", "reached", *_TO_TARGET]
+    for column in columns:
+        choose("a column of the table", column, known)
+
+
+def _qualities(finals: pd.DataFrame, measured: list[str]) -> dict[str, str]:
     cells = {}
-    for metric in metrics:
-        mean, deviation, label = runs[metric].mean(), runs[metric].std(), LABELS[metric]
-        if pd.isna(deviation):
-            cells[label] = f"{mean:.3f}"
-            interval = ""
+    for metric in measured:
+        label, values = metrics.label(metric), finals[metric]
+        heading = "95% CI" if len(measured) == 1 else f"{label}, 95% CI"
+        if values.count() < 2:
+            cells |= {label: f"{values.mean():.3f}", heading: ""}
         else:
-            cells[label] = f"{mean:.3f} ± {deviation:.3f}"
-            half = margin(deviation, runs[metric].count())
-            most = float("inf") if metric in LOSSES else 1
-            interval = f"{max(mean - half, 0):.3f} to {min(mean + half, most):.3f}"
-        cells["95% CI" if len(metrics) == 1 else f"{label}, 95% CI"] = interval
+            cells[label] = f"{values.mean():.3f} ± {values.std():.3f}"
+            cells[heading] = _interval(values, metric)
         if metric in BASELINES:
             column, label = BASELINES[metric]
-            cells[label] = f"{runs[column].mean():.3f}"
+            cells[label] = f"{finals[column].mean():.3f}"
     return cells
 
 
-def _costs(runs: pd.DataFrame) -> dict[str, str]:
-    epsilon = runs["total_epsilon"].max()
+def _interval(values: pd.Series, metric: str) -> str:
+    half = margin(values.std(), values.count())
+    low, high = values.mean() - half, values.mean() + half
+    # The range of a user's own metric is not known.
+    if metric in metrics.LABELS:
+        low = max(low, 0)
+        high = high if metric in metrics.LOSSES else min(high, 1)
+    return f"{low:.3f} to {high:.3f}"
+
+
+def _costs(finals: pd.DataFrame) -> dict[str, str]:
+    epsilon = finals["total_epsilon"].max()
+    columns = _TRAFFIC | _ON_REQUEST | {"seconds": "seconds"}
     return {
         "ε": f"{epsilon:.3g}" if pd.notna(epsilon) else "",
-        "prep. rounds": f"{runs['preprocess_rounds'].mean():.3g}",
-        "prep. sent": terminal.size(runs["preprocess_bytes"].mean()),
-        "training sent": terminal.size(runs["train_bytes"].mean()),
-        "seconds": f"{runs['seconds'].mean():,.1f}" if "seconds" in runs else "",
+        "prep. rounds": f"{finals['preprocess_rounds'].mean():.3g}",
+        **{heading: _mean(finals, column) for heading, column in columns.items()},
     }
+
+
+def _to_target(runs: pd.DataFrame, metric: str, target: float, is_falling: bool) -> dict[str, str]:
+    """The costs at the first round that meets the target."""
+    meets = runs[metric] <= target if is_falling else runs[metric] >= target
+    first = runs[meets].sort_values("round").drop_duplicates("run")
+    repeats = runs["run"].nunique()
+    cells = {"target": f"{target:g}", "reached": f"{len(first)} of {repeats}"}
+    # A mean over only the repeats that got there would flatter an unreliable method.
+    for heading, column in _TO_TARGET.items():
+        cells[heading] = _mean(first, column) if len(first) == repeats else ""
+    return cells
+
+
+def _mean(rows: pd.DataFrame, column: str) -> str:
+    if column not in rows or rows[column].isna().any():
+        return ""
+    mean = rows[column].mean()
+    return f"{mean:,.1f}" if column in ("round", "seconds") else terminal.size(mean)
 
 
 def table(folder: ResultFolder) -> Iterator[tuple[str, str]]:
@@ -91,7 +158,7 @@ def table(folder: ResultFolder) -> Iterator[tuple[str, str]]:
     yield "table.md", "".join(f"| {line} |\n" for line in (head, rule, *body))
 
     head, *body = joined(" & ", lambda text: text.translate(str.maketrans(_LATEX)))
-    alignment = ("l" * NAME_COLUMNS).ljust(len(lines[0]), "r")
+    alignment = "".join("l" if name in NAME_COLUMNS else "r" for name in cells)
     opening = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
     content = [rf"{head} \\", r"\midrule", *(rf"{line} \\" for line in body)]
     yield "table.tex", "\n".join([*opening, *content, r"\bottomrule", r"\end{tabular}", ""])

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from fedps.storage.settings import as_struct, check_version
 
-from .. import config
+from .. import config, own_code
 from ..data import datasets, partitions
 from ..experiment import Batch, Experiment, data_place, data_probes, fingerprint
 from ..figures.options import options_of
@@ -43,6 +43,7 @@ class Survey(Batch):
             config.choose("a figure under [plot]", kind, [study.name])
             options_of(plot, kind)
         cases, inputs = _plan(study, place)
+        inputs |= own_code.fingerprints(config.stored_form(study))
         config.check_runs(len(cases) * study.repeats)
         self._study = study
         self.probes = {}

@@ -20,7 +20,7 @@ from privacy.simulation import SERVER
 from ..config import Config
 from ..data.datasets import Dataset, default_steps, text_columns
 from ..metrics import Examples
-from . import dropouts, fedsgd
+from . import client_dp, dropouts, fedsgd
 from .parties import Parties
 from .shards import Shards, Stream
 
@@ -45,7 +45,8 @@ class Prepared:
             Examples(X.reshape(len(rows), test.shape[1]), y[rows])
             for X, rows in zip(self.train, shards.train, strict=True)
         ]
-        return clients, Examples(test, y[np.concatenate(shards.test)])
+        mean = float(data.y.mean()) if data.n_classes == 1 else 0.0
+        return clients, Examples(test, y[np.concatenate(shards.test)], mean, data.y_scale)
 
 
 def recipe(data: Dataset, config: Config, seed: int) -> Any:
@@ -154,6 +155,8 @@ BY_NAME = {each.__name__: each for each in (centralized, none, transfer, local, 
 
 def why_not_private(approach: str, data: Dataset, config: Config) -> str | None:
     """Why training under DP after this approach gives the raw rows no guarantee, if so."""
+    if config.training.unit == "client":
+        return None if client_dp.covers(approach) else "its preprocessing protects no whole client"
     if approach == "none":
         return None
     is_noisy = approach == "federated" and from_config(config.privacy).noisy

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,13 +17,15 @@ from threadpoolctl import threadpool_limits
 
 from privacy import ClientLost
 
-from ..config import Config, Setting
-from ..data import datasets
+from .. import own_code
+from ..config import Config, Setting, stored_form
+from ..data import datasets, partitions
 from ..metrics import Examples, Outcome
 from ..network import COSTS, UPLOAD
 from ..results import CLIENTS, RESULTS, cell
-from . import approaches, fedsgd
+from . import algorithms, approaches, fedsgd
 from .fedavg import FedAvg
+from .rehearsal import rehearse
 from .shards import Shards, deal
 
 
@@ -39,6 +43,45 @@ class Run:
         suffix = f"-{hashlib.sha256(swept).hexdigest()[:12]}" if self.setting.swept else ""
         suffix += f"-{self.setting.mechanism}" if self.setting.mechanism else ""
         return cell(f"{self.partition}-{self.approach}-{self.seed}{suffix}")
+
+    @property
+    def work(self) -> bytes:
+        """The same for two runs whose configs differ only in keys that they ignore."""
+        config = self.setting.config
+        read = stored_form(config)
+        for key in self._ignored():
+            read.pop(key, None)
+        rates = read["training"].pop("learning_rates")
+        if rates:
+            read["training"]["learning_rate"] = config.training.chosen_rate(
+                self.partition, self.approach
+            )
+        if config.training.noise == "central":
+            read["training"].pop("bits", None)
+        if self.approach != "federated":
+            read["adversary"] = config.preprocessing.adversary
+        labels = [self.partition, self.approach, self.seed, self.setting.mechanism]
+        return msgspec.json.encode([labels, read], order="sorted")
+
+    def _ignored(self) -> list[str]:
+        config, ignored = self.setting.config, ["mechanisms"]
+        draws = {partitions.kind(self.partition)}
+        if self.approach == "transfer":
+            draws.add(partitions.kind(config.transfer.skew))
+        else:
+            ignored.append("transfer")
+        if not draws & {"label_skew", "quantity_skew"}:
+            ignored.append("alpha")
+        if "feature_skew" not in draws:
+            ignored.append("skew_feature")
+        if self.approach == "none":
+            ignored.append("steps")
+        if self.approach != "federated":
+            ignored.append("preprocessing")
+            # Training under dp takes from [privacy] what its own table leaves out.
+            if config.training.privacy.get("mechanism") != "dp":
+                ignored.append("privacy")
+        return ignored
 
 
 class _Trained(NamedTuple):
@@ -63,15 +106,21 @@ def _load(
     return datasets.load(name, data, json.loads(csv), regression)
 
 
-def execute(run: Run, data: str | None, checkpoints: Path) -> dict[str, pd.DataFrame]:
-    """The run's rows for each file: one for each round, and one for each client."""
+def execute(
+    run: Run, data: str | None, checkpoints: Path, alike: Sequence[Run] = ()
+) -> dict[str, pd.DataFrame]:
+    """The run's rows for each file: one for each round, and one for each client.
+
+    Runs that are `alike` do the same work, and get copies of the rows under their own labels.
+    """
     import scipy.linalg  # noqa: F401  (numba's BLAS must be loaded for the limit to reach it)
 
-    name, network = run.setting.mechanism or f"approach {run.approach}", run.setting.config.network
+    name = run.setting.mechanism or f"approach {run.approach}"
+    network = run.setting.config.network
     # One thread gives the same rounding for any number of jobs, and small products are no slower.
     with threadpool_limits(1):
         try:
-            return _execute(run, load(run.setting.config, data), checkpoints)
+            files = _execute(run, load(run.setting.config, data), checkpoints)
         except ValueError as error:
             raise ValueError(f"{name}, {run.partition}: {error}") from error
         except ClientLost as error:
@@ -79,17 +128,54 @@ def execute(run: Run, data: str | None, checkpoints: Path) -> dict[str, pd.DataF
                 raise
             advice = "Raise network.deadline_s, so that more than half of the clients meet it."
             raise ValueError(f"{name}, {run.partition}: {error}. {advice}") from error
+    return {
+        file: pd.concat([rows, *(_relabelled(rows, other) for other in alike)])
+        for file, rows in files.items()
+    }
+
+
+def _relabelled(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
+    swept = {key: cell(value) for key, value in run.setting.swept.items() if key in rows}
+    return rows.assign(run=run.id, **swept)
 
 
 def _execute(run: Run, data: datasets.Dataset, checkpoints: Path) -> dict[str, pd.DataFrame]:
     config = run.setting.config
     shards = deal(data, config, run.partition, run.seed, public=run.approach == "transfer")
     config = msgspec.structs.replace(config, clients=len(shards.train))
+    if config.network:
+        rehearse(config, shards, run.approach, partial(_rehearsal, run, data))
+    return _rows(run, config, data, shards, _checkpoints_of(config, checkpoints))
+
+
+def _rehearsal(
+    run: Run, data: datasets.Dataset, config: Config, shards: Shards, approach: str
+) -> None:
+    with TemporaryDirectory() as scratch:
+        _rows(
+            Run(run.setting, run.partition, approach, run.seed), config, data, shards, Path(scratch)
+        )
+
+
+def _checkpoints_of(config: Config, folder: Path) -> Path:
+    """A checkpoint's name covers the model's code, and its folder the user's other code."""
+    training = stored_form(config.training)
+    del training["model"]
+    code = own_code.fingerprints({"training": training, "metrics": config.metrics})
+    if not code:
+        return folder
+    return folder / hashlib.sha256(msgspec.json.encode(code, order="sorted")).hexdigest()[:12]
+
+
+def _rows(
+    run: Run, config: Config, data: datasets.Dataset, shards: Shards, checkpoints: Path
+) -> dict[str, pd.DataFrame]:
     prepared = approaches.BY_NAME[run.approach](data, shards, config, run.seed)
     before = prepared.parties.meter.lap()
     prepared.parties.meter.upload_lap()
     clients, test = prepared.examples(data, shards)
-    if is_fedsgd := fedsgd.is_chosen(config):
+    is_fedsgd = fedsgd.is_chosen(config)
+    if is_fedsgd:
         trained = _by_fedsgd(run, config, data, prepared, clients, test)
     else:
         trained = _by_fedavg(run, config, data, prepared, clients, test, checkpoints)
@@ -111,12 +197,13 @@ def _execute(run: Run, data: datasets.Dataset, checkpoints: Path) -> dict[str, p
         "train_bytes": history["train_bytes"],
         "total_epsilon": history.get("total_epsilon", np.nan),
         "mechanism": cell(run.setting.mechanism or privacy),
-        "algorithm": "fedsgd" if is_fedsgd else "fedavg",
+        "algorithm": "fedsgd" if is_fedsgd else cell(config.training.algorithm_name or "fedavg"),
         "total_bytes": prepared.bytes + history["train_bytes"],
         **_by_direction(prepared, history),
     }
-    for cost in COSTS if config.network else ():
-        overall[cost] = (before[cost] + history[cost].cumsum()).round(6)
+    if config.network:
+        for cost in COSTS:
+            overall[cost] = (before[cost] + history[cost].cumsum()).round(6)
     by_client = _by_client(trained.outcome, config, data, shards)
     return {CLIENTS: by_client.assign(run=labels["run"]), RESULTS: pd.DataFrame(overall)}
 
@@ -149,11 +236,14 @@ def _by_fedavg(
     test: Examples,
     checkpoints: Path,
 ) -> _Trained:
-    rate = config.training.rate_for(run.partition, run.approach)
+    rate = algorithms.learning_rate(config.training, run.partition, run.approach)
     recording = config.measured, config.network, prepared.parties
     fedavg = FedAvg(clients, test, data.n_classes, config.training, rate, run.seed, *recording)
     state = fedavg.run(checkpoints)
-    return _Trained(pd.DataFrame(state.history), fedavg.outcome)
+    history = pd.DataFrame(state.history)
+    if "total_epsilon" in history and approaches.why_not_private(run.approach, data, config):
+        del history["total_epsilon"]
+    return _Trained(history, fedavg.outcome)
 
 
 def _by_fedsgd(
@@ -186,7 +276,9 @@ def _by_fedsgd(
 
 def _rounded(measures: pd.DataFrame, data: datasets.Dataset) -> dict[str, Any]:
     """RMSE goes back to the units of the target."""
-    return {str(name): (data.y_scale * values).round(6) for name, values in measures.items()}
+    if "rmse" in measures:
+        measures = measures.assign(rmse=data.y_scale * measures["rmse"])
+    return {str(name): values.round(6) for name, values in measures.items()}
 
 
 def _baseline(clients: list[Examples], test: Examples, data: datasets.Dataset) -> dict[str, float]:

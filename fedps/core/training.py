@@ -43,6 +43,9 @@ class Training:
     callback : function, optional
         After each step the server calls `callback(step, model)`, with the number of steps so far
         and a fitted copy of the model.
+    gradient_bits : {64, 32}, default 64
+        Without DP, the width of each gradient in the sum. 32 halves what clients send, and needs
+        scaled columns. DP always sends 32.
 
     Raises
     ------
@@ -71,11 +74,16 @@ class Training:
     share: float | None = None
     learning_rate: float | None = None
     callback: Callable[[int, Any], object] | None = field(default=None, compare=False, repr=False)
+    gradient_bits: int = 64
 
     def __post_init__(self) -> None:
         self._settle("steps", Integral, 1, MAX_STEPS)
         for option, (low, high) in _RANGES.items():
             self._settle(option, Real, low, high)
+        if self.gradient_bits not in (32, 64):
+            raise ValueError(
+                f"training's gradient_bits must be 32 or 64, not {self.gradient_bits!r:.60}"
+            )
         if self.callback is not None and not callable(self.callback):
             raise ValueError(f"training's callback must be a function, not {self.callback!r:.60}")
 

@@ -4,9 +4,8 @@ import warnings
 
 import numpy as np
 
-from fedps.dp.measurement import MeasuredTable
+from fedps.dp.measurement import MeasuredTable, NoiseWarning
 from fedps.protocol.disclosures import ErrorBars
-from fedps.protocol.schema import quoted
 
 # Noise stays within this many deviations 19 times in 20.
 Z95 = 1.96
@@ -32,9 +31,8 @@ def record(
 
 def warn_of_noise(table: MeasuredTable, statistics: str, is_lost: np.ndarray) -> None:
     if labels := [table.labels[j] for j in np.flatnonzero(is_lost)]:
-        warnings.warn(
-            f"{table.step}, column {quoted(labels)}: noise outweighs the signal in the "
-            f"{statistics}. See ledger.errors(). Tighten the bounds, fit fewer columns, or give "
-            f"the step more budget.",
-            stacklevel=2,
+        problem = (
+            f"noise outweighs the signal in the {statistics}. See ledger.errors(). Tighten the "
+            f"bounds, fit fewer columns, or give the step more budget."
         )
+        warnings.warn(NoiseWarning(table.step, labels, problem), stacklevel=2)

@@ -31,6 +31,17 @@ from fedps.storage.documents import dumps
 from privacy import NoisyMechanism
 
 
+class NoiseWarning(UserWarning):
+    """Noise has spoilt what a step learned about these columns."""
+
+    def __init__(self, step: str, columns: list[Any], problem: str) -> None:
+        super().__init__(step, columns, problem)
+        self.step, self.columns, self.problem = step, columns, problem
+
+    def __str__(self) -> str:
+        return f"{self.step}, column {quoted(self.columns)}: {self.problem}"
+
+
 @dataclass
 class NoisyFit:
     """One run of a fit: its budget, and what it has already paid for."""
@@ -88,8 +99,8 @@ class MeasuredTable(Table):
 
     def warn(self, column: int, problem: str) -> None:
         advice = "Declare them, or give the step more budget."
-        label = quoted([self.labels[column]])
-        warnings.warn(f"{self.step}, column {label}: {problem}. {advice}", stacklevel=2)
+        warning = NoiseWarning(self.step, [self.labels[column]], f"{problem}. {advice}")
+        warnings.warn(warning, stacklevel=2)
 
     # Requests
 

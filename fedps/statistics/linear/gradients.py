@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -31,6 +31,8 @@ _FEWEST_DEFAULT_ROWS = 200
 # Few enough to stay in the processor's cache.
 _BLOCK_ROWS = 512
 _UNIT = 2**20
+# 32 bits have room for a client's sum of this much for each row of the whole sample.
+_LARGEST_MEAN = 64
 
 # Each function works in place, and its slope is a function of its output.
 _ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -123,12 +125,17 @@ class GradientSum(Query, tag="fedps/gradient-sum"):
 
     reveals = "at each step, the sum of the gradients of a sample of the rows"
     disclosure = "needs consent"
-    unit = _UNIT
 
     network: Network
     weights: np.ndarray
     rate: float
     seed: tuple[int, int]
+    width: Literal[32, 64] = 64
+    scale: float = float(_UNIT)
+
+    @property
+    def bits(self) -> int:
+        return self.width
 
     @property
     def length(self) -> int:
@@ -150,12 +157,12 @@ class GradientSum(Query, tag="fedps/gradient-sum"):
                     sums[:-1] += inputs.digits @ weighted.T
                     if network.has_bias:
                         sums[-1] += weighted.sum(axis=1)
-        if not np.abs(total).max() < 2**62 / _UNIT / len(seat.session.clients):
+        if not np.abs(total).max() < 2 ** (self.bits - 2) / self.scale / len(seat.session.clients):
             raise ValueError(
                 f'client "{seat.name}": the gradients are too large to sum. Scale the columns and '
-                f"any sample weights, or lower the learning rate."
+                f"any sample weights, lower the learning rate, or keep gradient_bits at 64."
             )
-        return np.rint(total * _UNIT).astype(np.int64)
+        return np.rint(total * self.scale).astype(np.int64)
 
 
 def default_rate(steps: int, n_rows: float) -> float:
@@ -180,8 +187,15 @@ def exact_schedule(
         message = f"the server learns {learned}. Raise sampling_rate, or use DifferentialPrivacy."
         warnings.warn(message, DisclosureWarning, stacklevel=2)
 
+    width: Literal[32, 64] = 32 if training.gradient_bits == 32 else 64
+    scale = float(_UNIT)
+    if width == 32:
+        clients = len(table.context.server.session.clients)
+        scale = min(scale, 2**30 / (clients * _LARGEST_MEAN * max(rate * n_rows, 1)))
+
     def gradient(weights: np.ndarray) -> Steps[np.ndarray]:
-        query = GradientSum(network, weights.astype(np.float32), rate, (seed, next(numbers)))
-        return (yield from table.ask(query)) / (_UNIT * rate * n_rows)
+        seeds = seed, next(numbers)
+        query = GradientSum(network, weights.astype(np.float32), rate, seeds, width, scale)
+        return (yield from table.ask(query)) / (scale * rate * n_rows)
 
     return Schedule(steps, n_rows, gradient)
