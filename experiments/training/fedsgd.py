@@ -127,6 +127,7 @@ def train(
         sampling_rate=training.sampling_rate,
         clip=training.clip or fedps.Training.clip,
         learning_rate=learning_rate,
+        gradient_bits=training.gradient_bits,
         callback=after_step,
     )
     # Without hidden layers it is logistic regression, and takes the same steps with noise or none.
