@@ -56,9 +56,11 @@ class HiddenTotal:
     keys: bytes = b""
 
     def __getitem__(self, index: Any) -> "Polynomial":
-        slots = np.arange(self.ticket.length)[index].ravel()
+        # Positions make up most of a polynomial on the wire, so they are narrow.
+        slots = np.arange(self.ticket.length, dtype=np.uint32)[index].ravel()
         ones = pack(np.ones(len(slots), np.int64), self.ticket.bits)
-        term = Term(np.arange(len(slots)), ones, (Factor(self.ticket.number, slots),))
+        targets = np.arange(len(slots), dtype=np.uint32)
+        term = Term(targets, ones, (Factor(self.ticket.number, slots),))
         totals = {self.ticket.number: replace(self, keys=b"")}
         return Polynomial(len(slots), self.ticket.bits, (term,), totals)
 
@@ -102,7 +104,7 @@ class Polynomial:
         return self._joined(other, self.terms + other.terms)
 
     def __sub__(self, other: "Polynomial") -> "Polynomial":
-        return self + other * -1
+        return self + other * np.int64(-1)
 
     def __mul__(self, other: Any) -> "Polynomial":
         if isinstance(other, Polynomial):
