@@ -105,7 +105,7 @@ def build_averager(
 class BaseAverager(ABC):
     """Each round is a session of its own, with new keys and whichever clients answer."""
 
-    opening_bytes = opening_bytes_up = 0
+    opening_bytes = 0
 
     def __init__(self, parties: Parties, training: Training, seed: int) -> None:
         self._parties, self._training, self._seed = parties, training, seed
@@ -116,12 +116,10 @@ class BaseAverager(ABC):
     def means(self, sent: Sent, asked: Collection[int], number: int) -> Means:
         """The mean of each vector that clients have `sent` in a round. Absent clients drop out."""
 
-    def mean(
-        self, updates: Mapping[int, np.ndarray], asked: Collection[int] | None = None
-    ) -> tuple[np.ndarray, int]:
+    def mean(self, updates: Mapping[int, np.ndarray]) -> tuple[np.ndarray, int]:
         """The mean of one vector from each client, and the bytes sent."""
         sent = {client: [update] for client, update in updates.items()}
-        means = self.means(sent, asked or range(len(self._parties.names)), 1)
+        means = self.means(sent, range(len(self._parties.names)), 1)
         return means.values[0], means.bytes_up + means.bytes_down
 
     def asked(self, number: int) -> list[int]:
@@ -201,7 +199,6 @@ class Averager(BaseAverager):
         opened = self._sum(opening or mechanism, counts, counts, patient=True)
         self._all_batches = int(opened.total.values[0][0])
         bytes_down = opened.bytes_down + self._announce(counts, block.nbytes)
-        self.opening_bytes_up = opened.bytes_up
         self.opening_bytes = opened.bytes_up + bytes_down
 
     def means(self, sent: Sent, asked: Collection[int], number: int) -> Means:

@@ -13,7 +13,6 @@ import numpy as np
 from scipy import fft
 
 from ..config import Training
-from .models import code_fingerprint
 from .shards import Stream
 
 FULL_BITS = 32
@@ -190,11 +189,3 @@ def build_compressor(training: Training) -> Compressor | None:
             f"cannot use the compressor {name!r}: {error}. Its module must be installed or on "
             f"PYTHONPATH, and it must take the other keys of training.compressor as options."
         ) from error
-
-
-def fingerprint(training: Training) -> str:
-    """A digest of the module of a researcher's compressor, so that an edit meets no old results."""
-    compressor = build_compressor(training)
-    if compressor is None or type(compressor) is Rotation:
-        return ""
-    return code_fingerprint(type(compressor))
