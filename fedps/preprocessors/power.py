@@ -2,17 +2,23 @@
 
 from typing import Any
 
+import numpy as np
+from scipy import special, stats
 from sklearn.preprocessing import PowerTransformer, StandardScaler
 
+from fedps.core.results import Moments
 from fedps.core.table import Table
 from fedps.dp.power import noisy_exponents, positive
 from fedps.dp.statistic import statistic
+from fedps.exposure.noting import note_cells
 from fedps.preprocessors.standard import standard_parameters
+from fedps.protocol.disclosures import RARE
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
 from fedps.registry import Parameters, fits, public_attributes, set_attributes
 from fedps.sklearn_compat import private as _sklearn
 from fedps.statistics.order.likelihood import exact_exponents
+from fedps.statistics.order.likelihood_slope import compared_exponents
 
 # Each column's maximum-likelihood λ for Box-Cox, or else for Yeo-Johnson.
 _exponents = statistic(exact_exponents, noisy_exponents)
@@ -53,10 +59,30 @@ def _accepts(transformer: PowerTransformer, low: Any, high: Any) -> tuple[Any, A
 def fit_power_transformer(transformer: PowerTransformer, table: Table) -> Steps[Parameters]:
     if table.schema.sparse:
         raise ValueError("PowerTransformer does not take sparse input")
-    lambdas = yield from _exponents(table, box_cox=transformer.method == "box-cox")
+    box_cox, ends = transformer.method == "box-cox", None
+    if table.context.search == "secure":
+        lambdas, ends = yield from compared_exponents(table, box_cox)
+    else:
+        lambdas = yield from _exponents(table, box_cox=box_cox)
     if not transformer.standardize:
         return {"lambdas_": lambdas}
     unscaled = PowerTransformer(transformer.method, standardize=False)
     set_attributes(unscaled, table.schema.attributes() | {"lambdas_": lambdas})
     moments = yield from table.transformed(unscaled, Schema(table.width)).moments()
+    if ends is not None:
+        _note_two_values(table, ends, lambdas, box_cox, moments)
     return {"lambdas_": lambdas, "scaler": standard_parameters(StandardScaler(), moments, False)}
+
+
+def _note_two_values(
+    table: Table, ends: np.ndarray, lambdas: np.ndarray, box_cox: bool, moments: Moments
+) -> None:
+    """If the variance is the largest that the mean and extremes allow, every cell is an extreme."""
+    transform = special.boxcox if box_cox else stats.yeojohnson
+    with np.errstate(all="ignore"):
+        low, high = np.array([transform(*own) for own in zip(ends.T, lambdas, strict=True)]).T
+        shares = np.array([high - moments.mean, moments.mean - low]) / (high - low)
+        largest = np.sqrt(shares.prod(axis=0)) * (high - low)
+        is_read = (low < high) & np.isclose(moments.deviation, largest, rtol=1e-9, atol=0)
+        sizes = np.where(is_read, np.rint(shares * moments.count), 0)
+    note_cells(table, sizes.sum(axis=0), np.where(sizes < RARE, sizes, 0).sum(axis=0))

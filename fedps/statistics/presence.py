@@ -50,6 +50,27 @@ def pooled_row_count(table: Table) -> Steps[int]:
     return n_rows
 
 
+class CellCounts(Query, tag="fedps/cell-counts"):
+    reveals = "how many cells of each column are not missing"
+
+    width: int
+
+    @property
+    def length(self) -> int:
+        return self.width
+
+    def local(self, rows: Rows) -> np.ndarray:
+        return np.count_nonzero(~np.isnan(rows.numbers()), axis=0)
+
+
+def cell_counts(table: Table) -> Steps[np.ndarray]:
+    """For a dense table of numbers."""
+    counts = yield from table.ask(CellCounts(table.width))
+    sanity.check(table, count=counts)
+    note_size(table, counts.max(initial=0))
+    return counts
+
+
 class TimeUnits(TableFlags, tag="fedps/time-units"):
     """The units of the table's dates and durations, or of those that were `read` as numbers."""
 

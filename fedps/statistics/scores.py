@@ -14,6 +14,7 @@ from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import Schema, quoted
 from fedps.protocol.steps import Steps, done, together
+from fedps.statistics.auc import compared_auc
 from fedps.statistics.categories.class_spellings import meaning_of
 from fedps.statistics.categories.counts import require_classes
 from fedps.statistics.categories.lenient_names import named
@@ -22,6 +23,7 @@ from fedps.statistics.order.intervals import Intervals, keys_of
 
 # As in scikit-learn's log_loss.
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+# Of the open search.
 AUC_TOLERANCE = 1e-6
 
 _FAN = 16
@@ -211,6 +213,7 @@ class ScoreHistogram(RankHistogram, tag="fedps/score-histogram"):
         "histograms of the predicted probabilities in and outside each class, finer where the two "
         "mix, which can show single rows' probabilities with their labels"
     )
+    open_search = True
 
 
 class ScoreProbe(RankProbe, tag="fedps/score-probe"):
@@ -218,15 +221,18 @@ class ScoreProbe(RankProbe, tag="fedps/score-probe"):
         "whether the probabilities in a bin are all equal, and if so that value; or else at most "
         "the low bits that they share"
     )
+    open_search = True
 
 
 def _auc(table: Table, classes: tuple[bytes, ...]) -> Steps[float]:
-    note_cells(table.target(), ALL, ALL, bound=True)
     own, other = (
         compared(table, Marked(classes, *marks), "probability", table.width)
         for marks in ((0, np.nan), (np.nan, 0))
     )
     columns = [1] if len(classes) == 2 else range(len(classes))
+    if table.context.search == "secure":
+        return (yield from compared_auc(own.select(columns), other.select(columns)))
+    note_cells(table.target(), ALL, ALL, bound=True)
     areas = (_area(*(part.select([j]) for part in (table, own, other))) for j in columns)
     return float(np.mean((yield from together(*areas))))
 

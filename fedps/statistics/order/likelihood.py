@@ -3,6 +3,8 @@
 Write t for a value's signed logarithm and m for the mean of t. The log-likelihood falls as the
 variance of u = (ψ(t) − ψ(m)) / exp(λm) rises, and is concave in λ (Marchand et al., NeurIPS 2022).
 So each round sums u and u² on a grid of λ, and narrows the grid around the least variance.
+
+This is the open search, which shows those sums. `likelihood_slope` has the secure one.
 """
 
 import math
@@ -27,7 +29,7 @@ _POINTS_PER_SIDE = 7
 _N_SUMS = 2 * (2 * _POINTS_PER_SIDE * _ROUNDS + 1)
 # In units of its deviation at λ = 1, a u this large already rules its λ out.
 _CLIP = 2.0**30
-_BLOCK_ROWS = 2048
+BLOCK_ROWS = 2048
 _FLOAT = np.finfo(np.float64)
 
 
@@ -52,6 +54,7 @@ class LikelihoodSums(RealQuery, tag="fedps/likelihood-sums"):
         "each column's mean and variance after a power transform, for a grid of exponents; for "
         "whole or rounded numbers, those sums can be solved for the count of every value"
     )
+    open_search = True
 
     box_cox: bool
     columns: tuple[int, ...]
@@ -66,9 +69,9 @@ class LikelihoodSums(RealQuery, tag="fedps/likelihood-sums"):
     def values(self, rows: Rows) -> np.ndarray:
         sums = np.zeros((2, *self.exponents.shape))
         for k, column in enumerate(self.columns):
-            logs, counts = _distinct(rows, column)
-            for start in range(0, len(logs), _BLOCK_ROWS):
-                block = slice(start, start + _BLOCK_ROWS)
+            logs, counts = distinct_logs(rows, column)
+            for start in range(0, len(logs), BLOCK_ROWS):
+                block = slice(start, start + BLOCK_ROWS)
                 u = self._deviations(k, logs[block])
                 weighted = u * counts[block]
                 sums[0, k] += weighted.sum(axis=1)
@@ -92,7 +95,7 @@ class LikelihoodSums(RealQuery, tag="fedps/likelihood-sums"):
         return np.clip(u[:, ::-1] if flipped else u, -_CLIP, _CLIP)
 
 
-def _distinct(rows: Rows, column: int) -> tuple[np.ndarray, np.ndarray]:
+def distinct_logs(rows: Rows, column: int) -> tuple[np.ndarray, np.ndarray]:
     def count() -> tuple[np.ndarray, np.ndarray]:
         logs = rows.numbers()[:, column]
         values, counts = np.unique(logs[~np.isnan(logs)], return_counts=True)
@@ -170,9 +173,8 @@ def _search(table: Table, box_cox: bool) -> Steps[np.ndarray]:
     logs = table.derive(SignedLogs(box_cox))
     raw, logged = yield from together(table.moments(), logs.moments())
     varies = (logged.deviation > 0) & (box_cox | ~raw.is_constant())
-    if box_cox and not varies.all():
-        labels = [table.labels[j] for j in np.flatnonzero(~varies)]
-        raise ValueError(f"Box-Cox cannot fit column {quoted(labels)}: it is constant or all NaN")
+    if box_cox:
+        require_variation(table, varies)
     columns = np.flatnonzero(varies)
     searches = []
     for j in columns:
@@ -196,6 +198,12 @@ def _search(table: Table, box_cox: bool) -> Steps[np.ndarray]:
     best = np.full(table.width, np.nan)
     best[columns] = [search.result() for search in searches]
     return best
+
+
+def require_variation(table: Table, varies: np.ndarray) -> None:
+    if not varies.all():
+        labels = [table.labels[j] for j in np.flatnonzero(~varies)]
+        raise ValueError(f"Box-Cox cannot fit column {quoted(labels)}: it is constant or all NaN")
 
 
 def within_overflow_bounds(lam: float, low: float, high: float, box_cox: bool) -> float:
