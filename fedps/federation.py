@@ -432,7 +432,7 @@ class Federation:
             a client's own rows pay from the first.
         metric : str
             "accuracy", "balanced_accuracy", "auc" or "log_loss" for a classifier, and "rmse" or
-            "r2" for a regressor. "auc" is within 1e-6, and averages each class against the rest.
+            "r2" for a regressor. "auc" is within 1e-4, and averages each class against the rest.
         budget_share : float, optional
             Under DP, the share of those rows' budget to spend. By default, all that is left.
 

@@ -67,8 +67,8 @@ def test_box_cox_names_what_it_cannot_fit():
 
 
 @pytest.mark.slow
-def test_costs_on_cover(cover):
-    fed = Federation(np.array_split(cover, 30))
+def test_costs_of_the_open_search_on_cover(cover):
+    fed = Federation(np.array_split(cover, 30), search="open")
     fitted = fed.fit(PowerTransformer())
     assert fed.ledger.rounds <= 12
     assert max(fed.ledger.bytes_up.values()) <= 500_000

@@ -61,11 +61,25 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+QUICK = ("ordinary", "few values", "constant")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in SHAPES],
+)
 def test_auc_is_within_the_tolerance_with_no_warning(shape):
     logits, y = noisy_logits(1000)
     found, expected, _ = scored(SHAPES[shape](logits), y)
     assert found == pytest.approx(expected, abs=auc.TOLERANCE)
+
+
+def test_true_ties_need_no_fine_grid_but_near_ties_are_not_taken_for_them(monkeypatch):
+    monkeypatch.setattr(auc, "GRIDS", auc.GRIDS[:2])
+    y = np.array([0, 1, 0, 1])
+    assert scored(np.array([1.0, 1, 2, 2]), y)[2].ledger.rounds == 12
+    with pytest.warns(UserWarning, match=r"off by up to 0\.2"):
+        scored(np.array([1.0, 1, 2, 2 + 1e-14]), y)
 
 
 def test_classes_of_unequal_sizes_count_alike():
