@@ -90,7 +90,8 @@ def test_a_regressors_metrics(model, targets):
 def test_exact_mechanisms_give_the_same_bits():
     model, rows = classifier(2), records(12, 2)
     for metric in ("auc", "log_loss"):
-        assert len({federation(*rows, m).score(model, metric=metric) for m in EXACT.values()}) == 1
+        federations = [federation(*rows, each, search="open") for each in EXACT.values()]
+        assert len({each.score(model, metric=metric) for each in federations}) == 1
 
 
 @given(

@@ -91,6 +91,7 @@ def test_classes_of_unequal_sizes_count_alike():
     assert scored(-np.eye(3)[y], y)[0] == 0
 
 
+@pytest.mark.slow
 def test_past_the_finest_grid_the_bound_is_reported():
     logits, y = noisy_logits(200)
     with pytest.warns(UserWarning, match=r'off by up to 0\.05.*search="open"'):

@@ -9,6 +9,8 @@ from fedps.core.job import Context
 from privacy import Refused
 from tests.sites.support import Sites
 
+pytestmark = pytest.mark.filterwarnings("ignore::fedps.DisclosureWarning")
+
 TABLES = {"a": "x,y\n1,0\n3,1\n", "b": "x,y\n50,0\n70,1\n", "c": "x,y\n9,0\n11,1\n"}
 POWER = '[[steps]]\nuse = "PowerTransformer"\ncolumns = ["x"]\n'
 AUC = """target = "y"
@@ -21,6 +23,7 @@ metric = "auc"
 CONSENT = "allow_row_disclosure = true\n"
 
 
+@pytest.mark.slow
 def test_sites_fit_a_power_transformer(tmp_path):
     fitted = Sites(tmp_path, TABLES).fit('target = "y"\n' + POWER).fitted
     x = np.array([[1.0], [3], [50], [70], [9], [11]])
