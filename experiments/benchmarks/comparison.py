@@ -15,6 +15,7 @@ import numpy as np
 
 from privacy import secure_compare
 
+from .comparison_power import power_transformer
 from .measure import Measurement, Skipped, cpu_seconds
 
 PARTIES = 3
@@ -91,4 +92,4 @@ def _mpyc_party(index: int, ports: list[int]) -> float:
     return seconds
 
 
-BENCHMARKS = [one_comparison]
+BENCHMARKS = [one_comparison, power_transformer]

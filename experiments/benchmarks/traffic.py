@@ -1,4 +1,7 @@
-"""Rounds and uploads of exact fits on Cover, with 30 clients under Masking, set-up included."""
+"""Rounds and uploads of exact fits on Cover, with 30 clients under Masking, set-up included.
+
+Searches are open here. The topic `comparison` has the secure ones.
+"""
 
 from collections.abc import Iterator
 
@@ -29,7 +32,7 @@ def rounds_and_uploads() -> Iterator[Measurement]:
         (OneHotEncoder(), X[:, 10:], None, 5, 25),
         (PowerTransformer(), X, None, 12, 500),
     ):
-        fed = Federation(np.array_split(table, CLIENTS), sketch=sketch)
+        fed = Federation(np.array_split(table, CLIENTS), sketch=sketch, search="open")
         fed.fit(estimator)
         name = f"{type(estimator).__name__}{' with a sketch' if sketch else ''} on Cover"
         upload = max(fed.ledger.bytes_up.values()) / 1000

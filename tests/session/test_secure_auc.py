@@ -8,8 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from fedps import Federation
+from fedps.protocol.policy import Policy
 from fedps.statistics import auc
-from privacy import Vector
+from privacy import Refused, Vector
 from privacy.comparison.roles import RoleHolder
 from tests.mechanisms import EXACT
 from tests.views import assert_same_view
@@ -120,6 +121,16 @@ def test_a_class_without_rows_is_named():
     federation = Federation([np.ones((2, 1))] * 3, [np.zeros(2, int)] * 3)
     with pytest.raises(ValueError, match="a row of each class"):
         federation.score(model_of(2), metric="auc")
+
+
+def test_a_default_site_scores_securely_and_refuses_the_open_search(monkeypatch):
+    def as_at_a_site(*arguments, **options):
+        return Policy(*arguments, **options | {"allow_open_search": False})
+
+    monkeypatch.setattr("fedps.federation.Policy", as_at_a_site)
+    assert scored(*ONE)[0] == 0.66667
+    with pytest.raises(Refused, match=r'an open search shows .* search = "secure"'):
+        scored(*ONE, search="open")
 
 
 def views(**options):
