@@ -64,6 +64,7 @@ def test_extremes_are_exact(table, sparse):
     np.testing.assert_array_equal(ask(parts, lambda t: t.max_abs()), np.nanmax(abs(X), axis=0))
 
 
+@pytest.mark.filterwarnings("ignore:All-NaN slice")
 @settings(max_examples=60)
 @given(tables(), st.booleans(), st.lists(st.floats(0, 1), min_size=1, max_size=30))
 def test_order_statistics_are_exact(table, sparse, levels):
