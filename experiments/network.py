@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -70,7 +70,6 @@ class Meter:
         network = self.network
         for party, payload in (*messages.items(), *replies.items()):
             self.carry(party, len(payload))
-        self._upload += sum(map(len, replies.values()))
         deadline = math.inf if patient or network.deadline_s is None else network.deadline_s
         taken = {party: self._round_trip(party) for party in replies}
         # The server always waits for a helper.
@@ -91,7 +90,12 @@ class Meter:
             self._costs[f"{role}_seconds"] += self._seconds.pop(party, 0.0)
             self._costs[f"{role}_bytes"] += self._bytes.pop(party, 0)
         self._helpers.update(set(messages) - self._clients)
-        return {party: replies[party] for party in in_time}
+        received = {party: replies[party] for party in in_time}
+        self.count_upload(received.values())
+        return received
+
+    def count_upload(self, payloads: Iterable[bytes]) -> None:
+        self._upload += sum(map(len, payloads))
 
     def lap(self) -> dict[str, float]:
         """The costs since the last lap. A client's and a helper's are means over their role."""
@@ -151,4 +155,7 @@ class MeteredSimulation(Simulation):
 
         with self._meter.charging(None):
             replies = super()._exchange(messages, charged)
-            return self._meter.end_round(messages, replies, self._patient)
+            received = self._meter.end_round(messages, replies, self._patient)
+        # A simulation's own total has the late replies too, which a fit's ledger never sees.
+        self._meter.count_upload(replies[party] for party in replies.keys() - received.keys())
+        return received

@@ -103,7 +103,7 @@ def legend_below(figure: Figure, note: str = "", renamed: Mapping[str, str] | No
         ["?"] * len(labels),
         loc="outside lower center",
         ncols=math.ceil(len(labels) / max(rows, 1)) or 1,
-        title=wrapped(note, width, note_size) or None,
+        title=wrapped(note, width - 0.2, note_size) or None,
         title_fontsize=note_size,
         columnspacing=1.2,
     )
