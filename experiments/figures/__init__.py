@@ -65,7 +65,7 @@ def render(folder: ResultFolder, kinds: Sequence[str] = ()) -> Iterator[tuple[st
         choose("the figure", kind, KINDS)
     for kind in kinds:
         chosen = options_for(folder, kind)
-        settings = style.SETTINGS | {"font.size": chosen.points}
+        settings: dict[Any, Any] = style.SETTINGS | {"font.size": chosen.points}
         with matplotlib.rc_context(settings), colours.choosing(chosen.colours):
             for name, content in KINDS[kind](folder):
                 yield name, content if isinstance(content, str) else options.apply(chosen, content)

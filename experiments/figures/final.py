@@ -98,7 +98,8 @@ def _draw_sweep(
     panel = panel.assign(x=numbers if is_numeric else panel[key].str.replace(", ", ",\n"))
     for name, runs in by_series(panel):
         scores = runs.groupby("x", sort=is_numeric)[quality.metric]
-        mean, look = scores.mean(), looks[name] | {"markevery": None}
+        mean = scores.mean()
+        look: dict[str, Any] = looks[name] | {"markevery": None}
         axes.plot(mean.index, mean, label=name, **look)
         axes.vlines(mean.index, *band_of(scores, quality.band), color=look["color"], linewidth=1)
     quality.draw_baseline(axes, panel)

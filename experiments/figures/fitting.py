@@ -30,6 +30,9 @@ def resize(figure: Figure, width: float, height: float | None) -> None:
         _stack(figure)
         own_height = stacked_height + 0.4
     figure.set_size_inches(width, height or own_height)
+    for axes in figure.axes:
+        # Otherwise the number of ticks follows the font that is in force when the user saves it.
+        axes.tick_params(labelsize=rcParams["font.size"])
     if width < NARROW:
         _thin_marks(figure, scale)
 

@@ -104,6 +104,7 @@ def _limit(options: Options, axes: Axes, first: Axes) -> None:
     assert place is not None
     limits = ("x", options.xlim, place.colspan.start), ("y", options.ylim, place.rowspan.start)
     for axis, ends, position in limits:
+        pair: tuple[float, ...]
         if len(ends) == 2:
             # A single pair is for all panels that measure the same as the first.
             is_alike = fitting.quantity(axes, axis) == fitting.quantity(first, axis)

@@ -91,7 +91,7 @@ def check_columns(columns: Sequence[str], measured: Sequence[str]) -> None:
 
 
 def _qualities(finals: pd.DataFrame, measured: list[str]) -> dict[str, str]:
-    cells = {}
+    cells: dict[str, str] = {}
     for metric in measured:
         label, values = metrics.label(metric), finals[metric]
         heading = "95% CI" if len(measured) == 1 else f"{label}, 95% CI"

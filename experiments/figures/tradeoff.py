@@ -99,7 +99,8 @@ def _draw_against_epsilon(
             continue
         spent = runs.groupby("point")["total_epsilon"].transform("max")
         scores = runs.groupby(spent)[quality.metric]
-        mean, look = scores.mean(), looks[name] | {"markevery": None}
+        mean = scores.mean()
+        look: dict[str, Any] = looks[name] | {"markevery": None}
         axes.plot(mean.index, mean, label=name, **look)
         axes.vlines(mean.index, *band_of(scores, quality.band), color=look["color"], linewidth=1)
 

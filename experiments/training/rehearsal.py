@@ -22,7 +22,7 @@ def rehearse(
 ) -> None:
     """Call `perform` on a few rows, unless this process has already run the same code."""
     training = config.training
-    code = [approach, config.steps, _kinds(config.privacy), _kinds(training.privacy)]
+    code: list[object] = [approach, config.steps, _kinds(config.privacy), _kinds(training.privacy)]
     code += [training.model, training.optimizer, training.algorithm_name, training.compressor]
     code += [training.bits, training.unit, training.noise]
     key = json.encode(code)
