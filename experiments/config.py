@@ -238,7 +238,9 @@ def _algorithm(training: Training) -> str:
     """The one that is named, or else the default for the mechanism."""
     if training.algorithm_name:
         return training.algorithm_name
-    protects_rows = training.unit == "row" and from_config(training.privacy).noisy
+    # A table for dp may be incomplete, and take the rest from [privacy].
+    is_noisy = training.privacy.get("mechanism") == "dp" or from_config(training.privacy).noisy
+    protects_rows = training.unit == "row" and is_noisy
     return "fedsgd" if protects_rows else "fedavg"
 
 
