@@ -177,8 +177,13 @@ def _fit(steps: Any, data: Dataset, rows: np.ndarray) -> Any:
 def _apply(
     transform: Callable[[pd.DataFrame], Any], data: Dataset, shards: Shards
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    train = [_transformed(transform, data, rows) for rows in shards.train]
-    return train, [_transformed(transform, data, rows) for rows in shards.test]
+    """One call for all shards, since a call for each takes a minute at 1,000 clients."""
+
+    def each(parts: list[np.ndarray]) -> list[np.ndarray]:
+        ends = np.cumsum([len(rows) for rows in parts])
+        return np.split(_transformed(transform, data, np.concatenate(parts)), ends[:-1])
+
+    return each(shards.train), each(shards.test)
 
 
 def _transformed(transform: Any, data: Dataset, rows: np.ndarray) -> np.ndarray:
