@@ -36,6 +36,7 @@ Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Rate = Annotated[float, Meta(ge=0, lt=1)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
+Search = Literal["secure", "open"]
 
 
 class Transfer(Struct, frozen=True):
@@ -52,6 +53,7 @@ class Preprocessing(Struct, frozen=True):
     rank_error: Share | None = None
     allow_row_disclosure: bool = False
     adversary: Literal["passive", "active"] = "passive"
+    search: Search = "secure"
 
 
 class Training(Struct, frozen=True):
@@ -159,6 +161,9 @@ def stored_form(table: Struct) -> dict[str, Any]:
         value = getattr(table, each.name)
         if each.name in _LATER_KEYS and _is_default(each, value):
             continue
+        # Folders that lack this key were searched openly.
+        if each.name == "search" and value == "open":
+            continue
         stored[each.name] = stored_form(value) if isinstance(value, Struct) else to_builtins(value)
     return stored
 
@@ -222,7 +227,8 @@ def _entry(config: Config, entry: Mapping[str, Any], shares_rates: bool) -> Conf
     def under(training: Training) -> Config:
         table = stored_form(training) | own | {"privacy": privacy}
         changes = {"privacy": privacy, "training": table, "mechanisms": {}}
-        return _checked(stored_form(config) | changes)
+        options = {"preprocessing": to_builtins(config.preprocessing)}
+        return _checked(stored_form(config) | options | changes)
 
     shared = config.training
     algorithm = _algorithm(under(shared).training)
@@ -251,6 +257,14 @@ def _without_noise(config: Config, gradient_bits: int) -> Config:
         config.training, privacy=privacy, algorithm="fedsgd", gradient_bits=gradient_bits
     )
     return structs.replace(config, privacy=privacy, training=training)
+
+
+def searching_openly(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The config with the open search, unless it names a search itself."""
+    options = document.get("preprocessing", {})
+    if not isinstance(options, dict):
+        return document
+    return {**document, "preprocessing": {"search": "open"} | options}
 
 
 def check_runs(runs: int) -> None:

@@ -106,6 +106,8 @@ class Experiment(Batch):
     """Checks the config and the data, and claims the folder `out`. Nothing runs yet."""
 
     def __init__(self, document: Mapping[str, Any], out: Path, data: str | None = None) -> None:
+        if ResultFolder(out).began_openly():
+            document = config.searching_openly(document)
         settings = config.settings(document)
         first = settings[0].config
         self.folder = ResultFolder(out)

@@ -91,6 +91,13 @@ class ResultFolder:
         with path.open("rb") as file:
             return b",bytes_up," not in file.readline()
 
+    def began_openly(self) -> bool:
+        """Whether there are results, and their quantiles came from the open search."""
+        if not (self.path / RESULTS).is_file():
+            return False
+        config = self.manifest().config
+        return "search" not in config.get("preprocessing", config)
+
     def manifest(self) -> Manifest:
         path = self.path / MANIFEST
         if not path.is_file():

@@ -42,6 +42,8 @@ class Survey(Batch):
         for kind in plot if isinstance(plot, dict) else [plot]:
             config.choose("a figure under [plot]", kind, [study.name])
             options_of(plot, kind)
+        if isinstance(study, Study) and ResultFolder(out).began_openly():
+            study = parse({"search": "open", **document})
         cases, inputs = _plan(study, place)
         inputs |= own_code.fingerprints(config.stored_form(study))
         config.check_runs(len(cases) * study.repeats)

@@ -13,7 +13,7 @@ from fedps.recipes.steps import build_pipeline, declaration_for
 from fedps.storage.settings import TOML_VERSION
 
 from .. import config
-from ..config import Config, Count
+from ..config import Config, Count, Search
 from ..data import datasets
 from ..data.datasets import Dataset
 from ..training.shards import SPLIT_SEED, Shards, deal
@@ -43,6 +43,7 @@ class Study(Repeated, frozen=True, kw_only=True):
     csv: dict[str, Any] = {}
     rows: Count | None = None
     partition: str = "iid"
+    search: Search = "secure"
 
     def cases(self, data: Dataset) -> Iterator[Case]:
         """Raises whatever can be known to be wrong before any run."""
@@ -53,7 +54,8 @@ class Study(Repeated, frozen=True, kw_only=True):
 
     def experiment(self, **changes: Any) -> Config:
         """The training experiment that has the same data and clients."""
-        shared = {"dataset": self.dataset, "csv": self.csv, "clients": self.clients}
+        shared: dict[str, Any] = {"dataset": self.dataset, "csv": self.csv, "clients": self.clients}
+        shared["preprocessing"] = {"search": self.search}
         return config.settings(shared | {"partitions": [self.partition]} | changes)[0].config
 
     def sampled(self, data: Dataset) -> Dataset:

@@ -78,7 +78,7 @@ class Costs(Study, frozen=True, kw_only=True):
         mechanism = declared_for(X, self.mechanisms[case["mechanism"]])
         labels = None if y is None else split(y, shards)
         options = {"privacy": mechanism, "allow_row_disclosure": not mechanism.noisy}
-        return timed_fit(split(X, shards), estimator, labels, **options)[1]
+        return timed_fit(split(X, shards), estimator, labels, search=self.search, **options)[1]
 
 
 def read_entry(table: Mapping[str, Any]) -> tuple[Inputs, Any]:

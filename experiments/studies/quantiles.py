@@ -39,7 +39,7 @@ class Quantiles(Study, frozen=True, kw_only=True):
             for method in ("KLL", "summed sketch"):
                 for allowed in self.rank_errors:
                     yield {"jitter": jitter, "method": method, "allowed_error": allowed}
-            # Stored results know histogram search by this name, and resume by it.
+            # Stored results know the exact search by this name, and resume by it.
             yield {"jitter": jitter, "method": "exact descent", "allowed_error": 0}
             for method in self._private():
                 yield {"jitter": jitter, "method": method, "allowed_error": 0}
@@ -53,6 +53,7 @@ class Quantiles(Study, frozen=True, kw_only=True):
             parts,
             QuantileTransformer(n_quantiles=self.n_quantiles, subsample=None),
             privacy=({"KLL": Plain()} | self._private()).get(case["method"], Masking()),
+            search=self.search,
             sketch=Sketch(case["allowed_error"]) if case["allowed_error"] else None,
         )
         errors = [

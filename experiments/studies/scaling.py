@@ -56,6 +56,7 @@ class Scaling(Study, frozen=True, kw_only=True):
             split(select(data, self.columns), self.shards(data, seed, clients)),
             estimator_of(self.preprocessor),
             privacy=mechanism,
+            search=self.search,
             dropouts={dropouts.client_name(i): dropouts.worst_round(mechanism) for i in lost},
         )[1]
 

@@ -136,6 +136,7 @@ def federated(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepa
         sketch=fedps.Sketch(rank_error=options.rank_error) if options.rank_error else None,
         allow_row_disclosure=options.allow_row_disclosure,
         adversary=options.adversary,
+        search=options.search,
         dropouts={dropouts.client_name(i): dropouts.worst_round(mechanism) for i in lost},
     )
     share = fedsgd.preprocessing_share(config, mechanism)
