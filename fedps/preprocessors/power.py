@@ -85,4 +85,6 @@ def _note_two_values(
         largest = np.sqrt(shares.prod(axis=0)) * (high - low)
         is_read = (low < high) & np.isclose(moments.deviation, largest, rtol=1e-9, atol=0)
         sizes = np.where(is_read, np.rint(shares * moments.count), 0)
-    note_cells(table, sizes.sum(axis=0), np.where(sizes < RARE, sizes, 0).sum(axis=0))
+    rare = np.where(sizes < RARE, sizes, 0)
+    # A bound, since a steep transform can also round different values to one end.
+    note_cells(table, sizes.sum(axis=0), rare.sum(axis=0), bound=True)
