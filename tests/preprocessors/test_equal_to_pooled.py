@@ -1,6 +1,7 @@
 """Every preprocessor and option, under every exact mechanism, against the pooled fit."""
 
 import pytest
+from sklearn.preprocessing import PowerTransformer
 
 import fedps
 from fedps.storage.documents import dumps
@@ -18,14 +19,18 @@ UNDER_BFV = {family[0].name for family in FAMILIES} - {"mlp"}
 
 @pytest.mark.parametrize("case", ALL_CASES, ids=lambda case: case.name)
 def test_fit_equals_pooled_under_every_exact_mechanism(case, tmp_path):
-    files = set()
+    files = {}
     names = [name for name in EXACT if name != "bfv" or case.name in UNDER_BFV]
     for name in names:
         fed, fitted = federate(case, EXACT[name])
         assert_equal_to_pooled(fitted, case)
         fedps.save(fitted, tmp_path / name)
-        files.add((tmp_path / name).read_bytes())
-    assert len(files) == 1, "the mechanisms' parameters are not bit-identical"
+        files[name] = (tmp_path / name).read_bytes()
+    if isinstance(case.estimator, PowerTransformer):
+        # Plain always searches openly, and the last digits of λ depend on the search.
+        fedps.save(federate(case, EXACT["masking"], search="open")[1], tmp_path / "open")
+        assert files.pop("plain") == (tmp_path / "open").read_bytes()
+    assert len(set(files.values())) == 1, "the mechanisms' parameters are not bit-identical"
 
     loaded = fedps.load(tmp_path / name, recipe=case.estimator)
     assert_close(loaded, fitted, tolerance=0)
@@ -36,7 +41,7 @@ def test_fit_equals_pooled_under_every_exact_mechanism(case, tmp_path):
 
 def test_a_network_takes_the_same_steps_under_every_exact_mechanism():
     (case,) = (case for case in ALL_CASES if case.name == "mlp")
-    files = set()
+    files = {}
     for mechanism in EXACT.values():
         fed = consenting(split(case.X), split(case.y), privacy=mechanism)
         files.add(dumps(fed.fit(case.estimator, training=fedps.Training(steps=3))))
