@@ -89,7 +89,8 @@ class ResultFolder:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return b",bytes_up," not in file.readline()
+            header = file.readline()
+        return b",train_bytes" in header and b",bytes_up," not in header
 
     def began_openly(self) -> bool:
         """Whether there are results, and their quantiles came from the open search."""
@@ -158,7 +159,8 @@ class ResultFolder:
 
     def _record(self, manifest: Manifest) -> None:
         has_failed = (self.path / RESULTS).exists() and (self.path / _FAILURE).exists()
-        if has_failed and self._changes(manifest):
+        # The settings of an earlier release must not carry over to a new experiment.
+        if has_failed and not self.has_earlier_columns() and self._changes(manifest):
             self._set_aside()
         if (self.path / RESULTS).exists():
             advice = "Choose another --out, or delete that folder."

@@ -45,7 +45,7 @@ class Training:
         and a fitted copy of the model.
     gradient_bits : {64, 32}, default 64
         Without DP, the width of each gradient in the sum. 32 halves what clients send, and needs
-        scaled columns. DP always sends 32.
+        scaled columns. DP sends 32, and room for its noise.
 
     Raises
     ------

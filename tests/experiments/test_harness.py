@@ -195,12 +195,14 @@ def test_four_noisy_runs_give_each_warning_once(tmp_path):
     assert sum("noise outweighs" in text for text in said) <= 1
 
 
-def test_fedsgd_without_noise_uploads_as_much_as_dp(tmp_path):
+def test_fedsgd_without_noise_uploads_no_more_than_dp(tmp_path):
     wide = PLAIN | {"training": {"algorithm": "fedsgd"}}
     training = {"hidden": [100], "sampling_rate": 1}
     rows = results(tmp_path / "a", mechanisms={"DP": DP}, training=training)
     step = rows.groupby("mechanism")["train_bytes_up"].agg(lambda sent: sent.diff().iloc[-1])
-    assert step[config.WITHOUT_NOISE] == pytest.approx(step["DP"], rel=0.02)
+    # Three clients send 803 gradients of four bytes. DP adds room for its noise.
+    assert step[config.WITHOUT_NOISE] == pytest.approx(3 * 803 * 4, rel=0.02)
+    assert step[config.WITHOUT_NOISE] <= step["DP"]
 
     exact = results(tmp_path / "b", mechanisms={"64 bits": wide}, training=training)
     assert rows.query("privacy != 'dp'")["accuracy"].tolist() == exact["accuracy"].tolist()
