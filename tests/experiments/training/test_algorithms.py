@@ -246,6 +246,15 @@ def test_a_stopped_run_resumes_exactly(tmp_path, monkeypatch, name, bits):
     assert resumed == training_of(name, **options).run(tmp_path / "whole")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fedprox", "fedadam", "scaffold"])
+def test_under_client_level_dp_a_resumed_run_spends_the_budget_once(tmp_path, monkeypatch, name):
+    options = {"unit": "client", "privacy": {"mechanism": "dp", "epsilon": 50}}
+    stopped_after(2, training_of(name, **options), tmp_path, monkeypatch)
+    spent = training_of(name, **options).run(tmp_path).history["total_epsilon"]
+    assert spent[0] < spent[1] < spent[2] == pytest.approx(50, rel=0.01)
+
+
 @pytest.mark.parametrize("side", ["server", "clients"])
 def test_resuming_depends_on_the_stored_state(tmp_path, monkeypatch, side):
     path = stopped_after(2, training_of("scaffold"), tmp_path / "stopped", monkeypatch)
@@ -348,6 +357,8 @@ def test_a_faulty_algorithm_is_told_what_is_wrong(tmp_path, fault, message):
         ({"algorithm": {"use": "fedprox", "mu": -1}}, "mu must be a number from 0"),
         ({"algorithm": {"use": "fedyogi", "beta2": "high"}}, "beta2 must be a number"),
         ({"algorithm": {"use": "fedsgd", "mu": 1}}, "no options"),
+        ({"algorithm": "fedsgd", "bits": 8}, "does not compress"),
+        ({"algorithm": "fedsgd", "unit": "client"}, "choose another algorithm"),
         ({"algorithm": "nowhere:Thing"}, "PYTHONPATH"),
         ({"algorithm": "pathlib:Path"}, "must be a subclass"),
         ({"algorithm": "scaffold", "privacy": {"mechanism": "dp", "epsilon": 1}}, "fedsgd"),
