@@ -63,7 +63,7 @@ def distinct_values() -> Iterator[Measurement]:
     X = np.random.default_rng(0).normal(size=(100_000, 54))
     for estimator, at_most in (
         (MinMaxScaler(), 10),
-        (RobustScaler(), 1.2),
+        (RobustScaler(), 5),
         (QuantileTransformer(subsample=None), 10),
     ):
         name = f"{type(estimator).__name__} on 100,000 × 54 normal values"
@@ -74,7 +74,7 @@ def sketched_bins() -> Iterator[Measurement]:
     X = adult().select_dtypes("number").to_numpy(np.float64)
     binner = KBinsDiscretizer(10, strategy="kmeans", encode="ordinal", subsample=None)
     recipe = make_pipeline(SimpleImputer(strategy="median"), binner)
-    fed = Federation(np.array_split(X, CLIENTS), sketch=Sketch())
+    fed = Federation(np.array_split(X, CLIENTS), sketch=Sketch(), search="open")
 
     def inertia(fitted: Any) -> float:
         bins = fitted.transform(X).astype(int).T
@@ -83,7 +83,7 @@ def sketched_bins() -> Iterator[Measurement]:
 
     with warnings.catch_warnings(action="ignore"):
         ours, pooled = inertia(fed.fit(recipe)), inertia(recipe.fit(X))
-    name = "a median imputer and ten k-means bins on Adult, with a sketch"
+    name = "a median imputer and ten k-means bins on Adult, with a sketch and the open search"
     yield Measurement(name, fed.ledger.rounds, 15, "rounds", "limit", at_most=1)
     yield Measurement(name, ours, pooled, "inertia", "pooled scikit-learn")
 

@@ -71,10 +71,10 @@ def test_every_exact_mechanism_gives_pandas_figures(privacy):
 
 
 @pytest.mark.parametrize("name", ["adult", "bank", "heart"])
-def test_public_data_within_twelve_rounds(name):
+def test_public_data_within_twelve_rounds_of_an_open_search(name):
     parts = getattr(public_data, name)()
     parts = parts if name == "heart" else dealt(parts, 5)
-    fed, pooled = Federation(parts), pd.concat(parts.values())
+    fed, pooled = Federation(parts, search="open"), pd.concat(parts.values())
     description = fed.describe()
     assert_as_pandas(description.table, pooled)
     if name == "heart":

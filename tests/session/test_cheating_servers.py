@@ -23,6 +23,7 @@ from fedps.protocol.steps import OWN_TABLE, View
 from fedps.session.fitting import run_job, score_program
 from fedps.session.in_process import InProcess
 from fedps.statistics.categories import folding, tags
+from fedps.statistics.order.secure_search import ColumnTotals
 from fedps.statistics.scores import Errors
 from privacy import Refused
 from privacy.verifier import ADVERSARIES
@@ -107,6 +108,17 @@ def a_changed_total(adversary, monkeypatch):
                 total[filled[0]] = 0
 
     with_false_totals(monkeypatch, hide_the_rows_in_the_first_bin)
+    fed = Federation(NUMBERS, adversary=adversary, search="open")
+    assert fed.fit(SimpleImputer(strategy="median")).statistics_ != np.median(NUMBERS)
+
+
+def a_changed_count_before_a_secure_search(adversary, monkeypatch):
+    def lower_the_rank(asks, values):
+        for ask, total in zip(asks, values, strict=True):
+            if isinstance(ask.query, ColumnTotals):
+                total[:] = 17
+
+    with_false_totals(monkeypatch, lower_the_rank)
     fitted = Federation(NUMBERS, adversary=adversary).fit(SimpleImputer(strategy="median"))
     assert fitted.statistics_ != np.median(NUMBERS)
 
@@ -192,6 +204,7 @@ CHEATS = {
     another_query: "another query|an extra query",
     an_extra_query: "an extra query",
     a_changed_total: "the signed totals",
+    a_changed_count_before_a_secure_search: "the signed totals",
     a_changed_reply: 'changed a reply of "client-1"',
     a_changed_result: "changed the result",
     a_false_count: "a false count",

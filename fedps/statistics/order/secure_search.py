@@ -43,8 +43,9 @@ class ColumnTotals(Query, tag="fedps/column-totals"):
         return self.width
 
     def local(self, rows: Rows) -> np.ndarray:
-        everything = np.full((self.width, 1), np.inf)
-        return _weight_below(rows, self.counting, np.arange(self.width), everything)
+        columns, beyond_all = np.arange(self.width), np.full((self.width, 1), np.inf)
+        stops = self.counting.sorted(rows).positions(columns, beyond_all)
+        return _weight_before(rows, self.counting, columns, stops)
 
 
 class CountsBelow(Query, tag="fedps/counts-below"):
@@ -61,19 +62,28 @@ class CountsBelow(Query, tag="fedps/counts-below"):
         return n_intervals * n_keys
 
     def local(self, rows: Rows) -> np.ndarray:
-        columns, cuts = self.thresholds.intervals.columns, floats_of(self.thresholds.keys())
-        return _weight_below(rows, self.counting, columns, cuts)
+        data, intervals = self.counting.sorted(rows), self.thresholds.intervals
+        ends = floats_of(np.column_stack([intervals.low, intervals.high]))
+        start, stop = data.positions(intervals.columns, ends).T
+        stops = np.broadcast_to(start[:, None], self.thresholds.shape).copy()
+        # After a few levels, a client has no value in most intervals.
+        is_filled = start < stop
+        if is_filled.any():
+            cuts = floats_of(self.thresholds.keys()[is_filled])
+            stops[is_filled] = data.positions(intervals.columns[is_filled], cuts)
+        return _weight_before(rows, self.counting, intervals.columns, stops)
 
 
-def _weight_below(
-    rows: Rows, counting: Counting, columns: np.ndarray, cuts: np.ndarray
+def _weight_before(
+    rows: Rows, counting: Counting, columns: np.ndarray, stops: np.ndarray
 ) -> np.ndarray:
+    """The weight from the start of each sorted column to each of a row of positions."""
     data = counting.sorted(rows)
-    start, stop = data.starts[columns, None], data.positions(columns, cuts)
+    starts = data.starts[columns, None]
     if data.weights is None:
-        return (stop - start).ravel()
+        return (stops - starts).ravel()
     running = counting.running_weights(rows)
-    return (running[stop] - running[start]).ravel()
+    return (running[stops] - running[starts]).ravel()
 
 
 @dataclass(frozen=True)
