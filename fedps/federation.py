@@ -90,8 +90,8 @@ class Federation:
         A secure search compares hidden counts, and shows only its result. An open one takes fewer
         rounds, and shows the server every count on its way. It has no effect under Plain or DP.
     search_width : int, optional
-        Into how many parts a quantile search splits a range in each round. Fewer parts show fewer
-        cells and take more rounds. By default 64, or 16 where there are very many ranges.
+        Into how many parts a quantile search splits a range in each round. Fewer parts take more
+        rounds, and an open search then shows fewer cells. By default 64, or fewer for many ranges.
     adversary : "passive" or "active"
         Whether the server follows the protocol, or may cheat. Against an active one, clients sign
         their replies and replay the fit. That needs Masking, or DP over it.

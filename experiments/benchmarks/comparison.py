@@ -1,4 +1,4 @@
-"""Secure comparison beside MPyC's, each among three parties."""
+"""Secure comparison beside MPyC's, and secure searches beside open ones."""
 
 import asyncio
 import multiprocessing
@@ -7,18 +7,22 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partialmethod
+from functools import partial, partialmethod
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.preprocessing import MinMaxScaler, RobustScaler
 
+from fedps import Federation
 from privacy import secure_compare
 
 from .comparison_power import power_transformer
+from .data import cover_features
 from .measure import Measurement, Skipped, cpu_seconds
 
-PARTIES = 3
+PARTIES, CLIENTS = 3, 30
 COMPARISONS, PEER_COMPARISONS = 20_000, 1_000
 # Three counts of 18 bits make a total of 20, which is enough for a million rows.
 BITS, TOTAL_BITS = 18, 20
@@ -92,4 +96,52 @@ def _mpyc_party(index: int, ports: list[int]) -> float:
     return seconds
 
 
-BENCHMARKS = [one_comparison, power_transformer]
+class _Cost(NamedTuple):
+    rounds: int
+    megabytes_up: float
+    seconds: float
+
+
+def searches_on_cover() -> Iterator[Measurement]:
+    yield from _searches(RobustScaler(), cover_features(), "Cover", 1, rounds=15, megabytes=10)
+
+
+def searches_on_distinct_values() -> Iterator[Measurement]:
+    """No value is short, so each search must settle all 64 bits."""
+    X, name = np.random.default_rng(0).normal(size=(100_000, 54)), "100,000 × 54 normal values"
+    yield from _searches(RobustScaler(), X, name, 5, rounds=40)
+    yield from _searches(MinMaxScaler(), X, name, 10)
+
+
+def _searches(
+    scaler: Any,
+    X: np.ndarray,
+    table: str,
+    times_pooled: float,
+    rounds: int | None = None,
+    megabytes: float | None = None,
+) -> Iterator[Measurement]:
+    """The secure search beside the open one, the pooled fit, and any limits that are given."""
+    name, pooled = f"{type(scaler).__name__} on {table}, {CLIENTS} clients", clone(scaler)
+    pooled_seconds = cpu_seconds(partial(pooled.fit, X))
+    secure, openly = (_cost(pooled, X, search) for search in ("secure", "open"))
+    yield Measurement(name, secure.seconds, pooled_seconds, "CPU s", "pooled", times_pooled)
+    for unit, ours, theirs in zip(("rounds", "MB up", "CPU s"), secure, openly, strict=True):
+        yield Measurement(name, ours, theirs, unit, "open search")
+    if rounds:
+        yield Measurement(name, secure.rounds, rounds, "rounds", "limit", at_most=1)
+    if megabytes:
+        yield Measurement(name, secure.megabytes_up, megabytes, "MB up", "limit", at_most=1)
+
+
+def _cost(pooled: Any, X: np.ndarray, search: str) -> _Cost:
+    federation = Federation(np.array_split(X, CLIENTS), search=search)
+
+    def fit() -> None:
+        np.testing.assert_array_equal(federation.fit(clone(pooled)).scale_, pooled.scale_)
+
+    seconds, last = cpu_seconds(fit), federation.ledger.fits[-1]
+    return _Cost(last.rounds, sum(last.bytes_up.values()) / 1e6, seconds)
+
+
+BENCHMARKS = [one_comparison, searches_on_cover, searches_on_distinct_values, power_transformer]
