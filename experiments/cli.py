@@ -173,7 +173,7 @@ def _adopt_redrawn_skew(document: dict[str, Any], out: Path) -> bool:
     """If `out` holds a Figure 2 on `label_skew`, copy into `document` what it was run with."""
     from fedps.storage.settings import as_struct
 
-    from .config import Config
+    from .config import Config, searching_openly
     from .results import ResultFolder
 
     try:
@@ -186,6 +186,8 @@ def _adopt_redrawn_skew(document: dict[str, Any], out: Path) -> bool:
         return False
     document.update(partitions=list(stored.partitions), repeats=stored.repeats)
     document["training"]["rounds"] = stored.training.rounds
+    if "search" not in manifest.config.get("preprocessing", {}):
+        document.update(searching_openly(document))
     # A folder may come from anyone, so only --privacy can name a module to import.
     mechanism = str(stored.privacy.get("mechanism", "masking"))
     if ":" not in mechanism:
