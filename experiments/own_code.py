@@ -1,10 +1,11 @@
 """The code that a config names as "module:Name", and digests that show when it was edited."""
 
+import hashlib
+import inspect
 from collections.abc import Iterator
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
-
-from .training.models import code_fingerprint
 
 _NAMING_KEYS = {"mechanism", "over", "use", "model", "algorithm", "compressor"}
 _NAMING_LISTS = {"partitions", "metrics"}
@@ -25,6 +26,11 @@ def fingerprints(table: Any) -> dict[str, str]:
             continue
         found[f"the code of {name}"] = code_fingerprint(code)
     return found
+
+
+def code_fingerprint(code: object) -> str:
+    source = getattr(inspect.getmodule(code), "__file__", None)
+    return "" if source is None else hashlib.sha256(Path(source).read_bytes()).hexdigest()
 
 
 def _names(value: Any, key: str = "") -> Iterator[str]:

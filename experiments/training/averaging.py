@@ -116,12 +116,6 @@ class BaseAverager(ABC):
     def means(self, sent: Sent, asked: Collection[int], number: int) -> Means:
         """The mean of each vector that clients have `sent` in a round. Absent clients drop out."""
 
-    def mean(self, updates: Mapping[int, np.ndarray]) -> tuple[np.ndarray, int]:
-        """The mean of one vector from each client, and the bytes sent."""
-        sent = {client: [update] for client, update in updates.items()}
-        means = self.means(sent, range(len(self._parties.names)), 1)
-        return means.values[0], means.bytes_up + means.bytes_down
-
     def asked(self, number: int) -> list[int]:
         """The clients that round `number` asks."""
         n_clients = len(self._parties.names)

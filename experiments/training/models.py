@@ -1,11 +1,9 @@
 """The models that FedAvg trains, and the interface for bringing another."""
 
-import hashlib
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol, Self
 
@@ -13,6 +11,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ..config import Training
+from ..own_code import code_fingerprint
 
 # Rows scored at a time: enough to keep BLAS busy, few enough to stay in the cache.
 _PREDICTION_BATCH = 1024
@@ -177,11 +176,6 @@ def model_class(training: Training) -> Any:
 def model_fingerprint(training: Training) -> str:
     """A digest of the module of a researcher's model, so that an edit never meets old results."""
     return code_fingerprint(model_class(training)) if ":" in training.model else ""
-
-
-def code_fingerprint(code: object) -> str:
-    source = getattr(inspect.getmodule(code), "__file__", None)
-    return "" if source is None else hashlib.sha256(Path(source).read_bytes()).hexdigest()
 
 
 def build_model(

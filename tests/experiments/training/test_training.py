@@ -16,6 +16,11 @@ from privacy import Masking, Plain, Simulation
 from tests.shared_key import Paillier
 
 
+def mean_of(averager, updates, n_clients):
+    sent = {client: [update] for client, update in updates.items()}
+    return averager.means(sent, range(n_clients), 1).values[0]
+
+
 def examples(rows, width=5, classes=3, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(rows, width)).astype(np.float32)
@@ -101,21 +106,21 @@ def test_the_kernel_never_sees_rows_that_do_not_fit(width, label):
 def test_the_masked_mean_is_the_weighted_mean(batches, seed):
     updates = np.random.default_rng(seed).uniform(-255, 255, (len(batches), 4))
     updates[:, :2] = 255, -255
-    mean, _ = Averager(Masking(), batches).mean(dict(enumerate(updates)))
+    mean = mean_of(Averager(Masking(), batches), dict(enumerate(updates)), len(batches))
     np.testing.assert_allclose(mean, np.average(updates, 0, batches), atol=5e-7, rtol=0)
 
 
 @pytest.mark.parametrize("kind", [Plain, Masking, Paillier])
 def test_dropouts_are_left_out_of_the_mean(kind):
     updates = {0: np.array([1.0, -2]), 2: np.array([5.0, 2]), 3: np.array([0.0, 0])}
-    mean, _ = Averager(kind(threshold=3), [1, 100, 3, 0]).mean(updates)
+    mean = mean_of(Averager(kind(threshold=3), [1, 100, 3, 0]), updates, 4)
     np.testing.assert_allclose(mean, [4, 1], atol=1e-5)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 256])
 def test_an_update_that_would_wrap_is_refused(value):
     with pytest.raises(ValueError, match='diverged at "client-1"'):
-        Averager(Plain(), [1, 1]).mean({0: np.zeros(1), 1: np.array([value])})
+        mean_of(Averager(Plain(), [1, 1]), {0: np.zeros(1), 1: np.array([value])}, 2)
 
 
 def fedavg(**options):
@@ -155,5 +160,5 @@ def test_only_plain_shows_the_server_an_update(monkeypatch, name, is_readable):
     sent = []
     monkeypatch.setattr(Simulation, "deliver", lambda _, m: sent.append(m.payload) or m.payload)
     averager = Averager(dropouts.tolerant_mechanism({"mechanism": name}, 0, 2), [1, 1])
-    averager.mean({0: np.full(8, 0.5), 1: np.full(8, 0.25)})
+    mean_of(averager, {0: np.full(8, 0.5), 1: np.full(8, 0.25)}, 2)
     assert any(np.full(8, 2**21, "<i4").tobytes() in each for each in sent) == is_readable
