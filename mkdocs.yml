@@ -57,6 +57,9 @@ nav:
       - The site file: sites.md
       - Run on Flower: flower.md
       - Run experiments: experiments.md
+      - Choose a training algorithm: algorithms.md
+      - Compress updates: compression.md
+      - Protect whole clients: client-dp.md
       - Compare mechanisms: tradeoff.md
       - Results and figures: results.md
       - Audit a privacy claim: audit.md
