@@ -9,6 +9,7 @@ from msgspec import Meta
 
 import fedps
 from fedps.exposure.searches import decimals_of
+from fedps.protocol.comparison import check_search
 from fedps.protocol.rules import rules_from
 from fedps.transcripts import read_cells, read_sums, subtract
 from privacy import Refused, from_config
@@ -21,7 +22,10 @@ SEARCH = "search width"
 
 
 class Exposure(Study, frozen=True, kw_only=True):
-    """A mechanism's table may have `rules`. Each quantile step also runs at the `search_widths`."""
+    """A mechanism's table may have `rules` and a `search`.
+
+    The steps that are `searched` also run an open search at each of the `search_widths`.
+    """
 
     name: ClassVar[str] = "exposure"
 
@@ -33,6 +37,7 @@ class Exposure(Study, frozen=True, kw_only=True):
     def cases(self, data: Dataset) -> Iterator[Case]:
         for table in self.mechanisms.values():
             rules_from(table.get("rules", {}))
+            check_search(table.get("search", self.search))
             from_config(_settings(table)).quorum(self.clients)
         if unknown := [name for name in self.searched if name not in self.preprocessors]:
             raise ValueError(f"searched names {unknown[0]!r}, which is not under [preprocessors]")
@@ -55,9 +60,10 @@ class Exposure(Study, frozen=True, kw_only=True):
         shards = self.shards(data, seed)
         whole = X if y is None else X.assign(y=y)
         parts = dict(enumerate(split(whole, shards)))
-        table = (
-            {"mechanism": "masking"} if case["search_width"] else self.mechanisms[case["mechanism"]]
-        )
+        if case["search_width"]:
+            table = {"mechanism": "masking", "search": "open"}
+        else:
+            table = {"search": self.search, **self.mechanisms[case["mechanism"]]}
         site = _Consortium(X.columns, table, case["search_width"] or None, estimator)
         numbers = whole.select_dtypes("number").items()
         found = {column: decimals_of(cells.to_numpy()) for column, cells in numbers}
@@ -67,12 +73,9 @@ class Exposure(Study, frozen=True, kw_only=True):
         added, pooled = parts[0].iloc[-1:], pd.concat(parts.values()).drop(parts[0].index[-1])
         fed, sums = site.fit([parts[0].iloc[:-1], *list(parts.values())[1:]])
         later = site.fit(list(parts.values()))[1] if sums else []
-        own = (
-            _true_cells(
-                read_cells(sums, f"client-{k}", decimals), part.loc[part.index.isin(pooled.index)]
-            )
-            for k, part in parts.items()
-        )
+        held = [part.loc[part.index.isin(pooled.index)] for part in parts.values()]
+        owned, read = _traced_and_read(sums, held, decimals)
+        difference = read_cells(subtract(later, sums), decimals=decimals)
         exposure = fed.ledger.exposure()
         return {
             "clients": len(parts),
@@ -81,12 +84,11 @@ class Exposure(Study, frozen=True, kw_only=True):
             "refused": int(not sums),
             "refit_refused": int(not later),
             "rounds": fed.ledger.rounds,
-            "read": _true_cells(read_cells(sums, decimals=decimals), pooled),
-            "read_without_precision": _true_cells(read_cells(sums), pooled),
+            "read": read,
+            "read_without_precision": _traced_and_read(sums, held, {})[1],
             "ledger_readable": int(exposure.loc[exposure["party"] == "server", "readable"].sum()),
-            "owned": sum(own),
-            "recovered": _true_cells(read_cells(subtract(later, sums), decimals=decimals), added)
-            / added.size,
+            "owned": owned,
+            "recovered": float(_true_cells(difference, added).to_numpy().mean()),
         }
 
 
@@ -108,6 +110,7 @@ class _Consortium:
             [part["y"] for part in parts] if len(parts[0].columns) > len(self._columns) else None,
             privacy=mechanism,
             rules=rules_from(self._table.get("rules", {})),
+            search=self._table["search"],
             search_width=self._width,
             record=True,
             allow_row_disclosure=True,
@@ -123,21 +126,39 @@ class _Consortium:
 
 
 def _settings(table: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in table.items() if key != "rules"}
+    return {key: value for key, value in table.items() if key not in ("rules", "search")}
 
 
-def _true_cells(claims: pd.DataFrame, rows: pd.DataFrame) -> int:
-    """The cells of `rows` that the claims get right. One that claims too many counts for none."""
-    known: dict[Any, np.ndarray] = {}
+def _traced_and_read(
+    sums: list[Any], parts: list[pd.DataFrame], decimals: dict[Any, int]
+) -> tuple[int, int]:
+    """The cells that the clients' own replies show, and those together with the totals' cells."""
+    traced = pd.concat(
+        _true_cells(read_cells(sums, f"client-{k}", decimals), part) for k, part in enumerate(parts)
+    )
+    read = _true_cells(read_cells(sums, decimals=decimals), pd.concat(parts), traced)
+    return int(traced.to_numpy().sum()), int(read.to_numpy().sum())
+
+
+def _true_cells(
+    claims: pd.DataFrame, rows: pd.DataFrame, earlier: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """Which cells of `rows` the claims get right, or were known `earlier`.
+
+    A claim of too many cells counts for none.
+    """
+    known = np.zeros(rows.shape, bool) if earlier is None else earlier.to_numpy(copy=True)
     claims = claims[~claims["derived"] & claims["column"].isin(rows.columns)]
     for column, value, count in zip(
         claims["column"], claims["value"], claims["count"], strict=True
     ):
-        cells = rows[column]
+        cells, is_known = rows[column], known[:, rows.columns.get_loc(column)]
         if isinstance(value, str) or pd.isna(value) or cells.dtype.kind != "f":
             holders = np.flatnonzero(cells.isna() if pd.isna(value) else cells == value)
         else:
             holders = np.flatnonzero(np.isclose(cells, value, rtol=1e-9, atol=1e-6))
         if count <= len(holders):
-            known.setdefault(column, np.zeros(len(rows), bool))[holders[:count]] = True
-    return int(sum(column.sum() for column in known.values()))
+            # The claim may be of the very cells that are known already.
+            known_first = holders[np.argsort(~is_known[holders], kind="stable")]
+            is_known[known_first[:count]] = True
+    return pd.DataFrame(known, rows.index, rows.columns)

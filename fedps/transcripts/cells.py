@@ -26,11 +26,13 @@ from fedps.statistics.linear.clusters import ClusterSums
 from fedps.statistics.linear.gram import GramSums, symmetric
 from fedps.statistics.linear.variation import ClassSums, TargetProducts
 from fedps.statistics.moments.wide import PackedPowerSums
-from fedps.statistics.order.extremes import PeakProbe
+from fedps.statistics.order.extremes import PeakFlags, PeakProbe
 from fedps.statistics.order.histogram_search import RankHistogram, RankPairs, RankProbe
 from fedps.statistics.order.interval_moments import IntervalSums
 from fedps.statistics.order.intervals import floats_of
-from fedps.transcripts.sums import Sum
+from fedps.statistics.order.secure_search import CountsBelow
+from fedps.transcripts.sums import Comparison, Sum
+from privacy.comparison.roles import ANSWER_BITS
 
 # A column's label, a value, how many cells hold it, and a number that the cells of one row share.
 Cell = tuple[Label, Any, int, int | None]
@@ -115,6 +117,10 @@ def _cells(
         yield from _declared(columns, query.known, vector)
     elif type(query) in (RankHistogram, RankProbe, RankPairs):
         yield from _ranks(query, columns, vector, histogram, decimals)
+    elif each.comparison is not None:
+        yield from _compared_ranks(each.comparison, columns, vector)
+    elif isinstance(query, PeakFlags) and not query.absolute:
+        yield from _flagged_peaks(query, columns, vector)
     elif isinstance(query, PeakProbe) and not query.absolute:
         single, keys = query.intervals.read_probes(vector)
         for peak, value in zip(
@@ -141,6 +147,37 @@ def _declared(columns: Sequence[Label], names: Any, counts: np.ndarray) -> Itera
         for column, own in zip(columns, names, strict=True):
             yield from ((column, value_of(name), next(slots), None) for name in own)
             next(slots)
+
+
+def _compared_ranks(
+    comparison: Comparison, columns: Sequence[Label], answers: np.ndarray
+) -> Iterator[Cell]:
+    """Each answer bounds the count below a key. Between two adjacent keys lies just one value."""
+    query = comparison.query
+    is_masked = (answers % 2 ** (ANSWER_BITS - 1)).any()
+    if not isinstance(query, CountsBelow) or is_masked:
+        return
+    keys = query.thresholds.keys()
+    places = query.thresholds.intervals.columns.repeat(keys.shape[1])[comparison.slots]
+    bounds = pd.Series(comparison.thresholds, [places, keys.ravel()[comparison.slots]])
+    at_least = bounds[answers != 0].groupby(level=[0, 1]).max().to_dict()
+    at_most = (bounds[answers == 0] - 1).groupby(level=[0, 1]).min().to_dict()
+    is_weighted = query.counting.shift is not None
+    for (place, key), below in at_most.items():
+        count = at_least.get((place, key + 1), 0) - below
+        if count > 0:
+            value = float(floats_of(np.array([key]))[0])
+            yield columns[place], value, 1 if is_weighted else count, None
+
+
+def _flagged_peaks(query: PeakFlags, columns: Sequence[Label], flags: np.ndarray) -> Iterator[Cell]:
+    """A peak is known once it reaches a key and not the next."""
+    keys = query.thresholds.keys()
+    raised = flags.reshape(keys.shape) != 0
+    for peak, own, is_raised in zip(query.thresholds.intervals.columns, keys, raised, strict=True):
+        is_maximum, j = divmod(int(peak), len(columns))
+        for value in floats_of(np.intersect1d(own[is_raised], own[~is_raised] - 1)):
+            yield columns[j], float(value if is_maximum else 0.0 - value), 1, None
 
 
 def _ranks(

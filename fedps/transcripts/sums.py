@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedps.core import views
 from fedps.core.fixed_point import FixedPoint
+from fedps.protocol.comparison import Compare, Masked, Shares
 from fedps.protocol.messages import SERVER, Answer, Hello, NewView, Welcome, Work, decode
-from fedps.protocol.requests import Derivation, Query, pack, unpack
+from fedps.protocol.requests import ClientTask, Derivation, Query, pack, unpack
 from fedps.protocol.schema import Label
 from fedps.protocol.sums import Transcript, request_for
 from fedps.statistics.categories import frequent, missing, sieve, tags, targets, ties
 from privacy import Vector
+from privacy.comparison import hidden
 from privacy.simulation import Message
 
 # Their cells are those of their first parent.
@@ -30,6 +32,14 @@ _SAME_CELLS = (
     sieve.Sieved,
     ties.Winners,
 )
+
+
+class Comparison(NamedTuple):
+    """The `query` whose total was hidden, and which of its `slots` met which `thresholds`."""
+
+    query: Query
+    slots: np.ndarray
+    thresholds: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +65,9 @@ class Sum:
         Masking. It is empty if replies are encrypted, or carry noise on a finer grid.
     noise : float
         Under differential privacy, the standard deviation of the noise in `total`.
+    comparison : tuple or None
+        If `total` holds the answers of a secure comparison, the hidden `query`, its `slots` and
+        their `thresholds`. An answer is not zero where a slot reaches its threshold.
     """
 
     fit: int
@@ -66,6 +79,7 @@ class Sum:
     total: np.ndarray
     replies: Mapping[str, np.ndarray]
     noise: float = 0.0
+    comparison: Comparison | None = None
 
     @property
     def name(self) -> str:
@@ -76,12 +90,34 @@ class Sum:
 
 @dataclass
 class _Session:
-    """`tables` has each view's columns, and whether it is derived."""
+    """`tables` has each view's columns, and whether it is derived.
+
+    Hidden queries and the tasks that compare their totals go by their numbers.
+    """
 
     number: int
     tables: list[tuple[tuple[Label, ...], bool]] = field(default_factory=list)
     work: dict[int, tuple[int, Work]] = field(default_factory=dict)
     answers: dict[int, dict[str, bytes]] = field(default_factory=dict)
+    hidden_queries: dict[int, Query] = field(default_factory=dict)
+    compares: dict[int, Compare] = field(default_factory=dict)
+
+    def note_compares(self, work: Work) -> None:
+        for task in work.client_tasks:
+            request = unpack(task.request, ClientTask)
+            if isinstance(request, Compare):
+                self.compares[request.number] = request
+
+    def comparison(self, query: Query) -> Comparison | None:
+        if not isinstance(query, Shares) or query.number not in self.compares:
+            return None
+        task = self.compares[query.number]
+        ticket = task.total.ticket
+        # A product of hidden totals has no query of its own.
+        if isinstance(self.hidden_queries[ticket.number], Shares):
+            return None
+        thresholds = hidden.unpack(task.thresholds, ticket.bits)
+        return Comparison(self.hidden_queries[ticket.number], task.slots, thresholds)
 
 
 def read_sums(transcript: Sequence[Message] | None) -> list[Sum]:
@@ -126,6 +162,7 @@ def read_sums(transcript: Sequence[Message] | None) -> list[Sum]:
             session.tables.append((body.metadata.table.labels, False))
         elif isinstance(body, Work) and (body.queries or body.views):
             session.work.setdefault(envelope.round, (message.round, body))
+            session.note_compares(body)
         elif isinstance(body, Answer) and message.receiver == SERVER:
             session.answers.setdefault(envelope.round, {})[message.sender] = body.mechanism
     return [each for key in sessions for each in _sums(sessions[key], key, transcript)]
@@ -149,7 +186,12 @@ def _sums(session: _Session, key: bytes, transcript: Transcript) -> Iterator[Sum
             own = {client: vectors[k] for client, vectors in replies.items()}
             table = session.tables[task.view]
             values, noise = total.values[k], total.noise[k] if total.noise else 0.0
-            yield Sum(session.number, number, task.step, *table, query, values, own, noise)
+            if isinstance(query, Masked):
+                session.hidden_queries[query.ticket.number] = unpack(query.query, Query)
+            compared = session.comparison(query)
+            yield Sum(
+                session.number, number, task.step, *table, query, values, own, noise, compared
+            )
 
 
 def _table(view: NewView, tables: list[Any]) -> tuple[tuple[Label, ...], bool]:
@@ -183,7 +225,8 @@ def subtract(later: Sequence[Sum], earlier: Sequence[Sum]) -> list[Sum]:
     differences = []
     for each in later:
         total = before.get(_question(each))
-        if total is not None:
+        # The answers of comparisons are not sums of rows.
+        if total is not None and each.comparison is None:
             differences.append(replace(each, total=each.total - total, replies={}))
     return differences
 

@@ -122,7 +122,18 @@ def test_every_estimator_is_read():
 @pytest.mark.parametrize("privacy", [Masking(), Plain()], ids=str)
 @pytest.mark.parametrize(("step", "columns", "y"), FITS, ids=lambda x: type(x).__name__)
 def test_the_ledger_counts_what_the_server_reads(step, columns, y, privacy):
-    fed = fit(step, columns, y, privacy=privacy, allow_row_disclosure=True)
+    assert_counted(step, columns, y, privacy)
+
+
+@pytest.mark.parametrize(
+    "step", [pre.MinMaxScaler(), pre.RobustScaler(), pre.PowerTransformer()], ids=str
+)
+def test_the_ledger_counts_what_an_open_search_shows(step):
+    assert_counted(step, NUMBERS, None, Masking(), search="open")
+
+
+def assert_counted(step, columns, y, privacy, **options):
+    fed = fit(step, columns, y, privacy=privacy, allow_row_disclosure=True, **options)
     sums, table = (
         read_sums(fed.transcript),
         TABLE[columns].assign(**{} if y is None else {"y": y.ravel()}),
@@ -223,8 +234,38 @@ def test_a_tie_goes_to_the_least_and_names_no_other(values, data):
     assert read_cells(read_sums(fed.transcript))["value"].tolist() == [min(cells)]
 
 
-def test_a_narrower_search_shows_fewer_cells_in_more_rounds():
-    wide, narrow = (fit(pre.RobustScaler(), ["age", "bmi"], search_width=w) for w in (None, 4))
+@pytest.mark.parametrize(
+    ("step", "levels"),
+    [
+        (impute.SimpleImputer(strategy="median"), [0.5]),
+        (pre.RobustScaler(), [0.25, 0.5, 0.75]),
+        (pre.MinMaxScaler(), [0, 1]),
+        (pre.PowerTransformer(), [0, 1]),
+    ],
+    ids=["median", "quartiles", "extremes", "power"],
+)
+def test_a_secure_search_shows_just_the_values_on_which_its_result_rests(step, levels):
+    columns = ["age", "bmi", "lab"]
+    fed = fit(step, columns)
+    cells = read_cells(read_sums(fed.transcript), decimals=DECIMALS).query("not derived")
+    for column in columns:
+        sides = [np.quantile(TABLE[column], levels, method=side) for side in ("lower", "higher")]
+        assert set(cells["value"][cells["column"] == column]) == set(np.ravel(sides))
+    counted = fed.ledger.exposure().query("party == 'server'")["readable"].sum()
+    assert cells["count"].sum() == counted <= 2 * len(levels) * len(columns)
+
+
+def test_a_value_at_two_quantiles_shows_the_cells_between_them():
+    sums = read_sums(fit(pre.RobustScaler(), ["implant"]).transcript)
+    # Ranks 749 to 2,250, counted from 0.
+    assert read_cells(sums)[["value", "count"]].values.tolist() == [[0, 1502]]
+    assert read_cells(sums, "client-0").empty
+
+
+def test_a_narrower_open_search_shows_fewer_cells_in_more_rounds():
+    wide, narrow = (
+        fit(pre.RobustScaler(), ["age", "bmi"], search="open", search_width=w) for w in (None, 4)
+    )
     read = [
         read_cells(read_sums(f.transcript), decimals=DECIMALS)["count"].sum()
         for f in (wide, narrow)
