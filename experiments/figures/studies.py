@@ -132,7 +132,7 @@ def exposure(folder: ResultFolder) -> Pages:
         panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         panels[0].set_ylabel(labels["read"])
         panels[1].set_ylabel("Rounds")
-        title = f"A narrower search under Masking, on {_setting(searches)}"
+        title = f"A narrower open search under Masking, on {_setting(searches)}"
         yield "exposure-search", _captioned(figure, searches, title)
 
 
