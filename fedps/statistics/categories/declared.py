@@ -43,7 +43,10 @@ def common_tags(table: Table, tagged: Tagged, n_rows: int) -> Steps[tuple[Names,
     sizes = yield from hide(table, DeclaredSizes(Groups(tagged, listed)), bits, slot_bits(bits))
     learned = "how many declared values reach min_count"
     is_common = yield from compare(table, sizes, least, learned)
-    table.disclose(CLIENTS, "which declared values reach min_count")
+    table.disclose(
+        CLIENTS,
+        "which declared values reach min_count, and whether the others together hold a few people",
+    )
     columns = np.split(np.arange(len(is_common)), np.cumsum([len(own) for own in listed])[:-1])
     kept = yield from together(*(_kept_slots(table, sizes, own, is_common) for own in columns))
     return tuple(
@@ -64,6 +67,7 @@ def _kept_slots(
     (has_rows,), (is_enough,) = yield from compare(table, rest, thresholds, learned)
     if is_enough or not has_rows:
         return common
+    table.disclose(CLIENTS, "part of the order by size of the declared values that reach min_count")
     # Or the one declared value that is left would be counted by elimination.
     return np.setdiff1d(common, (yield from _rarest(table, sizes, common)))
 
