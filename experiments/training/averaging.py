@@ -283,7 +283,6 @@ class PrivateAverager(BaseAverager):
         for client, updates in sent.items():
             with meter.charging(client_name(client)):
                 update = np.concatenate(updates, dtype=np.float64)
-                _check_moved(client, update)
                 rng = Stream.ROUNDING.rng(self._seed, number, 0, client)
                 vectors[client] = noise.encode(update, plan, rng)
         summed = self._sum(noise.mechanism, vectors, asked)

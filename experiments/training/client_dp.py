@@ -30,7 +30,12 @@ def covers(approach: str) -> bool:
 
 
 def clipped(update: np.ndarray, clip: float) -> np.ndarray:
-    return update * (clip / max(float(np.linalg.norm(update)), clip))
+    """An update with no finite norm counts as zero, since an error would leave without noise."""
+    with np.errstate(over="ignore"):
+        norm = float(np.linalg.norm(update))
+    if not math.isfinite(norm):
+        return np.zeros_like(update)
+    return update * (clip / max(norm, clip))
 
 
 def norm_after_rounding(norm: float, length: int) -> float:

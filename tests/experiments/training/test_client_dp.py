@@ -164,3 +164,16 @@ def test_total_epsilon_is_empty_after_preprocessing_that_protects_only_rows(tmp_
     assert local["total_epsilon"].iloc[-1] == pytest.approx(3, 1e-3)
     assert federated["total_epsilon"].isna().all()
     assert federated["epsilon"].tolist() == pytest.approx([10] * 3, 1e-3)
+
+
+@NOISES
+@pytest.mark.parametrize(
+    ("wild", "counts_as"),
+    [(1e4, 1), (1e30, 1), (1e300, 0), (np.inf, 0), (np.nan, 0)],
+    ids=["large", "huge", "overflowing", "infinite", "nan"],
+)
+def test_no_update_stops_a_round(noise, wild, counts_as):
+    averaging = averager(2, noise=noise, bits=24, privacy=DP | {"epsilon": 1e7})
+    sent = {0: [np.array([wild, 0])], 1: [np.array([0, 0.2])]}
+    (mean,) = averaging.means(sent, range(2), 1).values
+    assert mean == pytest.approx([counts_as / 2, 0.1], abs=0.005)
