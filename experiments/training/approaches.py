@@ -70,15 +70,15 @@ def as_parquet(rows: pd.DataFrame) -> bytes:
 
 def centralized(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
     """Clients upload their raw rows, counted as Parquet, and the server fits on the pool."""
-    parties, uploads = _parties(shards, config, seed), {}
+    steps, parties, uploads = recipe(data, config, seed), _parties(shards, config, seed), {}
     for name, rows in zip(parties.names, shards.train, strict=True):
         with parties.meter.charging(name):
             uploads[name] = as_parquet(data.X.iloc[rows])
     parties.meter.end_round({}, uploads, patient=True)
     with parties.meter.charging(SERVER):
-        fitted = _fit(recipe(data, config, seed), data, np.concatenate(shards.train))
+        fitted = _fit(steps, data, np.concatenate(shards.train))
     upload = sum(map(len, uploads.values()))
-    train, test = _apply(fitted.transform, data, shards)
+    train, test = _apply_fitted(fitted, steps, data, shards)
     return Prepared(train, test, parties, rounds=1, bytes=upload, bytes_up=upload)
 
 
@@ -96,8 +96,9 @@ def none(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
 
 def transfer(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
     """Fitted on a public sample that no client holds."""
-    fitted = _fit(recipe(data, config, seed), data, shards.public)
-    return Prepared(*_apply(fitted.transform, data, shards), _parties(shards, config, seed))
+    steps = recipe(data, config, seed)
+    train, test = _apply_fitted(_fit(steps, data, shards.public), steps, data, shards)
+    return Prepared(train, test, _parties(shards, config, seed))
 
 
 def local(data: Dataset, shards: Shards, config: Config, seed: int) -> Prepared:
@@ -163,8 +164,12 @@ def why_not_private(approach: str, data: Dataset, config: Config) -> str | None:
     is_noisy = approach == "federated" and from_config(config.privacy).noisy
     if approach != "transfer" and not is_noisy:
         return "its preprocessing learns from the rows without noise"
-    steps = (step for step in steps_in(recipe(data, config, 0)) if not declaration_of(step).parts)
-    return next(filter(None, map(why_not_row_wise, steps)), None)
+    return _why_rows_mix(recipe(data, config, 0))
+
+
+def _why_rows_mix(steps: Any) -> str | None:
+    leaves = (step for step in steps_in(steps) if not declaration_of(step).parts)
+    return next(filter(None, map(why_not_row_wise, leaves)), None)
 
 
 def _parties(shards: Shards, config: Config, seed: int) -> Parties:
@@ -173,6 +178,16 @@ def _parties(shards: Shards, config: Config, seed: int) -> Parties:
 
 def _fit(steps: Any, data: Dataset, rows: np.ndarray) -> Any:
     return clone(steps).fit(data.X.iloc[rows], data.y[rows])
+
+
+def _apply_fitted(
+    fitted: Any, steps: Any, data: Dataset, shards: Shards
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Steps that may mix rows get each shard alone, or one client's rows would move another's."""
+    if not _why_rows_mix(steps):
+        return _apply(fitted.transform, data, shards)
+    train = [_transformed(fitted.transform, data, rows) for rows in shards.train]
+    return train, [_transformed(fitted.transform, data, rows) for rows in shards.test]
 
 
 def _apply(

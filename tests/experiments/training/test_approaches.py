@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.preprocessing import FunctionTransformer
 
 from fedps_experiments.config import Config, Preprocessing
 from fedps_experiments.data.datasets import Dataset
@@ -43,6 +44,14 @@ def test_each_approach_scales_by_the_rows_it_may_see(approach, means, variances)
     np.testing.assert_allclose(test.X[:, 0], expected[:, 2], rtol=1e-6)
     assert clients[3].X.shape == (0, 1)
     assert (prepared.bytes > 0) == (approach in ("centralized", "federated"))
+
+
+@pytest.mark.parametrize("approach", ["transfer", "centralized"])
+def test_a_step_that_mixes_rows_never_mixes_clients(monkeypatch, approach):
+    centring = FunctionTransformer(lambda rows: rows - rows.mean())
+    monkeypatch.setattr(approaches, "recipe", lambda *_: centring)
+    clients, _ = prepare(approach).examples(NUMBERS, SHARDS)
+    assert [c.X[:, 0].tolist() for c in clients] == [[-1, 1], [-10, 10], [-100, 100], []]
 
 
 def test_none_gives_text_shared_codes_and_gaps_zero():
