@@ -108,7 +108,7 @@ def _cells(
 ) -> Iterator[Cell]:
     query, columns = each.query, each.columns
     if isinstance(query, CategoryTable) and not isinstance(query, TagTable):
-        items = iblt.peel(vector, query.salt) or {}
+        items = iblt.peel(vector, query.salt, query.cell) or {}
         for column, counts in zip(columns, from_items(items, query.width), strict=False):
             yield from ((column, value_of(name), count, None) for name, count in counts.items())
     elif type(query) is DeclaredCounts:

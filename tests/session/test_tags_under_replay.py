@@ -40,8 +40,8 @@ def seen_while_replaying(run):
         check(self, envelope)
         is_client.pop()
 
-    def decode(total, salt):
-        items = peel(total, salt)
+    def decode(*arguments):
+        items = peel(*arguments)
         if is_client and items:
             counts.update(items.values())
         return items

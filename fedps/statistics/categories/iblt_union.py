@@ -1,11 +1,13 @@
 """The names in a table's columns with their pooled counts, from a summed IBLT."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fedps.core.table import Table
-from fedps.protocol.requests import Query
+from fedps.protocol.requests import FLAG_BITS, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
 from fedps.protocol.steps import Steps, together
@@ -22,6 +24,8 @@ _ADVICE = (
     f"times). Leave out identifiers and continuous columns, or group or hash their values first."
 )
 _MOST_SALTS = 5
+# From about this many items, a table is worth a further round that cuts it to size.
+_MANY = 10_000
 
 
 class _OverItems(Query):
@@ -44,17 +48,21 @@ class _OverItems(Query):
 
 class CategoryTable(_OverItems, tag="fedps/category-table"):
     reveals = "each column's different values with their counts; a rare value can be a name"
-    bits = iblt.CELL_BITS
 
     cells: int
     salt: int
+    cell: iblt.Cell = iblt.WIDEST
+
+    @property
+    def bits(self) -> int:
+        return self.cell.bits
 
     @property
     def length(self) -> int:
         return self.cells
 
     def local(self, rows: Rows) -> np.ndarray:
-        return self.items(rows, self.salt).table(self.cells)
+        return self.items(rows, self.salt).table(self.cells, self.cell)
 
 
 class SiftedTable(CategoryTable, tag="fedps/sifted-table"):
@@ -84,6 +92,30 @@ class TagCensus(CategoryCensus, WithheldQuery, tag="fedps/tag-census"):
     """Its slots would confirm a guessed tag too."""
 
 
+class FineCensus(_OverItems, tag="fedps/fine-census"):
+    """A flag for each length that an item reaches, the total count, and then a census."""
+
+    reveals = "about how many different values there are, their rows, and the greatest length"
+    length = iblt.ITEM_BYTES + 1 + iblt.FINE_CENSUS_SLOTS
+    bits = FLAG_BITS
+
+    def local(self, rows: Rows) -> np.ndarray:
+        items = self.items(rows)
+        lengths = flags(np.arange(iblt.ITEM_BYTES) < items.longest())
+        return np.r_[lengths, items.total(), items.census(iblt.FINE_CENSUS_SLOTS)]
+
+    @staticmethod
+    def read(total: np.ndarray) -> tuple[int, iblt.Cell]:
+        """About how many items there are, and the least cell that has room for them."""
+        lengths, (count,), census = np.split(total, [iblt.ITEM_BYTES, iblt.ITEM_BYTES + 1])
+        cell = iblt.Cell(int(count).bit_length(), int(np.count_nonzero(lengths)))
+        return iblt.estimate(census), cell
+
+
+class FineTagCensus(FineCensus, WithheldQuery, tag="fedps/fine-tag-census"):
+    """Withheld, like the rough one."""
+
+
 def first_cells(width: int) -> int:
     return min(24 + 16 * width, max(360, 4 * width))
 
@@ -91,7 +123,7 @@ def first_cells(width: int) -> int:
 def pooled_names(
     table: Table, query: type[CategoryTable] = CategoryTable, expected: int = 0
 ) -> Steps[list[Counts]]:
-    """Counts by name: in one round if there are few names, and nearly always in two otherwise.
+    """Counts by name: in one round if there are few names, two if more, and three if many.
 
     The first round has room for about the `expected` number of names. The counts of a TagTable
     are the server's alone, and a client that replays the fit gets none.
@@ -103,11 +135,14 @@ def pooled_names(
         table.ask(query(width, cells, 0)),
         table.ask(TagCensus(width) if is_withheld else CategoryCensus(width)),
     )
-    salt = 0
+
+    def told(derive: Callable[[], Any], kind: Any) -> Any:
+        return table.context.server.hint(derive, kind) if is_withheld else derive()
+
+    salt, cell = 0, iblt.WIDEST
     while True:
-        items = iblt.peel(total, salt)
-        needed = partial(_room_needed, items, census)
-        expected = table.context.server.hint(needed, int) if is_withheld else needed()
+        items = iblt.peel(total, salt, cell)
+        expected = told(partial(_room_needed, items, census), int)
         if not expected:
             return name_counts.from_items(items or {}, width)
         if expected > MAX_CATEGORIES:
@@ -118,8 +153,13 @@ def pooled_names(
         if salt == _MOST_SALTS or cells > 3 * MAX_CATEGORIES:
             raise ProtocolError(f"{table.step}: the sum of the clients' categories is damaged")
         # Peeling needs 1.3 cells an item, and the rest covers the census's error.
-        cells = iblt.SECTIONS * (max(2 * expected + 32, 3 * cells // 2) // iblt.SECTIONS)
-        total = yield from table.ask(query(width, cells, salt))
+        needed = 2 * expected + 32
+        if expected >= _MANY and not salt:
+            fine = yield from table.ask(FineTagCensus(width) if is_withheld else FineCensus(width))
+            expected, cell = told(partial(FineCensus.read, fine), tuple[int, iblt.Cell])
+            needed = 29 * expected // 20
+        cells = iblt.SECTIONS * (max(needed, 3 * cells // 2) // iblt.SECTIONS)
+        total = yield from table.ask(query(width, cells, salt, cell))
 
 
 def _room_needed(items: Counts | None, census: np.ndarray) -> int:

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
-from fedps import DisclosureWarning, Federation, Masking, Plain
+from fedps import DisclosureWarning, Federation, Masking, Plain, Rules
 from fedps.statistics.categories import iblt, name_counts
 from fedps.statistics.categories import iblt_union as listing
+from fedps.transcripts import read_sums
 from tests.expected_warnings import DISCLOSURES
 
 pytestmark = DISCLOSURES
@@ -26,21 +27,26 @@ def learned(fed):
     return " | ".join(fed.ledger.to_frame()["learned"])
 
 
+def integers(table):
+    return np.array([int.from_bytes(cell, "little") for cell in table.tolist()], dtype=object)
+
+
 @given(
     st.lists(st.dictionaries(st.binary(min_size=1, max_size=70), st.integers(1, 2**36)), max_size=4)
 )
 def test_a_sum_of_tables_gives_back_the_pooled_counts(clients):
-    total = sum(
-        (iblt.Items(name_counts.to_items([c])).table(1000) for c in clients),
-        iblt.Items({}).table(1000),
-    )
-    assert name_counts.from_items(iblt.peel(total, 0), 1) == [sum(map(Counter, clients), Counter())]
+    held = [iblt.Items(name_counts.to_items([counts])) for counts in [{}, *clients]]
+    count, longest = sum(items.total() for items in held), max(items.longest() for items in held)
+    for cell in (iblt.WIDEST, iblt.Cell(count.bit_length(), longest)):
+        total = sum(integers(items.table(1000, cell)) for items in held)
+        found = name_counts.from_items(iblt.peel(total, 0, cell), 1)
+        assert found == [sum(map(Counter, clients), Counter())]
 
 
 def test_a_full_or_damaged_table_gives_nothing():
     items = name_counts.to_items([{b"s%d" % i: 1 for i in range(50)}])
-    assert iblt.peel(iblt.Items(items).table(48), 0) is None
-    table = iblt.Items(items).table(200)
+    assert iblt.peel(integers(iblt.Items(items).table(48)), 0) is None
+    table = integers(iblt.Items(items).table(200))
     assert iblt.peel(table, 0) == items
     for cell in range(0, 200, 7):
         assert iblt.peel(table + (np.arange(200) == cell).astype(object), 0) is None
@@ -54,7 +60,7 @@ def test_the_census_is_close_enough_for_one_growth_step(size):
 
 def test_the_total_does_not_show_who_holds_what(monkeypatch):
     totals, peel = [], iblt.peel
-    monkeypatch.setattr(iblt, "peel", lambda t, salt: totals.append(t.tolist()) or peel(t, salt))
+    monkeypatch.setattr(iblt, "peel", lambda t, *rest: totals.append(t.tolist()) or peel(t, *rest))
     for parts in ([[1, 1, 1], [2.0, np.nan]], [[1], [1.0, np.nan], [True], [2]]):
         Federation([np.array(part)[:, None] for part in parts]).fit(OrdinalEncoder())
     assert totals[0] == totals[1]
@@ -86,8 +92,37 @@ def test_100_000_names_take_one_growth_step_and_a_warning():
     with pytest.warns(DisclosureWarning, match="nearly every row's value in column 0"):
         fitted = fed.fit(OrdinalEncoder())
     assert fitted.categories_[0].tolist() == sorted(X[:, 0])
-    assert fed.ledger.rounds == 4
+    assert fed.ledger.rounds == 5
+    assert max(fed.ledger.bytes_up.values()) < 5e6
     assert "nearly every row" in learned(fed)
+
+
+@pytest.mark.filterwarnings("ignore::fedps.DisclosureWarning")
+@pytest.mark.parametrize("adversary", ["passive", "active"])
+@pytest.mark.parametrize("min_count", [None, 2])
+def test_a_table_that_is_cut_to_size_does_not_show_who_holds_the_longest_name(
+    monkeypatch, min_count, adversary
+):
+    monkeypatch.setattr(listing, "_MANY", 100)
+    X = np.vstack([people(400), [["a somewhat longer name"]] * 2])
+    fed = Federation(
+        np.array_split(X, 3), rules=Rules(min_count=min_count), adversary=adversary, record=True
+    )
+    fitted = fed.fit(OneHotEncoder(handle_unknown="ignore"))
+    assert set(fitted.categories_[0]) == set(X[-1] if min_count else X[:, 0])
+    (cut, *_) = [
+        each
+        for each in read_sums(fed.transcript)
+        if getattr(each.query, "cell", iblt.WIDEST) != iblt.WIDEST
+    ]
+    assert cut.query.bits < iblt.WIDEST.bits
+    replies = [m for m in fed.transcript if m.round == cut.round and m.receiver == "server"]
+    assert len({len(reply.payload) for reply in replies}) == 1
+
+
+def test_the_fine_census_leaves_room_to_peel():
+    census = iblt.Items({b"%d" % i: 256 for i in range(20_000)}).census(iblt.FINE_CENSUS_SLOTS)
+    assert 0.92 < iblt.estimate(census) / 20_000 < 1.08
 
 
 def test_a_census_that_is_far_too_low_only_costs_rounds(monkeypatch):
