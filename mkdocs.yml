@@ -42,38 +42,26 @@ plugins:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
-  - Guides:
+  - Fit:
       - Fit in Python: python.md
-      - Look at the data: describing.md
-      - Fit your own files: files.md
+      - Your own files: files.md
+      - Train and score a model: models.md
+      - Run across real sites: deployment.md
+  - Protect:
       - Choose a mechanism: mechanisms.md
       - See what a fit exposes: exposure.md
       - Use differential privacy: differential-privacy.md
-      - Train and score a model: training.md
-      - Fit across rows or columns: layouts.md
-      - Fit models: models.md
-      - Impute from neighbours: knn-imputer.md
-      - Run across real sites: deployment.md
-      - The site file: sites.md
-      - Run on Flower: flower.md
-      - Run experiments: experiments.md
-      - Choose a training algorithm: algorithms.md
-      - Compress updates: compression.md
-      - Protect whole clients: client-dp.md
-      - Compare mechanisms: tradeoff.md
-      - Results and figures: results.md
-      - Audit a privacy claim: audit.md
-  - Extend:
-      - Add a preprocessor: custom-preprocessor.md
-      - Add a mechanism: custom-mechanism.md
-      - Contribute: CONTRIBUTING.md
-  - Understand:
-      - How it works: protocol.md
       - Threat model: threat-model.md
+  - Measure:
+      - Run experiments: experiments.md
+      - Change how a model trains: algorithms.md
       - What privacy costs: paper_figures/README.md
       - Benchmarks: benchmarks.md
+  - Extend:
+      - Extend FedPS: extending.md
+      - How it works: protocol.md
+      - Contribute: CONTRIBUTING.md
   - Reference:
       - Preprocessors: preprocessors.md
       - API: api.md
-      - Glossary: glossary.md
       - Changelog: CHANGELOG.md

@@ -102,7 +102,7 @@ Exchange = Generator[Round, Mapping[str, bytes], T]
 class Seat:
     """One party's place in a session.
 
-    A deployed party is built anew for each message, so it keeps its state here.
+    On Flower a party is built anew for each message, so it keeps its state here.
 
     Parameters
     ----------

@@ -49,7 +49,7 @@ class Simulation:
     record : bool, default False
         Keep every message in `transcript`.
     rebuild : bool, default False
-        Build each party anew from its seat for each message, as a deployment does.
+        Build each party anew from its seat for each message, as on Flower.
     adversary : "passive" or "active"
         Under "active", clients sign their replies and check each other's. Traffic leaves that out.
 

@@ -46,7 +46,8 @@ def secure_sum(
     sensitivity : float, optional
         For a noisy mechanism: a vector's L2 sensitivity to one row, which the caller vouches for.
     rho : float, optional
-        For a noisy mechanism: the budget to spend, in zero-concentrated DP.
+        For a noisy mechanism: the budget to spend, in zero-concentrated DP. Each call starts with a
+        fresh budget, so add up the calls yourself.
 
     Returns
     -------

@@ -29,10 +29,20 @@ _SEARCHED_CLIENTS = 8
 def check_mechanism(mechanism: Mechanism, n_clients: int | None = None) -> None:
     """Check that a mechanism keeps the interface's promises.
 
-    An exact one must also carry a secure comparison.
+    - Totals are exact for slots of 8 to 6,464 bits, with negatives, wrap-around and empty blocks,
+      over several sums. A noisy total must instead match the noise that it declares.
+    - An exact mechanism carries a secure comparison.
+    - Parties work when rebuilt from their seats.
+    - All clients' replies are equally long, and no input appears in any message.
+    - No pad travels in clear: no two runs of bytes in a session's messages add, subtract or XOR to
+      a client's values, whatever their round, offset or byte order.
+    - No reply repeats, and nothing is drawn from `random` or `np.random`.
+    - Losing parties in any round gives the right total of a quorum, or `ClientLost`, and never
+      totals of two different cohorts.
 
-    It finds mistakes, and cannot prove a mechanism private. It sees a pad that travels in clear,
-    but not a seed or key that does, nor what colluding parties could work out.
+    It finds mistakes, and cannot prove a mechanism private. It cannot see a seed or key that is
+    sent in clear, a pad that is encoded or split into pieces, what is revealed only after a
+    dropout, or what colluding parties could work out.
 
     Parameters
     ----------

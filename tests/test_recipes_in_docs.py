@@ -30,6 +30,11 @@ def is_recipe(document):
     return "steps" in document and "dataset" not in document
 
 
+def is_experiment(document):
+    # A config that needs the page's own compressor runs in test_compression.py, which saves it.
+    return bool({"dataset", "study"} & document.keys()) and "my_compressor:" not in str(document)
+
+
 def patients(seed, target):
     rng = np.random.default_rng(seed)
     rows = pd.DataFrame({"age": rng.integers(20, 90, ROWS), "weight": rng.integers(50, 99, ROWS)})
@@ -63,7 +68,7 @@ def test_a_recipe_fits(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", list(examples(lambda toml: {"dataset", "study"} & toml.keys())))
+@pytest.mark.parametrize("text", list(examples(is_experiment)))
 def test_an_experiment_runs(text):
     document = shrunk(tomllib.loads(text))
     if document.get("dataset") == "cover":

@@ -313,6 +313,10 @@ class Table(PooledRows):
         It is a secure comparison, and takes two sums. Under Plain the server reads the total all
         the same, and under DP it is the noisy total that is compared.
 
+        Each answer narrows the total down, so ask only for those that your result needs. However
+        many thresholds there are, one client sends a key for each slot: about 900 bytes at 64
+        `bits`, and 400 at 32.
+
         Parameters
         ----------
         query : Query

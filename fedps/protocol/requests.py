@@ -60,6 +60,9 @@ class Query(_Registered):
     Subclass it. Its annotated fields travel to the clients, and `Table.ask` gives the total.
     `length` and `bits` may depend only on the fields, so that all replies look alike.
 
+    A client answers only the queries that it has imported. On the wire a query goes by its class
+    name, or by its tag. Do not start a tag with `fedps/`, which FedPS uses for its own.
+
     Parameters
     ----------
     *fields

@@ -150,7 +150,8 @@ def transformed_rows(context: Context) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        Features are float64 or text. A text target becomes numbers if that loses nothing.
+        Features are float64 or text. A text target becomes numbers if that merges no labels and
+        loses no digits, unless the read option `text` lists it.
 
     Raises
     ------

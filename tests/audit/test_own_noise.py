@@ -12,7 +12,7 @@ STRICT = ["--confidence", "0.9999999", "--epsilon", "0.5", "--runs", "80"]
 def module(tmp_path, monkeypatch):
     """Writes the manual's classes under a name, with their noise divided by `cut`."""
     monkeypatch.syspath_prepend(tmp_path)
-    page = [text for kind, text in blocks(ROOT / "docs/custom-mechanism.md") if kind == "python"]
+    page = [text for kind, text in blocks(ROOT / "docs/extending.md") if kind == "python"]
     (example,) = (text for text in page if "class LocalGaussian" in text)
     classes = example.partition("\ncheck_mechanism(")[0]
     imports = "import numpy as np\nfrom privacy import Aggregator, Contributor, Round, Total\n"

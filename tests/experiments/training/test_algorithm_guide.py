@@ -16,8 +16,8 @@ ROOT = Path(__file__).parents[3]
 
 def test_the_guides_algorithm_runs_in_a_sweep_and_is_plotted(tmp_path, monkeypatch):
     page = blocks(ROOT / "docs/algorithms.md")
-    (code,) = (text for kind, text in page if kind == "python")
-    config, sweep = (tomllib.loads(text) for kind, text in page if kind == "toml")
+    (code,) = (text for _, text in page if "class Nova" in text)
+    config, sweep = (tomllib.loads(text) for _, text in page if '"training.algorithm"' in text)
     assert len(code.splitlines()) <= 30
     (tmp_path / "my_algorithms.py").write_text(code, "utf-8")
     monkeypatch.syspath_prepend(tmp_path)

@@ -21,7 +21,7 @@ from fedps_experiments.training.parties import Parties
 from privacy import Plain
 from tests.experiments.support import results
 
-GUIDE = (Path(__file__).parents[3] / "docs/compression.md").read_text("utf-8")
+GUIDE = (Path(__file__).parents[3] / "docs/algorithms.md").read_text("utf-8")
 BATCHES = [1, 5, 2]
 UPDATES = np.random.default_rng(0).normal(0, 0.01, (3, 400)).astype(np.float32)
 MEAN = np.average(UPDATES, axis=0, weights=BATCHES)
@@ -44,8 +44,10 @@ def error(estimate, truth):
     return np.linalg.norm(estimate - truth) / np.linalg.norm(truth)
 
 
-def examples(kind):
-    return re.findall(rf"^```{kind}\n(.*?)^```", GUIDE, re.DOTALL | re.MULTILINE)
+def example(with_text):
+    blocks = re.findall(r"^```\w+\n(.*?)^```", GUIDE, re.DOTALL | re.MULTILINE)
+    (block,) = (block for block in blocks if with_text in block)
+    return block
 
 
 def test_32_bits_add_fixed_point_numbers_in_every_round():
@@ -235,12 +237,12 @@ def test_a_bad_compressor_is_refused(compressor, reason):
 @pytest.mark.slow
 def test_the_guides_compressor_runs_in_a_sweep_and_is_plotted(tmp_path, monkeypatch):
     module = tmp_path / "my_compressor.py"
-    module.write_text(examples("python")[0], "utf-8")
+    module.write_text(example("class RandomBlocks"), "utf-8")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "my_compressor", raising=False)
     assert check_compressor(runpy.run_path(str(module))["RandomBlocks"]()) == pytest.approx(1, 0.05)
 
-    rows = fedps_experiments.run(tomllib.loads(examples("toml")[1]), tmp_path / "out", jobs=1)
+    rows = fedps_experiments.run(tomllib.loads(example("my_compressor:")), tmp_path / "out", jobs=1)
     built_in, own = (run for _, run in rows.groupby("run", sort=False))
     assert own["bytes_up"].diff().iloc[-1] < 0.35 * built_in["bytes_up"].diff().iloc[-1]
     assert own["accuracy"].iloc[-1] > 0.7
