@@ -19,6 +19,8 @@ from fedps_experiments.training import checkpoints
 from tests.experiments import drawings
 from tests.experiments.support import command, cover_like, results
 
+pytestmark = pytest.mark.usefixtures("no_rehearsal", "quick_drawing")
+
 ROOT = Path(__file__).parents[2]
 FIXTURE = ROOT / "tests/fixtures/experiment-v1"
 COMMITTED = sorted(path.parent for path in ROOT.glob("paper_figures/**/experiment.json"))
@@ -79,7 +81,14 @@ def test_reproduce_writes_figure_2_and_its_results(fedps, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "kept"), [("--privacy plain --rounds 2 --repeats 1", 5), ("", 0)]
 )
-def test_reproduce_resumes_a_folder_that_redraws_label_skew(fedps, redrawn, flags, kept):
+def test_reproduce_resumes_a_folder_that_redraws_label_skew(
+    fedps, redrawn, monkeypatch, flags, kept
+):
+    if not kept:
+        # All six runs are made anew, so they get fewer clients.
+        read, manifest = config.read, redrawn / "experiment.json"
+        monkeypatch.setattr(config, "read", lambda path: read(path) | {"clients": 2})
+        manifest.write_text(manifest.read_text().replace('"clients": 30', '"clients": 2'))
     path = redrawn / "results.csv"
     before, lines = ResultFolder(redrawn).manifest(), path.read_text().splitlines(keepends=True)
     path.unlink()

@@ -13,7 +13,12 @@ from tests import shared_key
 from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.public_data import HOSPITALS, path_of
 
-pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES, pytest.mark.slow]
+pytestmark = [
+    DEGENERATE_COLUMNS,
+    DISCLOSURES,
+    pytest.mark.slow,
+    pytest.mark.usefixtures("no_rehearsal"),
+]
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = sorted([*ROOT.glob("paper_figures/**/*.toml"), *ROOT.glob("experiments/configs/*.toml")])
@@ -61,6 +66,9 @@ def shrunk(document):
             table["training"] |= {"rounds": 1, "hidden": [2]}
         if table.get("mechanism") == "paillier":
             table |= {"mechanism": f"{shared_key.__name__}:Paillier", "key_bits": 2048}
+            # Its time grows with the clients, who each encrypt every value.
+            if "study" not in document:
+                document["clients"] = 3
     return document
 
 

@@ -5,7 +5,9 @@ import json
 import pandas as pd
 import pytest
 
-from experiments.studies import batch_of
+from fedps_experiments.studies import batch_of
+
+pytestmark = pytest.mark.usefixtures("no_rehearsal")
 
 MEDIAN = {"use": "SimpleImputer", "strategy": "median"}
 SMALL = {"dataset": "iris", "clients": 3, "repeats": 1}
