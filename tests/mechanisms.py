@@ -3,13 +3,13 @@
 from importlib.util import find_spec
 
 from fedps import BFV, Committee, Masking, Plain
-from tests.shared_key import Paillier
+from tests.shared_key import ShortKeyPaillier
 
 EXACT = {
     "plain": Plain(),
     "masking": Masking(),
     "committee": Committee(),
-    "paillier": Paillier(key_bits=2048),
+    "paillier": ShortKeyPaillier(),
 }
 if find_spec("tenseal"):
     EXACT["bfv"] = BFV()

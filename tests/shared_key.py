@@ -22,3 +22,13 @@ class Paillier(privacy.Paillier):
         holder = super().helper(seat)
         holder.generate = lambda: private_key(self.key_bits).to_bytes()
         return holder
+
+
+class ShortKeyPaillier(Paillier):
+    """For tests of what is computed. Its key is too short to be allowed, and many times quicker."""
+
+    packs_bits = True
+
+    def __init__(self, threshold=None):
+        super().__init__(threshold=threshold)
+        object.__setattr__(self, "key_bits", 512)

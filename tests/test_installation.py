@@ -90,6 +90,7 @@ def test_nothing_else_needs_datasketches(no_datasketches, privacy, sketch):
     assert fitted.center_ == pytest.approx([49.5], abs=2)
 
 
+@pytest.mark.versions
 def test_help_loads_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "fedps_experiments", "fit", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -109,6 +110,7 @@ def test_the_lock_file_has_the_versions_that_computed_each_figure(record):
             assert ran[name] in locked[name], name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["fedps.sites.node", "fedps.sites.member"])
 def test_a_site_knows_every_request_without_importing_the_rest(module):
     run(f"""

@@ -33,11 +33,13 @@ def assert_same_view(first, second):
     tables differ, and have the same result. A hidden total is also judged without the masks that
     each role-holder knows, so the loss of any one mask shows. Keep the tables tiny: 12 fits run.
     """
-    runs = [[_observe(fit) for _ in range(RUNS)] for fit in (first, second)]
-    reference = runs[0][0]
-    for run in (*runs[0], *runs[1]):
-        assert run.lengths == reference.lengths, "the rounds or the lengths differ"
-        assert run.totals.keys() == reference.totals.keys(), "the queries differ"
+    runs = [], []
+    for _ in range(RUNS):
+        for own, fit in zip(runs, (first, second), strict=True):
+            own.append(_observe(fit))
+            run, reference = own[-1], runs[0][0]
+            assert run.lengths == reference.lengths, "the rounds or the lengths differ"
+            assert run.totals.keys() == reference.totals.keys(), "the queries differ"
 
     varying = defaultdict(list)
     for place in reference.totals:

@@ -16,8 +16,17 @@ pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
 # A network asks for one kind hundreds of times, so a test below gives it a few steps instead.
 UNDER_BFV = {family[0].name for family in FAMILIES} - {"mlp"}
 
+# These take hundreds of rounds.
+SLOW = {"mlp", "power-yeo-johnson", "power-box-cox", "power-unscaled"}
 
-@pytest.mark.parametrize("case", ALL_CASES, ids=lambda case: case.name)
+
+def marked(case):
+    marks = [pytest.mark.slow] if case.name in SLOW else []
+    return pytest.param(case, id=case.name, marks=marks)
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("case", [marked(case) for case in ALL_CASES])
 def test_fit_equals_pooled_under_every_exact_mechanism(case, tmp_path):
     files = {}
     names = [name for name in EXACT if name != "bfv" or case.name in UNDER_BFV]
@@ -41,7 +50,7 @@ def test_fit_equals_pooled_under_every_exact_mechanism(case, tmp_path):
 
 def test_a_network_takes_the_same_steps_under_every_exact_mechanism():
     (case,) = (case for case in ALL_CASES if case.name == "mlp")
-    files = {}
+    files = set()
     for mechanism in EXACT.values():
         fed = consenting(split(case.X), split(case.y), privacy=mechanism)
         files.add(dumps(fed.fit(case.estimator, training=fedps.Training(steps=3))))

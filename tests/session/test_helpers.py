@@ -64,10 +64,12 @@ def test_it_carries_differential_privacy(name):
 
 
 def test_it_averages_updates_without_a_lost_client(name):
-    updates = {0: np.array([1.0, -2]), 2: np.array([5.0, 2])}
-    mechanism = tolerant_mechanism({"mechanism": name}, 0.3, 3)
-    mean = Averager(mechanism, [1, 100, 3]).mean(updates)[0]
-    assert mean.tolist() == Averager(Plain(2), [1, 100, 3]).mean(updates)[0].tolist()
+    def mean_under(mechanism):
+        sent = {0: [np.array([1.0, -2])], 2: [np.array([5.0, 2])]}
+        return Averager(mechanism, [1, 100, 3]).means(sent, range(3), 1).values[0]
+
+    mean = mean_under(tolerant_mechanism({"mechanism": name}, 0.3, 3))
+    assert mean.tolist() == mean_under(Plain(2)).tolist()
     assert mean == pytest.approx([4, 1], abs=1e-4)
 
 

@@ -13,7 +13,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PowerTransformer
+from sklearn.preprocessing import MinMaxScaler, PowerTransformer, RobustScaler
 
 from fedps import (
     DifferentialPrivacy,
@@ -34,7 +34,7 @@ from tests.transcripts.test_exposure import CLASS, FITS, NUMBERS, TABLE, thirds
 
 PUBLIC = [fit for fit in FITS if not isinstance(fit[0], impute.KNNImputer)]
 # A power transform is where processors differ most, and every later query inherits that.
-PUBLIC += [
+AFTER_POWER = [
     (make_pipeline(PowerTransformer(), step), columns, y)
     for step, columns, y in PUBLIC
     if columns == NUMBERS[: len(columns)] and "Label" not in type(step).__name__
@@ -85,7 +85,8 @@ def fit_through(server, step, X, y, privacy, **options):
     )
     training = Training(steps=8) if "MLP" in repr(step) else None
     consent = options.get("allow_row_disclosure", False)
-    job = Job(step, training=training, allow_row_disclosure=consent)
+    search = options.get("search", "secure")
+    job = Job(step, training=training, allow_row_disclosure=consent, search=search)
     for client in fed._clients.values():
         client.prepare(step)
         client.approve(job, privacy)
@@ -105,6 +106,20 @@ def fit_through(server, step, X, y, privacy, **options):
 @pytest.mark.parametrize(("step", "columns", "y"), PUBLIC, ids=lambda v: type(v).__name__)
 def test_clients_accept_a_server_on_another_code_path(server, step, columns, y):
     fit_through(server, step, TABLE[columns], y, Masking(), allow_row_disclosure=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("step", "columns", "y"), AFTER_POWER, ids=lambda v: type(v).__name__)
+def test_and_after_a_power_transform(server, step, columns, y):
+    """The open search finds λ sooner, and in floating point, where processors can disagree."""
+    options = {"allow_row_disclosure": True, "search": "open"}
+    fit_through(server, step, TABLE[columns], y, Masking(), **options)
+
+
+@pytest.mark.slow
+def test_and_in_secure_searches_after_a_power_transform(server):
+    recipe = make_pipeline(PowerTransformer(), RobustScaler(), MinMaxScaler())
+    fit_through(server, recipe, TABLE[["bmi", "lab"]], None, Masking(), allow_row_disclosure=True)
 
 
 @pytest.mark.slow

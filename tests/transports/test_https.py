@@ -8,6 +8,7 @@ import socket
 import ssl
 import stat
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,7 @@ def spent(sites, name):
         return from_config(tomllib.loads(NOISE)["privacy"]).spent(records)
 
 
+@pytest.mark.slow
 @pytest.mark.versions
 def test_the_manuals_run_gives_everyone_the_file_of_fedps_fit(consortium):
     sites = consortium(RECIPE)
@@ -166,10 +168,9 @@ def test_a_threshold_carries_the_fit_past_a_killed_site(consortium):
     assert fedps.load(sites.folder / "east/fitted.json")[0].mean_ == pytest.approx([mean])
 
 
-def post(sites, ticket, body, length=None):
+def post_to(url, context, ticket, body, length=None):
     """The status, or None if the server hung up first."""
-    context = tls.client_context(sites.terms("north").credentials.roster["server"])
-    server = http.client.HTTPSConnection(sites.url.removeprefix("https://"), context=context)
+    server = http.client.HTTPSConnection(url.removeprefix("https://"), context=context)
     headers = {wire.HEADER: ticket} | ({} if length is None else {"content-length": length})
     try:
         server.request("POST", wire.ROUTE, body, headers)
@@ -197,19 +198,21 @@ def test_intruders_are_refused_and_the_fit_goes_on(consortium):
         assert intruder.status() == 1 and reason in intruder.output, intruder.output
     assert "has joined" not in server.output
 
+    north = sites.terms("north")
+    post = partial(post_to, sites.url, tls.client_context(north.credentials.roster["server"]))
+
     def ticket(length):
-        north = sites.terms("north")
         own = wire.Ticket("north", b"process", north.digests, length=length)
         return wire.signed_ticket(own, north.credentials)
 
     endless = itertools.repeat(bytes(2**16))
-    assert post(sites, "junk", b"") == 403
-    assert post(sites, "junk", endless) in (403, None)
-    assert post(sites, ticket(2**40), b"", 2**40) == 413
-    assert post(sites, ticket(10), endless) in (413, None)
+    assert post("junk", b"") == 403
+    assert post("junk", endless) in (403, None)
+    assert post(ticket(2**40), b"", 2**40) == 413
+    assert post(ticket(10), endless) in (413, None)
     server.says("longer than it announced")
     flood = ticket(1)
-    assert 429 in (post(sites, flood, b"x") for _ in range(5000))
+    assert 429 in (post(flood, b"x") for _ in range(5000))
     sites.finish(server)
     assert sites.fitted() == {simulated(sites, SCALE)}
 

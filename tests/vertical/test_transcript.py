@@ -18,8 +18,7 @@ from fedps.vertical import encrypted, linear, ring, totals, trusted_dealer
 from privacy.channels import Channels
 from privacy.encryption import paillier
 from privacy.encryption.paillier_keys import PublicKey
-from tests.mechanisms import EXACT
-from tests.shared_key import private_key
+from tests.shared_key import Paillier, private_key
 from tests.vertical.support import correlated, federation, framed
 
 WIDTHS = [2, 1, 2]
@@ -161,7 +160,7 @@ def test_paillier_products_are_rerandomised_and_blinded(monkeypatch, broken):
     if broken:
         monkeypatch.setattr(PublicKey, "rerandomise", lambda self, ciphertext: ciphertext)
         monkeypatch.setattr(paillier, "secrets", SimpleNamespace(randbelow=lambda n: 0))
-    fed, key = recorded(BayesianRidge(), X[:6], EXACT["paillier"]), private_key(2048)
+    fed, key = recorded(BayesianRidge(), X[:6], Paillier()), private_key(2048)
     opened = b"".join(m.payload for m in fed.transcript if m.sender == "key-holder")
     assert len(computed) == len(sealed) == 4
     for ciphertext in computed:

@@ -84,8 +84,15 @@ def test_the_ledger_and_a_curious_server_find_the_same_cells_in_packed_sums(priv
 @given(SEEDS)
 def test_searching_in_blocks_or_without_probes_finds_the_same(module, setting, value, seed):
     parts, transformer = np.split(table(seed, 200), 2), QuantileTransformer(n_quantiles=20)
-    expected = dumps(Federation(parts).fit(transformer))
-    assert fitted_with(module, setting, value, transformer, parts)[0] == expected
+    # Only the open search has probes.
+    expected = dumps(Federation(parts, privacy=Plain()).fit(transformer))
+    assert fitted_with(module, setting, value, transformer, parts, privacy=Plain())[0] == expected
+
+
+def test_a_secure_search_in_blocks_finds_the_same():
+    parts, transformer = np.split(table(0, 200), 2), QuantileTransformer(n_quantiles=5)
+    expected = dumps(Federation(parts, privacy=Plain()).fit(transformer))
+    assert fitted_with(quantiles, "_MOST_SEARCHES", 20, transformer, parts)[0] == expected
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:sklearn")
