@@ -18,6 +18,7 @@ from fedps_experiments import config
 from fedps_experiments import results as folders
 from fedps_experiments.experiment import Experiment
 from fedps_experiments.studies import Survey
+from fedps_experiments.training import kernels
 from tests.experiments.support import document, results
 
 pytestmark = [pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL"), pytest.mark.versions]
@@ -108,7 +109,7 @@ def test_training_needs_no_writable_cache(tmp_path):
     package = tmp_path / "fedps_experiments"
     shutil.copytree(ROOT / "experiments", package, ignore=shutil.ignore_patterns("__pycache__"))
     # Permissions do not stop root, but nobody can make a folder where a file is.
-    blocked = package / "__pycache__"
+    blocked = package / Path(kernels.__file__).parent.name / "__pycache__"
     blocked.touch()
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     (tmp_path / "small.toml").write_text(
