@@ -18,7 +18,7 @@ from fedps_experiments.training.algorithms import FedProx
 from tests.expected_warnings import DISCLOSURES
 from tests.experiments.support import document
 
-pytestmark = DISCLOSURES
+pytestmark = [DISCLOSURES, pytest.mark.usefixtures("no_rehearsal")]
 
 COMMITTED = Path(__file__).parents[3] / "paper_figures"
 DP = {"mechanism": "dp", "epsilon": 4, "bounds": [0, 10]}
@@ -152,7 +152,7 @@ def test_a_figure_fits_one_column(folder):
 
 
 @pytest.mark.slow
-def test_a_mechanism_has_one_colour_in_all_figures():
+def test_a_mechanism_has_one_colour_in_all_figures(quick_drawing):
     folders = ("tradeoff", "tradeoff/cover", "aggregation")
     drawn = [curves(next(iter(fedps_experiments.plot(COMMITTED / f).values()))) for f in folders]
     for name in ("Plain", "Masking", "Committee", "BFV"):

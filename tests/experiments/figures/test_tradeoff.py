@@ -13,6 +13,8 @@ from fedps_experiments import figures
 from fedps_experiments.results import ResultFolder
 from tests.experiments.support import command, document
 
+pytestmark = pytest.mark.usefixtures("no_rehearsal", "quick_drawing")
+
 DP = {"mechanism": "dp", "epsilon": 2, "bounds": [0, 10]}
 MECHANISMS = {
     "Plain": {"mechanism": "plain"},
