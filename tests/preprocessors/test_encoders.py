@@ -121,6 +121,8 @@ def tables(draw):
     return np.array(values, dtype=object).T, cuts
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @given(
     tables(),
     st.sampled_from([OrdinalEncoder(), OneHotEncoder(), OneHotEncoder(drop="first")]),

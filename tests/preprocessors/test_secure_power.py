@@ -32,6 +32,7 @@ def side_by_side(columns):
     return X
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(st.integers(0, 999))
 def test_lambda_is_scipys_for_any_shape(seed):
@@ -42,6 +43,8 @@ def test_lambda_is_scipys_for_any_shape(seed):
         assert abs(lam - expected) < 1e-5 or loss <= 1e-9
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @pytest.mark.parametrize("method", ["yeo-johnson", "box-cox"])
 def test_hard_columns_get_the_lambda_of_the_open_search(method):
     rng = np.random.default_rng(0)
@@ -133,6 +136,7 @@ def same_lambda(monkeypatch):
     return one, [2, 5, brentq(lambda last: lam([2, 5, last]) - lam(one), 2, 80, xtol=1e-4)]
 
 
+@pytest.mark.slow
 def test_tables_with_the_same_lambda_look_the_same(same_lambda):
     assert_same_view(*map(fitting, same_lambda))
 
@@ -142,6 +146,7 @@ def test_the_open_search_tells_them_apart(same_lambda):
         assert_same_view(*(fitting(middle, search="open") for middle in same_lambda))
 
 
+@pytest.mark.slow
 def test_the_loss_of_one_mask_tells_them_apart(same_lambda, monkeypatch):
     def nothing(holder, ticket):
         return Vector((ticket.block,), bytes(ticket.block.nbytes))

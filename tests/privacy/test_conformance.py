@@ -23,6 +23,7 @@ from privacy.masking import pairwise
 from privacy.testing import check_mechanism
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mechanism",
     [

@@ -133,6 +133,7 @@ def test_so_they_do_under_dp(server, case):
     fit_through(server, step, X, None, DifferentialPrivacy(50, **declared))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_noisy", [False, True])
 @pytest.mark.parametrize("option", [{"sample_posterior": True}, {"imputation_order": "random"}])
 def test_and_where_the_server_draws_at_random(server, option, is_noisy):
@@ -174,12 +175,14 @@ def test_a_fit_whose_state_stays_with_the_clients_is_refused_by_name():
         fed.fit(impute.KNNImputer())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("privacy", [Masking(), Masking(threshold=2)], ids=["all", "threshold"])
 def test_clients_accept_a_server_on_another_code_path_under_min_count(server, privacy):
     recipe, X = make_pipeline(mixed(), Ridge()), people(300, gaps=True)
     fit_through(server, recipe, X, CLASS[1:301], privacy, rules=Rules(min_count=5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [PCA(2), SelectKBest(k=2), LogisticRegression()], ids=repr)
 def test_clients_accept_the_guard_of_a_server_on_another_code_path(server, model):
     fit_through(server, make_pipeline(mixed(), model), people(600), np.arange(600) % 2, Masking())

@@ -137,6 +137,7 @@ def views(**options):
     return [lambda own=own: scored(*own, record=True, **options)[2] for own in (ONE, OTHER)]
 
 
+@pytest.mark.slow
 def test_tables_with_the_same_auc_look_the_same():
     assert_same_view(*views())
 
@@ -146,6 +147,7 @@ def test_the_open_search_tells_them_apart():
         assert_same_view(*views(search="open"))
 
 
+@pytest.mark.slow
 def test_the_loss_of_one_mask_tells_them_apart(monkeypatch):
     def nothing(holder, ticket):
         return Vector((ticket.block,), bytes(ticket.block.nbytes))

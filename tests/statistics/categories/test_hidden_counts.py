@@ -57,6 +57,7 @@ SAME_RESULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_key")
 @pytest.mark.parametrize("case", SAME_RESULTS.values(), ids=SAME_RESULTS)
 def test_tables_with_the_same_result_look_the_same(case):
@@ -78,6 +79,7 @@ def test_an_answer_for_each_bucket_would_show_the_other_values(monkeypatch):
         assert_same_view(fitting([60, 30, 9, 1], MODE), fitting([60, 21, 19], MODE))
 
 
+@pytest.mark.slow
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from([0, 1, 4, 19, 20, 21, 40, 41]), min_size=5, max_size=5).filter(any))
 @pytest.mark.filterwarnings("ignore::fedps.DisclosureWarning")
@@ -124,6 +126,7 @@ def described(federation):
     return encoder.get_feature_names_out().tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     st.lists(st.sampled_from([0, 1, 4, 5, 6, 9]), min_size=3, max_size=3),

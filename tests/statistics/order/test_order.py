@@ -54,6 +54,8 @@ def test_upper_product_matches_python_integers(a, b):
     assert upper_product(np.array([a], np.uint64), np.array([b], np.uint64))[0] == a * b >> 64
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @settings(max_examples=50)
 @given(tables(), st.booleans())
 def test_extremes_are_exact(table, sparse):
@@ -64,6 +66,8 @@ def test_extremes_are_exact(table, sparse):
     np.testing.assert_array_equal(ask(parts, lambda t: t.max_abs()), np.nanmax(abs(X), axis=0))
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @pytest.mark.filterwarnings("ignore:All-NaN slice")
 @settings(max_examples=60)
 @given(tables(), st.booleans(), st.lists(st.floats(0, 1), min_size=1, max_size=30))

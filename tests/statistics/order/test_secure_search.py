@@ -40,6 +40,8 @@ def assert_same_bits(found, expected):
     np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @settings(max_examples=15)
 @given(tables(), st.booleans(), st.lists(st.floats(0, 1), min_size=1, max_size=5))
 def test_order_statistics_and_extremes_are_numpys(table, sparse, levels):
@@ -52,6 +54,7 @@ def test_order_statistics_and_extremes_are_numpys(table, sparse, levels):
     assert_same_bits(np.array(ask_masked(parts, lambda t: t.extremes())), ends)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(tables(st.sampled_from([-1.5, -0.0, 0.0, 0.1, 7, np.nan])), st.data(), st.booleans())
 def test_weights_and_stored_values_count_as_in_the_open_search(table, data, implicit_zeros):
@@ -143,11 +146,13 @@ def assert_only_the_secure_search_hides(monkeypatch, fit, one, other):
         assert_same_view(fitting(one, fit), fitting(other, fit))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FITS)
 def test_tables_with_the_same_quantiles_look_the_same(monkeypatch, name):
     assert_only_the_secure_search_hides(monkeypatch, FITS[name], ONE, OTHER)
 
 
+@pytest.mark.slow
 def test_descriptions_with_the_same_figures_look_the_same(monkeypatch):
     # The tails fall in one bin, and have the same sum and the same sum of squares.
     tails = [-11.0, -15, -16], [-12.0, -13, -17]
