@@ -88,9 +88,13 @@ def test_an_encoder_that_refuses_unknown_values_stays_exact():
 
 
 def test_a_masked_sketch_is_small_and_hides_names():
-    fed, exact = sketching(WORDS, Masking()), Federation(split(WORDS))
-    assert fed.fit(MODE).statistics_ == exact.fit(MODE).statistics_ == ["wörd 1"]
-    assert fed.ledger.bytes_up["client-0"] < exact.ledger.bytes_up["client-0"] / 4
+    fed = sketching(WORDS, Masking())
+    assert fed.fit(MODE).statistics_ == ["wörd 1"]
+    # The open search lists every name. The secure one does not, so a sketch saves less.
+    for search, saving in (("open", 4), ("secure", 1)):
+        exact = Federation(split(WORDS), search=search)
+        assert exact.fit(MODE).statistics_ == ["wörd 1"]
+        assert fed.ledger.bytes_up["client-0"] < exact.ledger.bytes_up["client-0"] / saving
     assert not any("wörd 1".encode() in m.payload for m in fed.transcript if m.receiver == "server")
 
 
