@@ -65,10 +65,8 @@ def shrunk(document):
         if "training" in table:
             table["training"] |= {"rounds": 1, "hidden": [2]}
         if table.get("mechanism") == "paillier":
-            table |= {"mechanism": f"{shared_key.__name__}:Paillier", "key_bits": 2048}
-            # Its time grows with the clients, who each encrypt every value.
-            if "study" not in document:
-                document["clients"] = 3
+            table["mechanism"] = f"{shared_key.__name__}:ShortKeyPaillier"
+            table.pop("key_bits", None)
     return document
 
 
