@@ -6,6 +6,7 @@ import platform
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Any
@@ -207,7 +208,9 @@ def cell(value: object) -> str:
     return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
+@cache
 def environment() -> dict[str, str]:
+    """Found once, since every finished run asks and a process keeps what it has loaded."""
     versions = {package: installed_version(package) for package in PACKAGES}
     return {"python": platform.python_version(), **versions, "blas": blas_kernel()}
 
