@@ -71,6 +71,7 @@ def features(path="f.json"):
     return list(fedps.load(path).feature_names_in_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [fit, describe])
 def test_ids_free_text_and_rare_values_stay_out_unless_asked_for(command):
     shown = command()
@@ -106,6 +107,7 @@ def test_a_regression_over_all_columns_does_without_identifiers(encoder):
     assert pd.read_csv("out.csv")["who"].tolist() == ROWS["who"][: N // 3].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", ['["who", "diagnosis"]', '["record"]', "[1, 3]"])
 def test_steps_that_choose_an_identifier_are_refused_with_ways_out(columns):
     recipe = ENCODE.replace('"text"', columns)

@@ -95,6 +95,7 @@ def test_an_unknown_column_is_refused_before_any_run(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["DP", "DP, ε = 4"])
 def test_a_swept_entry_shows_the_epsilon_that_ran(tmp_path, name):
     sweep = {f"mechanisms.{name}.epsilon": [20, 50]}

@@ -14,6 +14,7 @@ from tests.test_docs import blocks
 ROOT = Path(__file__).parents[3]
 
 
+@pytest.mark.slow
 def test_the_guides_algorithm_runs_in_a_sweep_and_is_plotted(tmp_path, monkeypatch):
     page = blocks(ROOT / "docs/algorithms.md")
     (code,) = (text for _, text in page if "class Nova" in text)
