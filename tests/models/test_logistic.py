@@ -29,6 +29,8 @@ def fit(X, y, weights=None, **options):
     return federate(Case("", LogisticRegression(**options), X, y, weights), fedps.Plain())[1]
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @given(
     seed=st.integers(0, 1000),
     classes=st.integers(2, 4),

@@ -14,6 +14,8 @@ def wrapped(value, bits):
     return (value + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @settings(max_examples=80)
 @given(
     shapes=st.lists(st.tuples(st.integers(0, 3), st.sampled_from(WIDTHS)), max_size=6),

@@ -99,6 +99,8 @@ def fit_program(unfitted, table):
     return {"done_": True}
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(st.data(), st.sampled_from([8, 24, 64, 72, 256]), st.integers(2, 3))
 def test_products_agree_with_plain_integers_as_they_wrap(data, bits, n_clients):

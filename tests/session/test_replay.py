@@ -152,6 +152,7 @@ def test_and_with_private_bounds_and_categories_before_a_model(server, model):
     fit_through(server, make_pipeline(mixed(), model), X, 1 * (X["age"] > 45), privacy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"rules": Rules(min_count=5)}, {"privacy": Masking(threshold=2)}, {"sketch": Sketch()}],

@@ -87,6 +87,7 @@ def test_a_regressors_metrics(model, targets):
     assert federation(X, 0 * y).score(model, metric="r2") == pooled(model, X, 0 * y, "r2")
 
 
+@pytest.mark.slow
 def test_exact_mechanisms_give_the_same_bits():
     model, rows = classifier(2), records(12, 2)
     for metric in ("auc", "log_loss"):
@@ -94,6 +95,7 @@ def test_exact_mechanisms_give_the_same_bits():
         assert len({each.score(model, metric=metric) for each in federations}) == 1
 
 
+@pytest.mark.slow
 @given(
     rows=st.lists(
         st.tuples(st.sampled_from([-900, -40, 0, 1e-15, 1, 900]) | st.floats(-9, 9), st.booleans())

@@ -35,6 +35,7 @@ NOISY_SCALE = SCALE + NOISE + 'bounds = [0, 100]\ncategories = { ward = ["x", "y
 pytestmark = pytest.mark.filterwarnings("ignore::fedps.DisclosureWarning")
 
 
+@pytest.mark.slow
 def test_every_site_ends_with_the_in_process_fit_and_its_own_rows(tmp_path):
     sites = Sites(tmp_path, TABLES)
     sites.fit(TARGET).save(tmp_path / "server.json")
@@ -170,6 +171,7 @@ def test_the_letter_case_of_a_sites_names_changes_nothing(tmp_path, recipe):
     pd.testing.assert_frame_equal(*results, atol=0.01)
 
 
+@pytest.mark.slow
 def test_an_extra_column_names_its_site_and_the_way_out(tmp_path):
     sites = Sites(tmp_path, TABLES | {"a": "age,ward,y,more\n1,x,0,5\n"})
     with pytest.raises(ValueError, match=r'^site "a": it has the column "more".*drop under'):

@@ -224,6 +224,7 @@ VALUES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", VALUES, ids=["whole", "float", "text", "date", "duration"])
 @given(data=st.data())
 def test_a_tie_goes_to_the_least_and_names_no_other(values, data):

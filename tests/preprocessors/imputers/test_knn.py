@@ -173,6 +173,8 @@ def test_donors_that_tie_share_the_last_places():
         assert filled[0, 1] == (10 + (1 + 2 + 9) / 3) / 2
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @settings(max_examples=40, deadline=None)
 @given(
     arrays(float, (12, 3), elements=st.sampled_from([0, 1, 2, np.nan]), fill=st.nothing()),

@@ -95,6 +95,8 @@ def test_median_gives_numpys_bits(table):
     np.testing.assert_array_equal(found[0], [np.nanmedian(column) for column in X.T])
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @given(tables(st.integers(-3, 3).map(float)), st.data(), st.sampled_from([1, 2.0**-900, 2.0**1000]))
 def test_whole_weights_act_as_copies_at_any_scale(table, data, unit):
     X, cuts = table

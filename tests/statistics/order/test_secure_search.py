@@ -188,6 +188,7 @@ def test_the_ledger_counts_only_the_values_on_which_quantiles_rest():
 SITES = {name: f"x,z\n{k},1\n{k + 3},0\n{k + 6},1\n" for k, name in enumerate("abc")}
 
 
+@pytest.mark.slow
 def test_a_site_refuses_too_many_quantiles_and_says_how_many_would_do(tmp_path, monkeypatch):
     monkeypatch.setattr(quantile, "MAX_SECURE_QUANTILES", 7)
 
