@@ -12,10 +12,10 @@ from matplotlib.colors import to_hex
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, SKY, GREEN = "#0072B2", "#56B4E9", "#009E73"
-VERMILION, ORANGE, PURPLE = "#D55E00", "#E69F00", "#CC79A7"
+VERMILION, ORANGE, PURPLE, ROSE = "#D55E00", "#E69F00", "#CC79A7", "#CC6677"
 NAVY, BROWN, BLACK, GREY, PALE_GREY = "#003F6B", "#7A4B00", "#000000", "#777777", "#A8A8A8"
 # Most are from Paul Tol's muted scheme.
-_SPARE = ("#332288", "#44AA99", "#999933", "#882255", "#117733", "#AA4499", "#CC6677", BROWN)
+_SPARE = ("#332288", "#44AA99", "#999933", "#882255", "#117733", "#AA4499", ROSE, BROWN)
 
 _APPROACHES = {
     "centralized": SKY,
@@ -46,7 +46,17 @@ _ALGORITHMS = {
     "scaffold": VERMILION,
 }
 _QUANTILE_METHODS = {"kll": ORANGE, "summed sketch": BLUE, "exact search": GREEN}
-_WIDTHS = {32: BLUE, 24: NAVY, 16: GREEN, 12: SKY, 10: BROWN, 8: ORANGE, 6: PURPLE, 4: VERMILION}
+_WIDTHS = {
+    32: BLUE,
+    24: NAVY,
+    16: GREEN,
+    14: ROSE,
+    12: SKY,
+    10: BROWN,
+    8: ORANGE,
+    6: PURPLE,
+    4: VERMILION,
+}
 _KNOWN = _APPROACHES | _MECHANISMS | _ALGORITHMS | _QUANTILE_METHODS
 _KNOWN |= {f"{bits} bits": colour for bits, colour in _WIDTHS.items()}
 
