@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from importlib.util import find_spec
@@ -90,6 +91,16 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.skip("datasketches has no wheel for this Python"))
     if item.get_closest_marker("tenseal") and not find_spec("tenseal"):
         item.add_marker(pytest.mark.skip("BFV needs tenseal: install the extra `lattice`"))
+
+
+def pytest_collection_modifyitems(items):
+    # Tests of networks mostly wait, so they go first, while other work can fill the cores.
+    items.sort(key=lambda item: not item.path.is_relative_to(TESTS / "transports"))
+
+
+def pytest_collection_finish():
+    # What is loaded by now stays, so the collector need not walk it again and again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

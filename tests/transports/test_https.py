@@ -201,8 +201,8 @@ def test_intruders_are_refused_and_the_fit_goes_on(consortium):
     north = sites.terms("north")
     post = partial(post_to, sites.url, tls.client_context(north.credentials.roster["server"]))
 
-    def ticket(length):
-        own = wire.Ticket("north", b"process", north.digests, length=length)
+    def ticket(length, **fields):
+        own = wire.Ticket("north", b"process", north.digests, length=length, **fields)
         return wire.signed_ticket(own, north.credentials)
 
     endless = itertools.repeat(bytes(2**16))
@@ -213,6 +213,9 @@ def test_intruders_are_refused_and_the_fit_goes_on(consortium):
     server.says("longer than it announced")
     flood = ticket(1)
     assert 429 in (post(flood, b"x") for _ in range(5000))
+    # Or the run could begin with this stand-in, before the real site takes its place.
+    leaving = ticket(0, is_leaving=True, excuse="stopped")
+    assert 200 in (post(leaving, b"") for _ in range(5000))
     sites.finish(server)
     assert sites.fitted() == {simulated(sites, SCALE)}
 
