@@ -9,5 +9,3 @@ DEGENERATE_COLUMNS = pytest.mark.filterwarnings(
     r"ignore:.*the features \[.*\] are constant",
     "ignore:Skipping features without any observed values",
 )
-# Before scikit-learn 1.10, IterativeImputer warns whenever it uses all its sweeps.
-FEW_SWEEPS = pytest.mark.filterwarnings("ignore:.*Early stopping criterion not reached")

@@ -18,7 +18,7 @@ from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 from fedps import Masking, Plain
 from fedps.sklearn_compat.versions import SKLEARN
 from fedps.vertical import encrypted, ring, totals, trusted_dealer
-from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES, FEW_SWEEPS
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.mechanisms import EXACT
 from tests.vertical.support import (
     assert_same_table,
@@ -30,7 +30,7 @@ from tests.vertical.support import (
     split,
 )
 
-pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES, FEW_SWEEPS]
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
 
 
 WIDTHS = [2, 1, 0, 3]

@@ -27,10 +27,10 @@ from fedps.registry import _DECLARATIONS
 from fedps.statistics.linear.gram import symmetric
 from fedps.transcripts import read_sums
 from privacy import Refused
-from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES, FEW_SWEEPS
+from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import assert_close, split
 
-pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES, FEW_SWEEPS]
+pytestmark = [DEGENERATE_COLUMNS, DISCLOSURES]
 
 
 N, ROW, rng = 150, 60, np.random.default_rng(0)
