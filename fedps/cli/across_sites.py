@@ -118,14 +118,15 @@ def _conduct(run: "Run", terms: "Terms", out: Path, report: Path) -> None:
 
 def _verdict(ledger: "Ledger") -> list[str]:
     """As much of the verdict as one screen has room for. Its worst findings come first."""
-    from fedps.protocol.schema import printable
+    from fedps.protocol.schema import counted, printable
 
     wrapper = textwrap.TextWrapper(80, "  * ", "    ")
     findings = [wrapper.wrap(printable(finding)) for finding in ledger.verdict()]
     lines = [f"What {len(ledger.cohort)} sites disclosed, in {ledger.rounds} rounds"]
     for number, finding in enumerate(findings):
         if number and len(lines) + len(finding) > _VERDICT_LINES:
-            return [*lines, f"  * The ledger has {len(findings) - number} more findings."]
+            more = counted(len(findings) - number, "more finding")
+            return [*lines, f"  * The ledger has {more}."]
         lines += finding
     return lines
 
