@@ -74,11 +74,15 @@ class Subset(Derivation):
 
 
 class Unweighted(Derivation, tag="fedps/unweighted"):
+    keeps_columns = True
+
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         return Rows(rows.site, rows.as_given, rows.y, None, rows.labels)
 
 
 class Reweighted(Derivation, tag="fedps/reweighted"):
+    keeps_columns = True
+
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         return Rows(rows.site, rows.as_given, rows.y, others[0].weights, rows.labels)
 
@@ -177,6 +181,8 @@ def stack(blocks: Sequence[Any], schema: Schema, like: Any) -> Any:
 
 class Respelled(Derivation, tag="fedps/respelled"):
     """The table with NaN in those of these `columns` in which this client has no value."""
+
+    keeps_columns = True
 
     columns: tuple[int, ...]
 

@@ -7,16 +7,7 @@ Where a derivation may mix columns, each of its own rests on all of them.
 from collections.abc import Sequence
 from itertools import chain
 
-from fedps.core.views import (
-    Arranged,
-    Respelled,
-    Reweighted,
-    Selected,
-    Stacked,
-    Target,
-    Unweighted,
-    Widened,
-)
+from fedps.core.views import Arranged, Selected, Stacked, Target, Widened
 from fedps.exposure.change.fingerprints import feature_key, target_keys
 from fedps.protocol.requests import ClientTask, Derivation, Query
 from fedps.protocol.rows import Rows
@@ -33,7 +24,7 @@ def derived_sources(
     derivation: Derivation, parent: Rows, of_parents: Sequence[Sources], derived: Rows
 ) -> Sources:
     first, *others = of_parents
-    if isinstance(derivation, Unweighted | Reweighted | Respelled) or derivation.keeps_columns:
+    if derivation.keeps_columns:
         return first
     if isinstance(derivation, Target):
         return [frozenset()] * derived.width
