@@ -45,7 +45,12 @@ _ALGORITHMS = {
     "fedyogi": PURPLE,
     "scaffold": VERMILION,
 }
-_QUANTILE_METHODS = {"kll": ORANGE, "summed sketch": BLUE, "exact search": GREEN}
+_QUANTILE_METHODS = {
+    "kll": ORANGE,
+    "summed sketch": BLUE,
+    "exact secure search": GREEN,
+    "exact open search": PURPLE,
+}
 _WIDTHS = {
     32: BLUE,
     24: NAVY,

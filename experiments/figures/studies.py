@@ -1,8 +1,8 @@
 """The studies' figures. A point is the median of its repeats, with a bar over their range."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,11 @@ from ..network import BY_ROLE
 from ..results import RESULTS, ResultFolder
 from . import style
 from .colours import colour_of
-from .panels import Pages
+from .fitting import NARROW
+from .panels import Pages, options_for, page_name
 from .summary import complete_rows
 
+_T = TypeVar("_T")
 _COST = ("rounds", "bytes_up", "bytes_down", "cpu_seconds")
 _ROLES = {"client": "One client", "server": "The server", "helper": "One helper"}
 # The columns of text and of numbers that each study's figure reads.
@@ -47,6 +49,11 @@ _MEASURES = (
     ("rounds", "Rounds", ""),
     ("cpu_seconds", "CPU time of all parties (s)", ""),
 )
+_EXPOSED = {
+    "read": "Cells whose value it reads",
+    "owned": "Cells that it reads and traces to a client",
+    "recovered": "Cells of one added row, by subtracting two fits",
+}
 
 
 def study_results(folder: ResultFolder, study: str, required: bool = True) -> pd.DataFrame:
@@ -62,27 +69,28 @@ def costs(folder: ResultFolder) -> Pages:
     rows = _with_traffic(study_results(folder, "costs"))
     names = list(rows["preprocessor"].unique())
     rows["place"] = rows["preprocessor"].map(names.index)
-    figure, (panels,) = style.grid(1, 3, sharey=True)
-    figure.set_size_inches(12, 1.8 + 0.36 * len(names))
+    for page, measures in enumerate(_by_page(folder, "costs", _MEASURES)):
+        figure, (panels,) = style.grid(1, len(measures), sharey=True)
+        figure.set_size_inches(12, 1.8 + 0.36 * len(names))
+        for axes, (measure, label, unit) in zip(panels, measures, strict=True):
+            _draw_costs(axes, rows, measure)
+            style.log_axis(axes.xaxis, unit)
+            axes.set_xlabel(label)
+        _name_rows(panels, names)
+        title = f"The cost of a fit on {_setting(rows)}"
+        yield page_name("costs", page), _captioned(figure, rows, title)
+
+
+def _draw_costs(axes: Axes, rows: pd.DataFrame, measure: str) -> None:
     series = list(_series(rows, "mechanism"))
-    for axes, (measure, label, unit) in zip(panels, _MEASURES, strict=True):
-        for shift, (name, runs, look) in zip(
-            np.linspace(-0.3, 0.45, len(series)), series, strict=True
-        ):
-            if name == "raw upload":
-                shift, look = np.float64(0), _RAW_UPLOAD
-            values = runs.groupby("place")[measure]
-            places = values.median().index + shift
-            axes.plot(values.median(), places, label=name, **look | {"linestyle": ""})
-            axes.hlines(places, values.min(), values.max(), color=look["color"], linewidth=1)
-        for place in range(0, len(names), 2):
-            axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
-        style.log_axis(axes.xaxis, unit)
-        axes.set_xlabel(label)
-        axes.grid(False, axis="y")
-    panels[0].set_yticks(range(len(names)), names)
-    panels[0].set_ylim(len(names) - 0.5, -0.5)
-    yield "costs", _captioned(figure, rows, f"The cost of a fit on {_setting(rows)}")
+    shifts = np.linspace(-0.3, 0.45, len(series))
+    for shift, (name, runs, look) in zip(shifts, series, strict=True):
+        if name == "raw upload":
+            shift, look = np.float64(0), _RAW_UPLOAD
+        values = runs.groupby("place")[measure]
+        places = values.median().index + shift
+        axes.plot(values.median(), places, label=name, **look | {"linestyle": ""})
+        axes.hlines(places, values.min(), values.max(), color=look["color"], linewidth=1)
 
 
 def exposure(folder: ResultFolder) -> Pages:
@@ -90,50 +98,51 @@ def exposure(folder: ResultFolder) -> Pages:
     rows[["read", "owned"]] = rows[["read", "owned"]].div(rows["cells"], axis=0)
     searches, rows = rows[rows["search_width"] > 0], rows[rows["search_width"] == 0]
     names = list(rows["preprocessor"].unique())
-    labels = {
-        "read": "Cells whose value it reads",
-        "owned": "Cells that it reads and traces to a client",
-        "recovered": "Cells of one added row, by subtracting two fits",
-    }
-    figure, (panels,) = style.grid(1, 3, sharey=True, sharex=True)
-    figure.set_size_inches(12, 1.8 + 0.62 * len(names))
+    for page, measures in enumerate(_by_page(folder, "exposure", list(_EXPOSED))):
+        figure, (panels,) = style.grid(1, len(measures), sharey=True, sharex=True)
+        figure.set_size_inches(12, 1.8 + 0.62 * len(names))
+        for axes, measure in zip(panels, measures, strict=True):
+            _draw_shares(axes, rows, measure, names)
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.set(xlabel=_EXPOSED[measure], xlim=(0, 1.14), xticks=(0, 0.5, 1))
+        _name_rows(panels, names)
+        title = f"A curious server on {_setting(rows)}"
+        yield page_name("exposure", page), _captioned(figure, rows, title)
+    if len(searches):
+        yield "exposure-search", _search_widths(searches)
+
+
+def _draw_shares(axes: Axes, rows: pd.DataFrame, measure: str, names: list[str]) -> None:
     series = list(_series(rows, "mechanism"))
     height = 0.84 / len(series)
-    for axes, (measure, label) in zip(panels, labels.items(), strict=True):
-        for k, (name, runs, look) in enumerate(series):
-            values = runs.groupby("preprocessor")[measure]
-            places = values.median().index.map(names.index) + (k + 0.5) * height - 0.42
-            bars = axes.barh(places, values.median(), height, color=look["color"])
-            axes.plot([], [], color=look["color"], linewidth=8, label=name)
-            axes.hlines(places, values.min(), values.max(), color="black", linewidth=0.7)
-            stopped = "refit_refused" if measure == "recovered" else "refused"
-            refused = runs.groupby("preprocessor")[stopped].min()
-            shares = zip(bars, values.median(), values.max(), refused, strict=True)
-            for bar, share, end, is_refused in shares:
-                text = "refused" if is_refused else _percent(share)
-                axes.text(end + 0.01, bar.get_center()[1], text, va="center", fontsize="x-small")
-        for place in range(0, len(names), 2):
-            axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        axes.set(xlabel=label, xlim=(0, 1.14), xticks=(0, 0.5, 1))
-        axes.grid(False, axis="y")
-    panels[0].set_yticks(range(len(names)), names)
-    panels[0].set_ylim(len(names) - 0.5, -0.5)
-    yield "exposure", _captioned(figure, rows, f"A curious server on {_setting(rows)}")
-    if len(searches):
-        figure, (panels,) = style.grid(1, 2, sharex=True)
-        for axes, measure in zip(panels, ("read", "rounds"), strict=True):
-            for name, runs, look in _series(searches, "preprocessor"):
-                _curve(axes, runs, "search_width", "search_width", measure, name, look)
-            axes.set_xscale("log", base=2)
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.set(xlabel="search_width", xticks=searches["search_width"].unique())
-            axes.set_ylim(bottom=0)
-        panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        panels[0].set_ylabel(labels["read"])
-        panels[1].set_ylabel("Rounds")
-        title = f"A narrower open search under Masking, on {_setting(searches)}"
-        yield "exposure-search", _captioned(figure, searches, title)
+    for k, (name, runs, look) in enumerate(series):
+        values = runs.groupby("preprocessor")[measure]
+        places = values.median().index.map(names.index) + (k + 0.5) * height - 0.42
+        bars = axes.barh(places, values.median(), height, color=look["color"])
+        axes.plot([], [], color=look["color"], linewidth=8, label=name)
+        axes.hlines(places, values.min(), values.max(), color="black", linewidth=0.7)
+        stopped = "refit_refused" if measure == "recovered" else "refused"
+        refused = runs.groupby("preprocessor")[stopped].min()
+        shares = zip(bars, values.median(), values.max(), refused, strict=True)
+        for bar, share, end, is_refused in shares:
+            text = "refused" if is_refused else _percent(share)
+            axes.text(end + 0.01, bar.get_center()[1], text, va="center", fontsize="x-small")
+
+
+def _search_widths(searches: pd.DataFrame) -> Figure:
+    figure, (panels,) = style.grid(1, 2, sharex=True)
+    for axes, measure in zip(panels, ("read", "rounds"), strict=True):
+        for name, runs, look in _series(searches, "preprocessor"):
+            _curve(axes, runs, "search_width", "search_width", measure, name, look)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set(xlabel="search_width", xticks=searches["search_width"].unique())
+        axes.set_ylim(bottom=0)
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    panels[0].set_ylabel(_EXPOSED["read"])
+    panels[1].set_ylabel("Rounds")
+    title = f"A narrower open search under Masking, on {_setting(searches)}"
+    return _captioned(figure, searches, title)
 
 
 def epsilon(folder: ResultFolder) -> Pages:
@@ -170,14 +179,16 @@ def epsilon(folder: ResultFolder) -> Pages:
 def quantiles(folder: ResultFolder) -> Pages:
     rows = _with_traffic(study_results(folder, "quantiles"))
     rows["rank_error"] *= 100
-    rows["method"] = rows["method"].replace("exact descent", "exact search")
+    search = "open" if folder.began_openly() else "secure"
+    exact = {"exact descent": f"exact {search} search", "open search": "exact open search"}
+    rows["method"] = rows["method"].replace(exact)
     groups = list(rows.groupby("jitter", sort=False))
     figure, panels = style.grid(2, len(groups), sharex=True, sharey="row", height_ratios=(2, 1))
     figure.set_figwidth(max(7, 5 * len(groups)))
     for (errors, rounds), (jitter, group) in zip(panels.T, groups, strict=True):
         for axes, measure in ((errors, "rank_error"), (rounds, "rounds")):
             for name, runs, look in _series(group, "method"):
-                if name == "exact search":
+                if name in exact.values():
                     look |= {"markersize": 9, "linestyle": ""}
                 elif name.startswith("DP"):
                     look |= {"linestyle": ""}
@@ -259,6 +270,24 @@ def aggregation(folder: ResultFolder) -> Pages:
         style.log_axis(panels[0, 0].yaxis, unit)
         title = f"One sum of {rows['bits'].iloc[0]}-bit values, with its session's set-up"
         yield page, _captioned(figure, rows, title)
+
+
+def _by_page(folder: ResultFolder, study: str, measures: Sequence[_T]) -> list[Sequence[_T]]:
+    """These panels are too tall to stack, so in a paper's column each gets a page of its own."""
+    inches = options_for(folder, study).inches
+    if inches and inches < NARROW:
+        return [[measure] for measure in measures]
+    return [measures]
+
+
+def _name_rows(panels: Sequence[Axes], names: list[str]) -> None:
+    """List the names from the top down, with a stripe behind every other one."""
+    for axes in panels:
+        for place in range(0, len(names), 2):
+            axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
+        axes.grid(False, axis="y")
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].set_ylim(len(names) - 0.5, -0.5)
 
 
 def _percent(share: float) -> str:

@@ -1,4 +1,4 @@
-"""The error of quantiles against their traffic: KLL, the summed sketch, exact search and DP."""
+"""The error of quantiles against their traffic: KLL, the summed sketch, exact searches and DP."""
 
 from collections.abc import Iterator
 from typing import Annotated, ClassVar
@@ -14,6 +14,11 @@ from ..config import Count, Positive, Share
 from ..data.datasets import Dataset, text_columns
 from ..training.approaches import as_parquet
 from .base import Case, Columns, Figures, Study, select, split, timed_fit
+
+# The exact search that the config's `search` names. Stored results resume by this name.
+EXACT = "exact descent"
+# Measured beside a secure search, to show what hiding the counts costs.
+OPEN = "open search"
 
 
 class Quantiles(Study, frozen=True, kw_only=True):
@@ -39,9 +44,8 @@ class Quantiles(Study, frozen=True, kw_only=True):
             for method in ("KLL", "summed sketch"):
                 for allowed in self.rank_errors:
                     yield {"jitter": jitter, "method": method, "allowed_error": allowed}
-            # Stored results know the exact search by this name, and resume by it.
-            yield {"jitter": jitter, "method": "exact descent", "allowed_error": 0}
-            for method in self._private():
+            searches = (EXACT, OPEN) if self.search == "secure" else (EXACT,)
+            for method in (*searches, *self._private()):
                 yield {"jitter": jitter, "method": method, "allowed_error": 0}
 
     def measure(self, data: Dataset, case: Case, seed: int) -> Figures:
@@ -53,7 +57,7 @@ class Quantiles(Study, frozen=True, kw_only=True):
             parts,
             QuantileTransformer(n_quantiles=self.n_quantiles, subsample=None),
             privacy=({"KLL": Plain()} | self._private()).get(case["method"], Masking()),
-            search=self.search,
+            search="open" if case["method"] == OPEN else self.search,
             sketch=Sketch(case["allowed_error"]) if case["allowed_error"] else None,
         )
         errors = [

@@ -153,6 +153,15 @@ def test_a_figure_fits_one_column(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("study", ["costs", "exposure"])
+def test_tall_panels_get_a_page_each_in_one_column(study):
+    pages = fedps_experiments.plot(COMMITTED / study, width=3.3)
+    for name in (study, f"{study}-2", f"{study}-3"):
+        (axes,) = pages[name].axes
+        assert axes.get_window_extent().width > 1.8 * pages[name].dpi
+
+
+@pytest.mark.slow
 def test_a_mechanism_has_one_colour_in_all_figures(quick_drawing):
     folders = ("tradeoff", "tradeoff/cover", "aggregation")
     drawn = [curves(next(iter(fedps_experiments.plot(COMMITTED / f).values()))) for f in folders]

@@ -102,11 +102,26 @@ def test_errors_fall_with_epsilon_and_baselines_are_as_stated(tmp_path):
 @pytest.mark.datasketches
 def test_only_sketches_miss_and_by_no_more_than_allowed(tmp_path):
     rows = results(QUANTILES, tmp_path).set_index("method")
-    assert rows.loc["exact descent", "rank_error"] == 0
+    assert rows.loc[["exact descent", "open search"], "rank_error"].tolist() == [0, 0]
+    secure, opened = (
+        drawn(tmp_path, "quantiles", 1, f"exact {search} search")[0, 1]
+        for search in ("secure", "open")
+    )
+    assert secure == rows.loc["exact descent", "rounds"] > opened
     assert 0 < rows.loc["summed sketch", "rank_error"] <= 0.2
     assert rows.loc["KLL", "rounds"] < rows.loc["summed sketch", "rounds"]
     percent = drawn(tmp_path, "quantiles", 0, "summed sketch")[0, 1]
     assert percent == pytest.approx(100 * rows.loc["summed sketch", "rank_error"])
+
+
+def test_a_traced_cell_counts_as_read(tmp_path):
+    """A client's own sums by bin show cells that the totals hide."""
+    step = {"use": "KBinsDiscretizer", "strategy": "kmeans", "n_bins": 8}
+    mechanisms = {name: {"mechanism": name} for name in ("plain", "masking")}
+    study = {"study": "exposure", "mechanisms": mechanisms, "preprocessors": {"bins": step}}
+    plain, masking = results(SMALL | study, tmp_path).to_dict("records")
+    assert masking["owned"] == 0
+    assert masking["read"] < plain["owned"] <= plain["read"]
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=30), st.integers(0, 16))
