@@ -33,6 +33,7 @@ from privacy.identity import digest
 MAX_NAME_BYTES = 64
 # For each column, commonest names first. A byte costs CODE_LENGTH slots.
 MAX_SPELT_BYTES = 4096
+# Two names of one length share both buckets, and so hide each other, once in 16,384 fits.
 _COARSE, _FINE = 32, 512
 _ROWS_SHARE = 0.01
 _COARSE_SHARE = 0.25

@@ -123,6 +123,30 @@ class Ledger:
             A row for each `party` and `column`. `readable` counts the cells whose exact value
             follows from the totals, and `rare` those of them whose value fewer than 5 rows hold.
             Where `bound` is true, the counts may be too high. Scores on new rows are left out.
+
+        Notes
+        -----
+        These cells count as readable:
+
+        - Moments: every cell of a constant, of a column of 0 and 1, or of one or two rows.
+        - Extremes and quantiles: one cell for each value found. A value that is found at two ranks
+          also fills the ranks between them.
+        - Quantiles by an open search: all cells of the values found, and of the bins beside them
+          that hold a single value. With weights, a bound of every cell.
+        - Encoders: every cell, and with a continuous target the y of a row alone in its category.
+        - The most frequent value: the winner's cells.
+        - PowerTransformer: the extremes, and every cell of a column with just two values. By an
+          open search, a bound of every cell in a column of whole or rounded numbers.
+        - PCA, regressions and feature selection: with consent, the whole of each row that is alone
+          in a category or class. IterativeImputer adds a bound of each row with a missing value.
+        - Steps that need consent: a bound of every cell.
+
+        Clients are told values without counts, so each value is one cell for them. Under Plain,
+        each client's own vector counts too. No outside knowledge is assumed but an unscaled
+        column's precision: among whole numbers, a bin with room for just one is taken as read.
+
+        The counts leave out what two fits show together, and what two role-holders of a secure
+        comparison could read.
         """
         return _exposure([fit for fit in self.fits if not fit.new_rows])
 

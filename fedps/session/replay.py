@@ -1,7 +1,7 @@
 """A client's own run of the server's program, on the signed totals.
 
-Under DP too. Costing each query is not enough there: a server that may combine any views can make
-one row count many times, or make a client fail, free of charge, if some row has a guessed value.
+Under DP a client guards its own ε without this. Replay there keeps the server from spending the
+budget on other queries, and from changing the result.
 """
 
 import warnings

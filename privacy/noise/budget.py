@@ -4,7 +4,8 @@
 so an imprecise search for the best order can only err on the safe side.
 
 The cost of a sampled sum holds at one whole order only. So the first one pins that order in the
-client's record, and from then on its spend converts to ε at that order alone.
+client's record, and from then on its spend converts to ε at that order alone. Such costs add
+up with ρ, even when later queries depend on earlier answers (Feldman and Zrnic, 2021).
 """
 
 import math

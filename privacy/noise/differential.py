@@ -61,6 +61,49 @@ class DifferentialPrivacy(NoisyMechanism):
     ValueError
         For a value that an option cannot take.
 
+    Notes
+    -----
+    A fit's results differ from the exact ones in these ways, besides their noise:
+
+    - A variance is never below its own error. So a rare indicator is not scaled up by a huge
+      factor, and a constant column gets a small variance. Thin, distant tails can make it too
+      small.
+    - Quantiles are in order, and within the bounds. If one tied value fills most of the last range
+      searched, the answer is the number there with the fewest digits. `quantile_method`, `sketch`
+      and `search` have no effect.
+    - Extremes mark the range that holds nearly all rows, so a few outliers may fall outside it. In
+      a small table it widens towards the bounds, and for a column that looks constant it is the
+      bounds.
+    - The most frequent value has the largest noisy count. For a column that has only bounds, it is
+      the largest tie, or else the median.
+    - Missing indicators mark the columns with clearly more missing values than noise.
+      `MissingIndicator(error_on_new=True)` and IterativeImputer mark all. No column is dropped as
+      empty.
+    - In TargetEncoder each row draws its own fold, so `shuffle`, `random_state` and stratification
+      play no part. Categories are also shrunk as far as noise outweighs them.
+    - The scores and p-values of feature selection allow for the noise. They are approximate, above
+      all with several classes of very different sizes.
+    - PCA and the regressions shrink correlations as far as noise explains them, so with few rows a
+      regression tends to the noisy mean.
+    - KMeans and IterativeImputer take a fixed number of steps, so `tol` and `skip_complete` have no
+      effect. KMeans takes at most 6 from its start. Fewer sweeps leave more budget for each, so
+      with under 100,000 rows, try `max_iter=2` for the imputer. Centres and imputed values stay
+      within the bounds.
+
+    Selectors and imputers take a column's type from the declarations. The first line that applies
+    decides:
+
+    - A list of categories makes it `float64` if they are numbers, and otherwise `object`. Numbers
+      also bound the column.
+    - With a `bounds` dict, the columns in it are `float64`, and the others `object`.
+    - With a `categories` dict, the columns in it are `object`, and the others `float64`.
+    - Otherwise a noisy vote of the cells decides, for one round and 2% of the fit's budget.
+
+    Only text and numbers can be categories. Each column gets 4,096 bytes of private names,
+    commonest first. If noise hides all of a column's private categories or bounds, the fit warns
+    and goes on. The budget is split as if categories were equally common, so a `drop` list may be
+    refused together with `max_categories` or a fractional `min_frequency`.
+
     Examples
     --------
     >>> import numpy as np
