@@ -193,7 +193,7 @@ def _verdict(fits: Sequence[FitLedger], epsilon: float | None) -> list[str]:
     exposures = [exposure for fit in fits for exposure in fit.readings]
     lines = findings(_exposure(fits), exposures, max((fit.n_rows for fit in fits), default=0))
     if epsilon is not None:
-        lines.append(f"What any party learns about one row is bounded by ε = {epsilon:.4g}.")
+        lines.append(f"What the noisy totals tell of one row is bounded by ε = {epsilon:.4g}.")
     elif not lines:
         lines.append("No cell's exact value is known to follow from the totals.")
     failures = [f"It failed: {fit.failure}" for fit in fits if fit.failure and len(fits) == 1]
