@@ -67,14 +67,48 @@ def run(
 def plot(folder: str | os.PathLike[str], *kinds: str, **options: Any) -> dict[str, "Figure"]:
     """A folder's figures as Matplotlib objects. Nothing is written.
 
+    The options are also the keys of a config's `[plot.KIND]` table, and `fedps plot` takes the
+    commonest as flags.
+
+    Each further setting of a sweep gets a page of its own. In `tradeoff`, `compression` and
+    `client_dp`, a swept mechanism, `bits`, `compressor`, `algorithm`, `unit` or `noise` makes
+    curves instead. In `client_dp`, entries whose names differ only in their ε make one curve.
+
     Parameters
     ----------
     folder : path
         What `run` or `fedps run` wrote.
     *kinds : str
         Such as "tradeoff". By default, the figures that the config lists.
-    **options
-        Those of a `[plot.KIND]` table, such as `width`, `size`, `ylim`, `labels` and `traffic`.
+    size : (float, float), optional
+        The width and height, in inches.
+    width : float, optional
+        The width alone, such as 3.3 for one column of a paper. Narrow panels go below each other
+        if they fit on a page, and long labels wrap.
+    font_size : float, optional
+        By default 10, and 7 below a width of 4.5 inches.
+    xlim, ylim : sequence of float, optional
+        Two numbers, or two for each column or row of panels. By default the vertical axis leaves
+        out the first few rounds of a curve where they would squeeze the rest.
+    labels : dict, optional
+        Replaces any title, axis label or legend entry that has exactly that text.
+    colours : dict, optional
+        By a curve's name. By default the colour follows from the last part of the name, so it is
+        the same in every figure.
+    metric : str, optional
+        By default the config's first, and for `tradeoff` all of them.
+    band : {"range", "ci", "none"}, default "range"
+        The spread over repeats. "ci" is the mean's 95% confidence interval, by Student's t.
+    traffic : str, optional
+        The axis of bytes in `communication`, `tradeoff` and `compression`: "total_bytes",
+        "bytes_up", "bytes_down", "train_bytes" or "train_bytes_up".
+    target : float, optional
+        The table then counts the repeats that `reached` this value of the metric, and gives the
+        `rounds to target`, `sent to target`, `upload to target` and `seconds to target`. Those are
+        means that include preprocessing, and are empty unless every repeat got there.
+    columns : sequence of str, optional
+        Chooses and orders the table's columns by their headings, in its files and in the terminal.
+        `sent`, `upload`, `download`, `prep. upload` and `training upload` appear only if listed.
 
     Returns
     -------

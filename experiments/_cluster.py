@@ -1,4 +1,9 @@
-"""Runs on a Dask cluster, whose workers must have the same data and code as this process."""
+"""Runs on a Dask cluster, whose workers must have the same data and code as this process.
+
+Modules that a user's own module imports are not compared. Nor is the processor, though another
+kind may round differently in training. Workers write checkpoints to the output folder's path, so
+without a shared file system an unfinished run may start again.
+"""
 
 import hashlib
 import re

@@ -40,7 +40,10 @@ Search = Literal["secure", "open"]
 
 
 class Transfer(Struct, frozen=True):
-    """The public sample: its share of the training rows, and how it is drawn."""
+    """The public sample: its share of the training rows, and how it is drawn.
+
+    With "label_skew" or "feature_skew", it is drawn as one such client's rows are.
+    """
 
     size: Share = 0.01
     skew: str = "iid"
@@ -100,7 +103,7 @@ class Training(Struct, frozen=True):
         return self.chosen_rate(partition, approach) or papers
 
     def chosen_rate(self, partition: str, approach: str) -> float | None:
-        """The most specific learning rate that is set."""
+        """The most specific rate that is set. That of "label_skew" serves the paper's too."""
         for name in (_algorithm(self), approach, partition, partitions.kind(partition)):
             if name in self.learning_rates:
                 return self.learning_rates[name]

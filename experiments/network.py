@@ -21,7 +21,11 @@ _Amount = Annotated[float, Meta(ge=1e-9, le=1e12)]
 
 
 class Network(Struct, frozen=True):
-    """`latency_ms` is one way. A slow client computes and transfers `slowdown` times slower."""
+    """`latency_ms` is one way. A slow client computes and transfers `slowdown` times slower.
+
+    A client that would take longer than `deadline_s` is a dropout, and the round then lasts until
+    the deadline. Since CPU time decides that, a run with clients close to it may not repeat.
+    """
 
     latency_ms: Annotated[float, Meta(ge=0, le=1e9)] = 50.0
     mbit_per_s: _Amount = 20.0

@@ -112,7 +112,8 @@ def fits(estimator: type, **hooks: Any) -> Callable[[F], F]:
     """Declare how FedPS fits a class of estimator. It decorates `fit(unfitted, table)`.
 
     That function runs at the server, asks the `Table` for statistics with `yield from`, and returns
-    the fitted attributes by name. FedPS adds `n_features_in_` and `feature_names_in_`.
+    the fitted attributes by name, as numbers, text, arrays, lists and dicts. FedPS adds
+    `n_features_in_` and `feature_names_in_`.
 
     Parameters
     ----------
@@ -137,7 +138,8 @@ def fits(estimator: type, **hooks: Any) -> Callable[[F], F]:
     domain : function, optional
         Under DP, `domain(fitted, domains, width)` gives a `Domain` for each output column, from
         those of the input. By default a `by_column` step's bounds are its output on its input's
-        bounds, and any other's are estimated from a share of the budget.
+        bounds, and any other's are estimated from a share of the budget. A wrong domain costs
+        accuracy and never privacy, because every query clips its input.
     by_column : bool or function of the estimator, default False
         Each column is fitted and transformed alone. In the vertical layout, each client then runs
         the estimator's own `fit` on its columns.

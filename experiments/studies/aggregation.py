@@ -21,7 +21,9 @@ Length = Annotated[int, Meta(ge=1, le=10**8)]
 class Aggregation(Repeated, frozen=True, kw_only=True):
     """Each list varies one setting, while the others stay at `clients`, `length` and no dropouts.
 
-    `most_values` spares a mechanism the runs in which clients times length is larger.
+    `most_values` spares a mechanism the runs in which clients times length is larger. Each run is
+    a whole session, with its opening round and any making of keys. An exact total is checked, so
+    the study also suits a mechanism of one's own.
     """
 
     name: ClassVar[str] = "aggregation"

@@ -104,7 +104,12 @@ def estimator_of(step: Mapping[str, Any]) -> Any:
 def timed_fit(
     parts: Sequence[Any], estimator: Any, y: Sequence[Any] | None = None, **options: Any
 ) -> tuple[Any, Figures]:
-    """The fitted estimator and its cost over all parties. `options` are the Federation's."""
+    """The fitted estimator and its cost over all parties. `options` are the Federation's.
+
+    The bytes include helpers'. The time is all parties' work on one thread, with no network. Under
+    Paillier it includes making the key, and one table of powers that simulated clients share but
+    real ones would each build.
+    """
     options.setdefault("allow_row_disclosure", True)
     federation = fedps.Federation(parts, y, **options)
     start = time.thread_time()

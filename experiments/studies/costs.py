@@ -34,7 +34,12 @@ RAW_UPLOAD = "raw upload"
 
 
 class Inputs(msgspec.Struct, frozen=True):
-    """The keys of a preprocessor's table that are not scikit-learn's options."""
+    """The keys of a preprocessor's table that are not scikit-learn's options.
+
+    `columns` is "numeric", "text" or a list of names. `target` is a column, or a list of them for
+    MultiLabelBinarizer. `gaps` is the share of cells to blank, and `without` lists mechanisms to
+    skip.
+    """
 
     columns: Columns = "numeric"
     target: str | tuple[str, ...] | None = None

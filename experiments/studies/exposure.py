@@ -22,9 +22,11 @@ SEARCH = "search width"
 
 
 class Exposure(Study, frozen=True, kw_only=True):
-    """A mechanism's table may have `rules` and a `search`.
+    """Counts the cells that the server reads, those of them that it traces to a client, and those
+    of one added row that it gets by subtracting two fits. The data must bear out each claim.
 
-    The steps that are `searched` also run an open search at each of the `search_widths`.
+    A mechanism's table may have `rules` and a `search`. The steps that are `searched` also run an
+    open search at each of the `search_widths`.
     """
 
     name: ClassVar[str] = "exposure"

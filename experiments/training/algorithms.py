@@ -118,7 +118,11 @@ class Algorithm:
     """FedAvg (McMahan et al., 2017), and the base of every other algorithm.
 
     A subclass is built as `Class(**options)`, and overrides any of the three methods. It keeps
-    what changes in `server.state` and `client.state`, and never on itself.
+    what changes in `server.state` and `client.state`, and never on itself, since its own
+    attributes would pass from clients to the server uncounted, and be lost on a resume.
+
+    Every vector that the methods exchange counts as traffic. A client with no rows sends zeros,
+    whatever `update` gives.
 
     Attributes
     ----------
@@ -208,7 +212,10 @@ class FedProx(Algorithm):
 
 @dataclass(frozen=True)
 class FedAdam(Algorithm):
-    """The server steps by Adam along the mean update (Reddi et al., 2021, Algorithm 2)."""
+    """The server steps by Adam along the mean update, with no bias correction.
+
+    Reddi et al., 2021, Algorithm 2.
+    """
 
     learning_rate = 0.05
     optimizer = "sgd"

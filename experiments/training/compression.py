@@ -1,6 +1,12 @@
 """Compressors: an update as integers of a few bits, in a way that commutes with a secure sum.
 
-The built-in one rotates and then rounds, as in Bonawitz et al. (2019).
+The built-in one rotates and then rounds, as in Bonawitz et al. (2019). Its signs and its rounding
+protect nobody, so they come from the run's seed, and a run repeats exactly. A total that outgrows
+the range adds error to its own round, and makes the next step larger.
+
+Plain, Masking and Committee carry `bits` for each value. Paillier and BFV add log₂ of the number of
+clients for carries, in place of the guard bits that an uncompressed value needs. A mechanism
+without `packs_bits` rounds up to whole bytes.
 """
 
 import inspect

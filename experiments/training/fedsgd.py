@@ -1,4 +1,8 @@
-"""FedSGD by the library's own training: a round is one step, and under DP it is DP-SGD."""
+"""FedSGD by the library's own training: a round is one step, and under DP it is DP-SGD.
+
+It does not read `epochs` or `batch_size`. The whole training is one session, so a client that
+drops out misses all of it.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -84,7 +88,10 @@ def network_of(config: Config, n_features: int, n_classes: int) -> MLP:
 
 
 def preprocessing_share(config: Config, preprocessing: Mechanism) -> float | None:
-    """The share of its own budget that preprocessing may spend, so that training has enough."""
+    """The share of its own budget that preprocessing may spend, so that training has enough.
+
+    Each client pays for both from one record, and `training.share` divides it in ρ, not in ε.
+    """
     if config.training.unit == "client":
         return None  # That budget protects clients, and preprocessing does not draw on it.
     whole = mechanism_of(config)

@@ -32,6 +32,7 @@ def _compiled(function: Callable[..., Any]) -> Any:
         return njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         # numba found no folder that it may write to, so each process compiles for itself.
+        # NUMBA_CACHE_DIR names such a folder.
         return njit(**_OPTIONS)(function)
 
 

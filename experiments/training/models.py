@@ -40,11 +40,14 @@ class Correction:
 class Model(Protocol):
     """A classifier whose whole state is one flat float array, which FedAvg averages.
 
-    It is built as `Class(n_features, n_classes, **options)`. `X` is a float32 matrix, and `y` holds
-    class numbers from 0. For regression `n_classes` is 1, and `y` is the standardised target. A
-    model that draws only from `rng` gives runs that repeat exactly. AUC and log loss also need
-    `predict_proba(parameters, X)`. FedProx and SCAFFOLD need `train` to take a `Correction`, as
-    the keyword `correction=None`.
+    A class needs only these methods, and no base. It is built as
+    `Class(n_features, n_classes, **options)`, with `options` from `[training]`. `X` is a float32
+    matrix, and `y` holds class numbers from 0. For regression `n_classes` is 1, and `y` is the
+    standardised target. AUC and log loss also need `predict_proba(parameters, X)`.
+
+    FedProx and SCAFFOLD need `train` to take the keyword `correction=None`. Where that is given,
+    add `correction(parameters)` to each batch's gradient. SCAFFOLD also assumes plain SGD, with
+    one step for each batch.
     """
 
     def initial(self, rng: np.random.Generator) -> np.ndarray:
