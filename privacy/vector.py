@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, islice
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
+from privacy.tally import BATCH_ROWS, Tally
+
 _LONG_BYTES = 1 << 15
-_BATCH_ROWS = 32
-_MANY_LIMBS = 8
-_PARTIAL_SUMS = {1: np.uint16, 2: np.uint32, 4: np.int64}
 
 
 @dataclass(frozen=True)
@@ -170,27 +169,14 @@ class Vector:
         ValueError
             If one has the wrong size.
         """
-        spans: dict[int, list[slice]] = {}
-        tallies: list[_Tally | _BitTally] = []
-        size = 0
-        for bits, blocks in groupby(self.blocks, key=lambda block: block.bits):
-            if bits % 8:
-                for block in blocks:
-                    tallies.append(_BitTally(block, size))
-                    size += block.nbytes
-            else:
-                start = size
-                size += packed_size(blocks)
-                spans.setdefault(bits, []).append(slice(start, size))
-        tallies += [_Tally(spans[bits], bits // 8) for bits in spans]
-        for vectors, operation in ((chain([self.data], plus), np.add), (minus, np.subtract)):
-            for rows in _batches(vectors, size):
-                for tally in tallies:
-                    tally.accumulate(rows, operation)
-        result = np.empty(size, np.uint8)
-        for tally in tallies:
-            tally.write(result)
-        return type(self)(self.blocks, result.tobytes())
+        tally = Tally(
+            [(block.length, block.bits) for block in self.blocks],
+            np.frombuffer(self.data, np.uint8),
+        )
+        for vectors, operation in ((plus, np.add), (minus, np.subtract)):
+            for rows in _batches(vectors, len(self.data)):
+                tally.accumulate(rows, operation)
+        return type(self)(self.blocks, tally.total().tobytes())
 
     def __add__(self, other: Self) -> Self:
         return self.combine(plus=[other.data])
@@ -220,12 +206,12 @@ def _pack(block: Block, values: np.ndarray) -> bytes:
         slots = np.zeros(len(values), f"V{width}")
         slots[filled] = np.frombuffer(b"".join(packed), slots.dtype)
         return slots.tobytes()
+    if width in (1, 2, 4, 8):
+        return values.astype(f"<u{width}", copy=False).tobytes()
     words = values.astype("<u8")[:, None]
     if width > 8:
         signs = -(values < 0).astype("<u8")[:, None]
         words = np.hstack([words, signs.repeat((width - 1) // 8, axis=1)])
-    elif width in (1, 2, 4, 8):
-        return words.astype(f"<u{width}").tobytes()
     return words.view(np.uint8)[:, :width].tobytes()
 
 
@@ -250,88 +236,8 @@ def _unpack(block: Block, data: bytes) -> np.ndarray:
 def _batches(vectors: Iterable[bytes], size: int) -> Iterator[np.ndarray]:
     """Matrices of bytes with a vector in each row. Long vectors come alone, which saves a copy."""
     vectors = iter(vectors)
-    count = 1 if size > _LONG_BYTES else _BATCH_ROWS
+    count = 1 if size > _LONG_BYTES else BATCH_ROWS
     while batch := list(islice(vectors, count)):
         if set(map(len, batch)) != {size}:
             raise ValueError(f"expected vectors of {size} bytes")
         yield np.frombuffer(b"".join(batch), np.uint8).reshape(len(batch), size)
-
-
-class _Tally:
-    """The running total of all slots of one width, which lie in `spans` of a vector's bytes.
-
-    Slots of a machine width wrap by themselves. Others add limb by limb, and carry at the end.
-    """
-
-    def __init__(self, spans: list[slice], width: int) -> None:
-        # `width & -width` is the largest power of two that divides the width.
-        limb_bytes = width if width in (1, 2, 4, 8) else min(4, width & -width)
-        self._spans = spans
-        self._n_limbs = width // limb_bytes
-        self._limb = np.dtype(f"<u{limb_bytes}")
-        is_native = self._n_limbs == 1
-        # The narrowest type that holds a batch's sum is the fastest.
-        self._partial = self._limb if is_native else np.dtype(_PARTIAL_SUMS[limb_bytes])
-        length = sum(span.stop - span.start for span in spans) // limb_bytes
-        self._total = np.zeros(length, self._limb if is_native else np.int64)
-
-    def accumulate(self, rows: np.ndarray, operation: np.ufunc) -> None:
-        pieces = [rows[:, span] for span in self._spans]
-        limbs = (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, 1)).view(self._limb)
-        partial = limbs[0] if len(limbs) == 1 else np.add.reduce(limbs, 0, self._partial)
-        operation(self._total, partial, out=self._total)
-
-    def write(self, result: np.ndarray) -> None:
-        _carry(self._total.reshape(-1, self._n_limbs), 8 * self._limb.itemsize)
-        data = self._total.astype(self._limb, copy=False).view(np.uint8)
-        for span in self._spans:
-            size = span.stop - span.start
-            result[span] = data[:size]
-            data = data[size:]
-
-
-class _BitTally:
-    """The running total of one block whose slots are not whole bytes, held as one long integer.
-
-    The slots' top bits are added apart, by exclusive or, so that no carry reaches the next slot.
-    """
-
-    def __init__(self, block: Block, start: int) -> None:
-        self._span, self._size = slice(start, start + block.nbytes), block.nbytes
-        self._tops, self._rest = _slot_masks(block.length, block.bits)
-        self._total = 0
-
-    def accumulate(self, rows: np.ndarray, operation: np.ufunc) -> None:
-        tops, rest = self._tops, self._rest
-        for row in rows:
-            total, term = self._total, int.from_bytes(row[self._span].tobytes(), "little")
-            top_sums = (total ^ term) & tops
-            if operation is np.add:
-                self._total = ((total & rest) + (term & rest)) ^ top_sums
-            else:
-                # Each slot borrows from a top bit that is lent to it, and then taken back.
-                self._total = ((total | tops) - (term & rest)) ^ top_sums ^ tops
-
-    def write(self, result: np.ndarray) -> None:
-        result[self._span] = np.frombuffer(self._total.to_bytes(self._size, "little"), np.uint8)
-
-
-def _slot_masks(length: int, bits: int) -> tuple[int, int]:
-    """The top bit of every slot, and all their other bits."""
-    is_top = np.zeros((length, bits), np.uint8)
-    is_top[:, -1] = 1
-    tops = int.from_bytes(np.packbits(is_top, bitorder="little").tobytes(), "little")
-    return tops, tops ^ ((1 << length * bits) - 1)
-
-
-def _carry(slots: np.ndarray, limb_bits: int) -> None:
-    """Carry within each row, until the low `limb_bits` of every limb are final."""
-    if slots.shape[1] > _MANY_LIMBS:
-        # Masked limbs are random, so one carry from all of them at once nearly always settles.
-        carries = slots[:, :-1] >> limb_bits
-        slots[:, :-1] -= carries << limb_bits
-        slots[:, 1:] += carries
-        if not (slots[:, :-1] >> limb_bits).any():
-            return
-    for position in range(1, slots.shape[1]):
-        slots[:, position] += slots[:, position - 1] >> limb_bits

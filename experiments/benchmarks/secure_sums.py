@@ -1,13 +1,17 @@
-"""Masking beside Flower's SecAgg+, and its cost for each client as a federation grows."""
+"""Masking beside Flower's SecAgg+ and bare AES, and its cost as a federation grows."""
 
 import copy
 import logging
+import os
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.ciphers.modes import CTR
 from sklearn.preprocessing import StandardScaler
 
 from fedps import Federation
@@ -38,6 +42,33 @@ def masking_against_secagg_plus() -> Iterator[Measurement]:
             "Flower SecAgg+",
             at_most=0.2,
         )
+
+
+def masking_against_its_streams() -> Iterator[Measurement]:
+    """One whole sum, with its keys and the server's work, beside only the AES that it needs."""
+    blocks = [Block(1_000_000, 32)]
+    integers = np.random.default_rng(0).integers(-1000, 1000, (N_CLIENTS, blocks[0].length))
+    vectors = [Vector.of(blocks, [row]) for row in integers]
+
+    def masked_sum() -> np.ndarray:
+        return Simulation(Masking(), N_CLIENTS).sum(vectors).values[0]
+
+    np.testing.assert_array_equal(masked_sum(), integers.sum(0))
+    yield Measurement(
+        f"Masking(), {N_CLIENTS} clients, {blocks[0].length:,} values of 32 bits",
+        cpu_seconds(masked_sum),
+        cpu_seconds(partial(_bare_streams, N_CLIENTS * (N_CLIENTS - 1), blocks[0].nbytes)),
+        "s",
+        "its AES-256-CTR streams",
+        at_most=1.4,
+    )
+
+
+def _bare_streams(count: int, size: int) -> None:
+    """Each stream in one call, into memory that is already there."""
+    zeros, stream = bytes(size), bytearray(size + 16)
+    for _ in range(count):
+        Cipher(AES(os.urandom(32)), CTR(bytes(16))).encryptor().update_into(zeros, stream)
 
 
 def a_thousand_clients() -> Iterator[Measurement]:
@@ -119,4 +150,4 @@ class _LocalGrid:
         return Message(fitres_to_recorddict(result, keep_input=False), reply_to=message)
 
 
-BENCHMARKS = [masking_against_secagg_plus, a_thousand_clients]
+BENCHMARKS = [masking_against_secagg_plus, masking_against_its_streams, a_thousand_clients]
