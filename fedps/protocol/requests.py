@@ -3,7 +3,8 @@
 import math
 import os
 import secrets
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import msgspec
 import numpy as np
@@ -233,12 +234,13 @@ class HarmlessTask(ClientTask):
         pass
 
 
-def flags(raised: Any) -> np.ndarray:
-    """Slots of FLAG_BITS whose total shows whether any client raised them, but not how many."""
+def flags(raised: Any, bits: int = FLAG_BITS) -> np.ndarray:
+    """Slots whose total shows whether any client raised them, but not how many."""
     raised = np.asarray(raised, dtype=bool).ravel()
     slots = np.zeros(len(raised), dtype=np.int64)
-    noise = np.frombuffer(secrets.token_bytes(8 * int(np.count_nonzero(raised))), np.int64)
-    slots[raised] = np.maximum(noise & (2**FLAG_BITS - 1), 1)
+    positions = raised.nonzero()[0]
+    noise = np.frombuffer(secrets.token_bytes(8 * len(positions)), np.int64)
+    slots[positions] = np.maximum(noise & (2**bits - 1), 1)
     return slots
 
 
@@ -285,9 +287,14 @@ def to_bytes(value: Any) -> bytes:
 
 def from_bytes(data: bytes | memoryview, kind: Any) -> Any:
     try:
-        return msgspec.msgpack.decode(data, type=kind, dec_hook=_decode_array)
+        return _decoder(kind).decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ProtocolError(f"damaged message: {error}") from None
+
+
+@lru_cache(maxsize=1024)
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind, dec_hook=_decode_array)
 
 
 def _encode_array(value: Any) -> Any:
@@ -298,12 +305,18 @@ def _encode_array(value: Any) -> Any:
     raise TypeError(f"a message cannot hold {type(value).__name__} values like these")
 
 
+class _Array(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+
+
 def _decode_array(kind: Any, value: Any) -> np.ndarray:
-    dtype, shape, data = msgspec.convert(value, tuple[str, tuple[int, ...], bytes])
-    if dtype not in _DTYPES or math.prod(shape) * np.dtype(dtype).itemsize != len(data):
+    dtype, shape, data = msgspec.convert(value, _Array)
+    if dtype not in _DTYPES or math.prod(shape) * _DTYPES[dtype].itemsize != len(data):
         raise ValueError("not an array of numbers")
-    return np.frombuffer(data, dtype).reshape(shape)
+    return np.frombuffer(data, _DTYPES[dtype]).reshape(shape)
 
 
-_DTYPES = {np.dtype(code).str for code in "?bhiqBHIQfd"}
+_DTYPES = {np.dtype(code).str: np.dtype(code) for code in "?bhiqBHIQfd"}
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)

@@ -173,7 +173,7 @@ def _compared_ranks(
 def _flagged_peaks(query: PeakFlags, columns: Sequence[Label], flags: np.ndarray) -> Iterator[Cell]:
     """A peak is known once it reaches a key and not the next."""
     keys = query.thresholds.keys()
-    raised = flags.reshape(keys.shape) != 0
+    raised = query.reached(flags)
     for peak, own, is_raised in zip(query.thresholds.intervals.columns, keys, raised, strict=True):
         is_maximum, j = divmod(int(peak), len(columns))
         for value in floats_of(np.intersect1d(own[is_raised], own[~is_raised] - 1)):

@@ -5,6 +5,7 @@ maximum itself, so they show nothing more. An open search adds a probe, which en
 tells whether clients' own maxima differ. A minimum is the maximum of the negated column.
 """
 
+import msgspec
 import numpy as np
 import scipy.sparse as sp
 
@@ -21,6 +22,7 @@ from fedps.statistics.order.intervals import PROBE_BITS, Intervals, floats_of, k
 from fedps.statistics.order.thresholds import Thresholds
 
 _FAN = 32
+_LONG_ROW = 2048
 # Below every interval: the peak of a column in which a client has no value.
 _ABSENT = np.iinfo(np.int64).min
 
@@ -38,20 +40,47 @@ def _own_peaks(rows: Rows, absolute: bool) -> np.ndarray:
 
 
 class PeakFlags(Query, tag="fedps/peak-flags"):
+    """Its flags are machine words, which mask much faster than wider ones.
+
+    Two clients' flags then cancel once in 2**32. The next level shows that, since it asks about
+    its intervals' ends again. A flag that could end the search has no next level, so it goes twice.
+    """
+
     reveals = "whether any value reaches each of a series of thresholds, as the extremes imply"
-    bits = FLAG_BITS
+    bits = 32
 
     thresholds: Thresholds
     absolute: bool
+    # How many of each interval's last keys have a second flag.
+    n_repeated: int
 
     @property
     def length(self) -> int:
         n_intervals, n_keys = self.thresholds.shape
-        return n_intervals * n_keys
+        return n_intervals * (n_keys + self.n_repeated)
 
     def local(self, rows: Rows) -> np.ndarray:
-        peaks = _own_peaks(rows, self.absolute)[self.thresholds.intervals.columns]
-        return flags(peaks[:, None] >= self.thresholds.keys())
+        intervals = self.thresholds.intervals
+        peaks = _own_peaks(rows, self.absolute)[intervals.columns]
+        # After a few levels, most clients have fallen out of most searches.
+        (held,) = (peaks >= intervals.low).nonzero()
+        slots = np.zeros((len(intervals), self.length // len(intervals)), np.uint32)
+        if len(held):
+            reaches = peaks[held, None] >= self.thresholds.subset(held).keys()
+            twice = np.concatenate([reaches, reaches[:, -self.n_repeated :]], axis=1)
+            slots[held] = flags(twice, self.bits).reshape(twice.shape)
+        return slots.ravel()
+
+    def reached(self, total: np.ndarray) -> np.ndarray:
+        """Whether any value reaches each of the thresholds' keys."""
+        n_intervals, n_keys = self.thresholds.shape
+        is_raised = total.reshape(n_intervals, -1) != 0
+        is_reached = is_raised[:, :n_keys]
+        is_reached[:, -self.n_repeated :] |= is_raised[:, n_keys:]
+        # A value that reaches one key reaches all lower ones, even if their flags have cancelled.
+        keys = self.thresholds.keys()
+        highest = np.where(is_reached, keys, _ABSENT).max(axis=1)
+        return keys <= highest[:, None]
 
 
 class _PeakQuery(Query):
@@ -128,17 +157,23 @@ def _search_by_flags(table: Table, count: int, absolute: bool) -> Steps[np.ndarr
     intervals = Intervals.everything(count)
     while len(intervals):
         thresholds = Thresholds.within(intervals)
-        raised = yield from table.ask(PeakFlags(thresholds, absolute))
-        is_reached = raised.reshape(thresholds.shape) != 0
+        query = PeakFlags(thresholds, absolute, thresholds.n_decisive)
+        is_reached = query.reached((yield from table.ask(query)))
         # At first, a column may turn out to have no value at all.
         is_inside = thresholds.encloses(is_reached)
         if intervals.fan and not is_inside.all():
-            raise ValueError(f"{table.step}: a client's rows changed during the fit. Fit again.")
+            raise ValueError(
+                f"{table.step}: a client's rows changed during the fit, or by a very rare chance "
+                f"two clients' flags cancelled. Fit again."
+            )
         columns = intervals.columns[is_inside]
         values, low, high = thresholds.narrow(np.flatnonzero(is_inside), is_reached[is_inside])
         peaks[columns] = values
         left = np.isnan(values)
         intervals = Intervals(columns[left], low[left], high[left], _FAN)
+        # The last level needs no more parts than its intervals have keys.
+        fan = min(_FAN, int(intervals.widths.max(initial=1)))
+        intervals = msgspec.structs.replace(intervals, fan=fan)
     return peaks
 
 
@@ -166,10 +201,21 @@ def _local_extremes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     if rows.weights is not None and not rows.weights.all():
         X = X[rows.weights > 0]
     if not sp.issparse(X):
-        return np.fmin.reduce(X, axis=0, initial=np.nan), np.fmax.reduce(X, axis=0, initial=np.nan)
+        return _down_columns(np.fmin, X), _down_columns(np.fmax, X)
     stored = np.diff(X.indptr)
     low = np.where(stored < X.shape[0], 0.0, np.nan)
     high, filled = low.copy(), stored > 0
     for bound, reduction in ((low, np.fmin), (high, np.fmax)):
         bound[filled] = reduction(bound[filled], reduction.reduceat(X.data, X.indptr[:-1][filled]))
     return low, high
+
+
+def _down_columns(reduction: np.ufunc, X: np.ndarray) -> np.ndarray:
+    """NumPy is slow on short rows, so this lays many of them side by side first."""
+    n_rows, width = X.shape
+    abreast = _LONG_ROW // max(width, 1)
+    if X.flags.c_contiguous and 1 < abreast < n_rows:
+        whole = n_rows - n_rows % abreast
+        long_rows = X[:whole].reshape(whole // abreast, abreast * width)
+        X = np.concatenate([reduction.reduce(long_rows).reshape(abreast, width), X[whole:]])
+    return reduction.reduce(X, axis=0, initial=np.nan)

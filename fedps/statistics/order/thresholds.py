@@ -14,6 +14,7 @@ from fedps.statistics.order.intervals import Intervals, floats_of, keys_of
 # These are exact as floats, so every machine makes the same guesses.
 _POWERS_OF_TEN = np.array([float(10**decimals) for decimals in range(13)])
 _KEY_OF_ONE = keys_of(np.ones(1))[0]
+_N_GUESSED = 3
 
 
 class Narrowed(NamedTuple):
@@ -42,13 +43,33 @@ class Thresholds(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.intervals), self.intervals.parts + 4
+        return len(self.intervals), self.intervals.parts + 1 + _N_GUESSED
+
+    @property
+    def n_decisive(self) -> int:
+        """How many of each interval's last keys can end its search.
+
+        All can at the first level, which may find no value, and once a part is a single key.
+        """
+        if not self.intervals.fan or (self.intervals.steps == 1).any():
+            return self.shape[1]
+        return _N_GUESSED
+
+    def subset(self, positions: np.ndarray) -> Self:
+        each = self.intervals
+        kept = Intervals(
+            each.columns[positions], each.low[positions], each.high[positions], each.fan
+        )
+        return type(self)(kept, self.guesses[positions])
 
     def keys(self) -> np.ndarray:
         """A row for each interval, which begins with its edges."""
         intervals = self.intervals
         edge = intervals.low if intervals.fan else np.full(len(intervals), _KEY_OF_ONE)
-        return np.column_stack([intervals.edges(), edge + 1, self.guesses, self.guesses + 1])
+        keys = np.empty(self.shape, np.int64)
+        keys[:, :-_N_GUESSED] = intervals.edges()
+        keys[:, -3], keys[:, -2], keys[:, -1] = edge + 1, self.guesses, self.guesses + 1
+        return keys
 
     def encloses(self, is_reached: np.ndarray) -> np.ndarray:
         """Whether each row of answers puts its value inside its interval."""

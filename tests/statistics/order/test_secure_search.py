@@ -1,6 +1,7 @@
 """Order statistics and extremes that show nothing but themselves."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,9 +18,10 @@ from sklearn.preprocessing import (
     SplineTransformer,
 )
 
-from fedps import Federation, Masking, Sketch
+from fedps import Federation, Masking, Rules, Sketch
 from fedps.preprocessors import quantile
 from fedps.statistics.order import extremes, secure_search
+from fedps.statistics.order.intervals import keys_of
 from privacy import Refused, Vector
 from privacy.comparison.roles import RoleHolder
 from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
@@ -170,9 +172,42 @@ def test_extremes_do_not_show_how_near_another_client_is(monkeypatch, scaler):
     look_the_same()
     with pytest.raises(AssertionError, match=r"differ|can tell the tables apart"):
         look_the_same(search="open")
-    monkeypatch.setattr(extremes, "flags", lambda raised: raised.ravel().astype(int))
+    monkeypatch.setattr(extremes, "flags", lambda raised, bits: raised.ravel().astype(int))
     with pytest.raises(AssertionError, match="can tell the tables apart"):
         look_the_same()
+
+
+@pytest.mark.parametrize("peak", [-1e12, 0.0, 0.5, 1.0, 3.25, np.nextafter(1, 2), np.pi])
+def test_one_cancelled_flag_never_gives_a_wrong_extreme(peak):
+    """Each raised flag of each level is zeroed in turn. The search then ends right, or fails."""
+    rows = SimpleNamespace(
+        site=SimpleNamespace(policy=SimpleNamespace(rules=Rules())),
+        cached=lambda key, compute: keys_of(np.array([peak])),
+    )
+    totals = []
+
+    def search(level=None, slot=None):
+        totals.clear()
+
+        def ask(query):
+            total = query.local(rows)
+            if len(totals) == level:
+                total[slot] = 0
+            totals.append(total)
+            return total
+            yield
+
+        with pytest.raises(StopIteration) as finished:
+            next(extremes._search_by_flags(SimpleNamespace(ask=ask, step="step"), 1, False))
+        return finished.value.value[0]
+
+    assert search() == peak
+    raised = [(level, slot) for level, total in enumerate(totals) for slot in total.nonzero()[0]]
+    for level, slot in raised:
+        try:
+            assert search(level, slot) == peak
+        except ValueError as error:
+            assert "Fit again" in str(error)
 
 
 def test_the_ledger_counts_only_the_values_on_which_quantiles_rest():
