@@ -21,9 +21,9 @@ def power_transformer() -> Iterator[Measurement]:
     name = f"PowerTransformer on Cover's terrain columns, {CLIENTS} clients"
     secure, searched_openly = Federation(parts), Federation(parts, search="open")
     ours, pooled = [], PowerTransformer()
-    seconds = cpu_seconds(lambda: ours.append(secure.fit(PowerTransformer())), 1)
-    open_seconds = cpu_seconds(partial(searched_openly.fit, PowerTransformer()), 1)
-    pooled_seconds = cpu_seconds(partial(pooled.fit, X), 1)
+    seconds = cpu_seconds(lambda: ours.append(secure.fit(PowerTransformer())))
+    open_seconds = cpu_seconds(partial(searched_openly.fit, PowerTransformer()))
+    pooled_seconds = cpu_seconds(partial(pooled.fit, X))
     error = float(np.abs(ours[0].lambdas_ - pooled.lambdas_).max())
     cost, open_cost = secure.ledger, searched_openly.ledger
     upload, open_upload = (sum(each.bytes_up.values()) / 1e6 for each in (cost, open_cost))

@@ -16,8 +16,8 @@ def description() -> Iterator[Measurement]:
     pooled = pd.DataFrame(X)
     fed = Federation([pd.DataFrame(part) for part in np.array_split(X, 30)])
     ours, theirs = (
-        cpu_seconds(fed.describe, 2),
-        cpu_seconds(lambda: (pooled.describe(), pooled.corr()), 2),
+        cpu_seconds(fed.describe),
+        cpu_seconds(lambda: (pooled.describe(), pooled.corr())),
     )
     yield Measurement(
         "describe() on Cover", ours, theirs, "s", "pandas' describe and corr", at_most=2

@@ -62,10 +62,9 @@ def transform_speed() -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as folder:
         fitted, rows = _prepare(Path(folder), 100_000)
         out = rows.with_name("out.csv")
-        ours = cpu_seconds(lambda: transform_file(fitted, rows, out, ReadOptions()), repeats=2)
+        ours = cpu_seconds(lambda: transform_file(fitted, rows, out, ReadOptions()))
         peer = cpu_seconds(
-            lambda: fedps.load(fitted).transform(pd.read_csv(rows)).to_csv(out, index=False),
-            repeats=2,
+            lambda: fedps.load(fitted).transform(pd.read_csv(rows)).to_csv(out, index=False)
         )
     yield Measurement("fedps transform, 100,000 rows", ours, peer, "s", "pandas, in memory")
 

@@ -38,7 +38,7 @@ def _with_peak(work: Callable[[], Any]) -> tuple[Any, float]:
 def _seconds_per_client(n_clients: int, privacy: Mechanism) -> float:
     parts = list(np.random.default_rng(0).normal(size=(n_clients, 50, 54)))
     fed = Federation(parts, privacy=privacy)
-    return cpu_seconds(partial(fed.fit, StandardScaler()), repeats=1) / n_clients
+    return cpu_seconds(partial(fed.fit, StandardScaler())) / n_clients
 
 
 def many_clients() -> Iterator[Measurement]:
@@ -70,8 +70,8 @@ def sparse_scaler() -> Iterator[Measurement]:
     )
     fed = Federation([X[start : start + 1000] for start in range(0, 5000, 1000)])
     seconds, sent = [], []
-    for weights, repeats in ((None, 3), ([np.ones(1000)] * 5, 1)):
-        seconds.append(cpu_seconds(partial(fed.fit, scaler, sample_weight=weights), repeats))
+    for weights in (None, [np.ones(1000)] * 5):
+        seconds.append(cpu_seconds(partial(fed.fit, scaler, sample_weight=weights)))
         sent.append(max(fed.ledger.fits[-1].bytes_up.values()))
     name = "StandardScaler, sparse 5,000 × 100,000"
     yield Measurement(name, seconds[0], seconds[1], "CPU s", "with rationals", at_most=0.1)

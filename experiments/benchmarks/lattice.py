@@ -21,7 +21,7 @@ def bfv_sum() -> Iterator[Measurement]:
     name = f"BFV sum of {CLIENTS} × {VALUES:,} 32-bit values"
     bare, ours = _bare_seconds(tenseal, values), _seconds(BFV(), values, repeats=5)
     yield Measurement(name, ours, bare, "s", f"bare TenSEAL, N = {PEER_DEGREE}", at_most=4)
-    paillier = _seconds(Paillier(), values, repeats=1)
+    paillier = _seconds(Paillier(), values, repeats=3)
     rates = values.size / ours, values.size / paillier
     yield Measurement(name, *rates, "values/s", "Paillier()", at_least=20)
 

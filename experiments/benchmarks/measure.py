@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 
+_LONG_SECONDS = 10
+
 
 class Skipped(Exception):
     """A benchmark cannot run here. The text says what it lacks."""
@@ -46,12 +48,17 @@ Benchmark = Callable[[], Iterable[Measurement]]
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    """The least CPU time of `repeats` calls, which leaves out warm-up and a busy machine."""
+    """The least CPU time of `repeats` calls, which leaves out warm-up and a busy machine.
+
+    A call that takes over `_LONG_SECONDS` is not repeated, since it averages those out itself.
+    """
     times = []
     for _ in range(repeats):
         start = time.process_time()
         work()
         times.append(time.process_time() - start)
+        if min(times) > _LONG_SECONDS:
+            break
     return min(times)
 
 

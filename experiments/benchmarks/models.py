@@ -62,8 +62,8 @@ def _timed(estimator: BaseEstimator, X: np.ndarray, y: np.ndarray | None = None)
         np.array_split(X, CLIENTS), labels, allow_row_disclosure=isinstance(estimator, KMeans)
     )
     with warnings.catch_warnings(action="ignore"):
-        ours = cpu_seconds(lambda: fed.fit(estimator), repeats=1)
-        pooled = cpu_seconds(lambda: estimator.fit(X, y), repeats=1)
+        ours = cpu_seconds(lambda: fed.fit(estimator))
+        pooled = cpu_seconds(lambda: estimator.fit(X, y))
     return Measurement(type(estimator).__name__, ours, pooled, "s", "pooled scikit-learn")
 
 

@@ -17,13 +17,13 @@ from .measure import Measurement, cpu_seconds
 def moment_fits() -> Iterator[Measurement]:
     X = cover_features()
     fed = Federation(np.array_split(X, 30))
-    for estimator, target, repeats in (
-        (StandardScaler(), 1.5, 3),
-        (VarianceThreshold(), 3, 3),
-        (PowerTransformer(), 1, 1),
+    for estimator, target in (
+        (StandardScaler(), 1.5),
+        (VarianceThreshold(), 3),
+        (PowerTransformer(), 1),
     ):
-        ours = cpu_seconds(partial(fed.fit, estimator), repeats)
-        pooled = cpu_seconds(partial(clone(estimator).fit, X), repeats)
+        ours = cpu_seconds(partial(fed.fit, estimator))
+        pooled = cpu_seconds(partial(clone(estimator).fit, X))
         name = f"{type(estimator).__name__} on Cover"
         yield Measurement(name, ours, pooled, "s", "pooled scikit-learn", at_most=target)
 

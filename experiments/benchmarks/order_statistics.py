@@ -25,20 +25,18 @@ from .measure import Measurement, cpu_seconds
 CLIENTS = 30
 
 
-def _beside_pooled(
-    name: str, estimator: Any, X: np.ndarray, at_most: float, repeats: int = 3
-) -> Measurement:
+def _beside_pooled(name: str, estimator: Any, X: np.ndarray, at_most: float) -> Measurement:
     federation = Federation(np.array_split(X, CLIENTS))
     # Cover's indicator columns fill too few bins, and both sides warn of that.
     with warnings.catch_warnings(action="ignore"):
-        ours = cpu_seconds(partial(federation.fit, estimator), repeats)
-        pooled = cpu_seconds(partial(estimator.fit, X), repeats)
+        ours = cpu_seconds(partial(federation.fit, estimator))
+        pooled = cpu_seconds(partial(estimator.fit, X))
     label = f"{name}, {CLIENTS} clients"
     return Measurement(label, ours, pooled, "CPU s", "pooled scikit-learn", at_most=at_most)
 
 
-def _on_cover(name: str, estimator: Any, at_most: float, repeats: int = 3) -> Measurement:
-    return _beside_pooled(f"{name} on Cover", estimator, cover_features(), at_most, repeats)
+def _on_cover(name: str, estimator: Any, at_most: float) -> Measurement:
+    return _beside_pooled(f"{name} on Cover", estimator, cover_features(), at_most)
 
 
 def scalers() -> Iterator[Measurement]:
@@ -53,9 +51,9 @@ def transformers() -> Iterator[Measurement]:
 
 
 def discretizers() -> Iterator[Measurement]:
-    for strategy, repeats in (("uniform", 3), ("quantile", 3), ("kmeans", 1)):
+    for strategy in ("uniform", "quantile", "kmeans"):
         binner = KBinsDiscretizer(strategy=strategy, subsample=None)
-        yield _on_cover(f"KBinsDiscretizer ({strategy})", binner, 3, repeats)
+        yield _on_cover(f"KBinsDiscretizer ({strategy})", binner, 3)
 
 
 def distinct_values() -> Iterator[Measurement]:

@@ -29,8 +29,8 @@ def paillier_sum() -> Iterator[Measurement]:
     values = vectors[0, :PEER_VALUES].tolist()
     yield Measurement(
         f"Paillier sum of {CLIENTS} × {VALUES:,} 64-bit values, {mechanism.key_bits}-bit key",
-        ours=vectors.size / cpu_seconds(ours, repeats=1),
-        peer=len(values) / cpu_seconds(lambda: [public.encrypt(v) for v in values], repeats=1),
+        ours=vectors.size / cpu_seconds(ours),
+        peer=len(values) / cpu_seconds(lambda: [public.encrypt(v) for v in values]),
         unit="values/s",
         peer_name="phe with gmpy2",
         at_least=100,

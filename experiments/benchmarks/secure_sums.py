@@ -73,16 +73,16 @@ def _bare_streams(count: int, size: int) -> None:
 
 def a_thousand_clients() -> Iterator[Measurement]:
     """StandardScaler under `neighbours=60`, on 500 rows by 54 columns at each client."""
-    few, many = _cost_per_client(N_CLIENTS, repeats=3), _cost_per_client(1000, repeats=1)
+    few, many = _cost_per_client(N_CLIENTS), _cost_per_client(1000)
     for what, unit in (("CPU time", "s"), ("traffic", "B")):
         name = f"Masking(neighbours=60), {what} per client of 1,000"
         yield Measurement(name, many[unit], few[unit], unit, f"{N_CLIENTS} clients", at_most=3)
 
 
-def _cost_per_client(n_clients: int, repeats: int) -> dict[str, float]:
+def _cost_per_client(n_clients: int) -> dict[str, float]:
     parts = list(np.random.default_rng(0).normal(size=(n_clients, 500, 54)))
     federation = Federation(parts, privacy=Masking(neighbours=60))
-    seconds = cpu_seconds(lambda: federation.fit(StandardScaler()), repeats)
+    seconds = cpu_seconds(lambda: federation.fit(StandardScaler()))
     fit = federation.ledger.fits[-1]
     traffic = sum(fit.bytes_up.values()) + sum(fit.bytes_down.values())
     return {"s": seconds / n_clients, "B": traffic / n_clients}

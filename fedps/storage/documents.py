@@ -252,8 +252,13 @@ class _Writer:
 
 
 @cache
+def _parameters(kind: type) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(kind).parameters
+
+
+@cache
 def _defaults(kind: type) -> dict[str, Any]:
-    parameters = inspect.signature(kind).parameters.values()
+    parameters = _parameters(kind).values()
     return {p.name: _Writer().value(p.default, "") for p in parameters if p.default is not p.empty}
 
 
@@ -277,7 +282,7 @@ class _Reader:
             declaration = declaration_named(node["class"])
         except ValueError as error:
             raise UnknownClass(*error.args) from None
-        known = inspect.signature(declaration.estimator).parameters
+        known = _parameters(declaration.estimator)
         options = {}
         for name, value in node["options"].items():
             if name in known:
