@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -80,8 +81,13 @@ def pytest_configure():
         raise pytest.UsageError(f"DEPEND_ON_VERSIONS names tests that do not exist: {gone}")
 
 
+@cache
+def is_within(path, names):
+    return any(path.is_relative_to(TESTS / name) for name in names)
+
+
 def pytest_itemcollected(item):
-    is_listed = any(item.path.is_relative_to(TESTS / name) for name in DEPEND_ON_VERSIONS)
+    is_listed = is_within(item.path, DEPEND_ON_VERSIONS)
     # Tests on Cover count rounds and bytes, slowly, in code that smaller tests also run.
     if "cover" in item.fixturenames:
         item.add_marker(pytest.mark.slow)
@@ -95,12 +101,18 @@ def pytest_itemcollected(item):
 
 def pytest_collection_modifyitems(items):
     # Tests of networks mostly wait, so they go first, while other work can fill the cores.
-    items.sort(key=lambda item: not item.path.is_relative_to(TESTS / "transports"))
+    items.sort(key=lambda item: not is_within(item.path, ("transports",)))
 
 
-def pytest_collection_finish():
-    # What is loaded by now stays, so the collector need not walk it again and again.
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # What is loaded with the tests stays, so the garbage collector need not walk it, now or later.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
