@@ -13,7 +13,8 @@ from fedps.core.fixed_point import nearest_floats, real_sums
 from fedps.core.results import Excerpt, Moments
 from fedps.core.table import Table
 from fedps.describing.figures import LEVELS, Column
-from fedps.describing.queries import EXTRA_PLACES, BinPeople, ExactPairSums, PairPeople, PairSums
+from fedps.describing.pairs import withheld_pairs
+from fedps.describing.queries import EXTRA_PLACES, BinPeople, ExactPairSums, PairSums
 from fedps.dp.measurement import MeasuredTable
 from fedps.dp.queries import BinCounts
 from fedps.exposure.guard.checks import flagged_columns
@@ -159,8 +160,9 @@ def _pairwise(table: Table, columns: np.ndarray, n_rows: float) -> Steps[np.ndar
     gappy = np.flatnonzero(count < n_rows)
     width = table.width
     least = table.context.min_count
-    query = PairSums(mean, deviation, tuple(gappy.tolist()), least)
-    sums, is_shown = yield from together(real_sums(table, query), _enough_people(table, gappy))
+    withheld = yield from withheld_pairs(table, gappy, np.flatnonzero(rarer), mean)
+    query = PairSums(mean, deviation, tuple(gappy.tolist()), np.argwhere(np.triu(withheld)), least)
+    sums = yield from real_sums(table, query)
     triangle, by_gappy = np.split(nearest_floats(sums), [width * (width + 1) // 2])
     products = symmetric(triangle, width)
     # Entry [i, j] is of column i, over the rows that have column j too.
@@ -172,7 +174,7 @@ def _pairwise(table: Table, columns: np.ndarray, n_rows: float) -> Steps[np.ndar
     sizes = np.hstack([n[:, gappy], count[:, None] - n[:, gappy]])
     isolated = np.minimum(np.where(sizes <= 2, sizes, 0).sum(axis=1), count)
     note_cells(table, isolated, isolated, bound=True)
-    is_shown &= n >= max(least, 2)
+    is_shown = ~withheld & (n >= max(least, 2))
     with np.errstate(all="ignore"):
         scatter = second - first * first / n
         # The pair's rows may span a tiny part of the column, which an indicator's cannot.
@@ -193,15 +195,6 @@ def _pairwise(table: Table, columns: np.ndarray, n_rows: float) -> Steps[np.ndar
         for (i, j), own_sums in zip(pairs, exact.reshape(-1, 5).tolist(), strict=True):
             matrix[i, j] = matrix[j, i] = _pearson(round(n[i, j]), *own_sums)
     return matrix
-
-
-def _enough_people(table: Table, gappy: np.ndarray) -> Steps[np.ndarray]:
-    """For each pair. One with a full column has all the people of the other."""
-    enough = np.ones((table.width, table.width), bool)
-    if counts_people(table) and len(gappy) > 1:
-        people = yield from table.ask(PairPeople(tuple(gappy.tolist())))
-        enough[np.ix_(gappy, gappy)] = people.reshape(len(gappy), -1) >= table.context.min_count
-    return enough
 
 
 def _pearson(n: int, u: int, v: int, uu: int, vv: int, uv: int) -> float:

@@ -176,20 +176,6 @@ class BinPeople(Query, tag="fedps/bin-people"):
         return np.array(counts)
 
 
-class PairPeople(Query, tag="fedps/pair-people"):
-    reveals = "for each pair of columns with missing values, the number of people with both"
-
-    gappy: tuple[int, ...]
-
-    @property
-    def length(self) -> int:
-        return len(self.gappy) ** 2
-
-    def local(self, rows: Rows) -> np.ndarray:
-        filled = ~np.isnan(rows.numbers()[:, list(self.gappy)].T)
-        return np.array([_n_people(rows, one & other) for one in filled for other in filled])
-
-
 class Ungrouped(Query, tag="fedps/ungrouped"):
     reveals = "the number of people with a row that is in no group"
     length = 1
@@ -243,7 +229,7 @@ class PairSums(RealQuery, tag="fedps/pair-sums"):
     """Of standardised columns, with 0 where one is missing.
 
     First their products. Then, over the rows that have each of the `gappy` columns, every column's
-    count, sum and sum of squares.
+    count, sum and sum of squares. The `withheld` pairs, a row for each, have only zeros.
     """
 
     reveals = "for each pair of columns, the count, sums and sums of products of the rows with both"
@@ -253,6 +239,7 @@ class PairSums(RealQuery, tag="fedps/pair-sums"):
     centre: np.ndarray
     scale: np.ndarray
     gappy: tuple[int, ...]
+    withheld: np.ndarray
     vouched: int
 
     @property
@@ -263,13 +250,18 @@ class PairSums(RealQuery, tag="fedps/pair-sums"):
     def values(self, rows: Rows) -> np.ndarray:
         require_checked(rows, self.vouched)
         z = (rows.numbers() - self.centre) / self.scale
+        is_summed = np.ones((rows.width, rows.width), bool)
+        first, second = self.withheld.T
+        is_summed[first, second] = is_summed[second, first] = False
         by_gappy: Any = []
         if self.gappy:
             is_there = ~np.isnan(z)
             z[~is_there] = 0
             both = is_there[:, list(self.gappy)].astype(np.float64)
             by_gappy = [part.T @ both for part in (is_there.astype(np.float64), z, z * z)]
-        sums = np.append((z.T @ z)[np.triu_indices(len(self.centre))], by_gappy)
+            by_gappy = np.where(is_summed[:, list(self.gappy)], by_gappy, 0)
+        products = np.where(is_summed, z.T @ z, 0)
+        sums = np.append(products[np.triu_indices(len(self.centre))], by_gappy)
         return np.ldexp(np.rint(np.ldexp(sums, _PLACES)), -_PLACES)
 
 

@@ -54,8 +54,10 @@ def assert_as_pandas(table, pooled):
     assert table["missing"].to_dict() == pooled.isna().sum().to_dict()
 
 
-def assert_correlates(description, pooled):
+def assert_correlates(description, pooled, withheld=()):
     expected = pooled.corr(numeric_only=True)
+    for a, b in withheld:
+        expected.loc[a, b] = expected.loc[b, a] = np.nan
     assert list(description.correlation) == list(expected)
     np.testing.assert_allclose(description.correlation, expected, rtol=0, atol=1e-9)
 
@@ -77,11 +79,15 @@ def test_public_data_within_twelve_rounds_of_an_open_search(name):
     fed, pooled = Federation(parts, search="open"), pd.concat(parts.values())
     description = fed.describe()
     assert_as_pandas(description.table, pooled)
+    withheld = []
     if name == "heart":
         # Only two rows lack it, and its sums would show them.
         assert description.correlation["restecg"].isna().all()
         pooled["restecg"] = np.nan
-    assert_correlates(description, pooled)
+        has = pooled.select_dtypes("number").notna()
+        withheld = [(a, b) for a in has for b in has if 0 < (has[a] & ~has[b]).sum() < 5]
+        assert len(withheld) == 14
+    assert_correlates(description, pooled, withheld)
     assert fed.ledger.rounds <= 12
 
 

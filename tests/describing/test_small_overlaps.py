@@ -1,0 +1,70 @@
+"""No sum behind a correlation may cover a few rows, or differ from another by a few."""
+
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedps import Federation, Rules
+from fedps.describing import numbers
+from fedps.describing.queries import PairSums
+
+ROW = np.arange(90)
+VALUES = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 3)), columns=["a", "b", "full"])
+# Column "a" is in the first 31 rows. Each "b" sets row 30 apart among those, and no other way.
+OTHERS = {
+    "shared": VALUES["b"].where((ROW >= 30) & (ROW < 70)),
+    "not shared": VALUES["b"].where((ROW < 70) & (ROW != 30)),
+    "marked": 1.0 * ((ROW >= 30) & (ROW < 60)),
+}
+
+
+def described(table, **options):
+    """The correlations, and the values of "a" that one sum or a difference of two gives."""
+    sent, values = [], PairSums.values
+
+    def recorded(query, rows):
+        sent.append((query, values(query, rows)))
+        return sent[-1][1]
+
+    with patch.object(PairSums, "values", recorded):
+        found = Federation([table[k::3] for k in range(3)], **options).describe().correlation
+    query, totals = sent[0][0], sum(own for _, own in sent[:3])
+    # Over all its rows a standardised column sums to 0. An indicator's values differ by 1 / scale.
+    sums = np.r_[totals, -totals, totals * query.scale[1]]
+    return found, sums * query.scale[0] + query.centre[0]
+
+
+def withholding_nothing(table, *_):
+    yield from ()
+    return np.zeros((table.width, table.width), bool)
+
+
+@pytest.mark.parametrize("other", OTHERS.values(), ids=OTHERS)
+def test_no_total_gives_the_one_row_that_a_pair_sets_apart(other):
+    table = VALUES.assign(a=VALUES["a"].where(ROW <= 30), b=other)
+    found, readable = described(table)
+    assert not np.isclose(readable, table["a"][30]).any()
+    expected = table.corr()
+    expected.loc["a", "b"] = expected.loc["b", "a"] = np.nan
+    np.testing.assert_allclose(found, expected)
+    with patch.object(numbers, "withheld_pairs", withholding_nothing):
+        assert np.isclose(described(table)[1], table["a"][30]).any()
+
+
+@pytest.mark.parametrize(
+    ("n_shared", "rules", "is_shown"),
+    [(4, None, False), (5, None, True), (2, Rules(), False), (3, Rules(), True)],
+    ids=["4", "5", "2 without rules", "3 without rules"],
+)
+def test_a_pair_needs_min_count_rows_and_at_least_three(n_shared, rules, is_shown):
+    table = VALUES.assign(a=VALUES["a"][: 30 + n_shared], b=OTHERS["shared"])
+    assert described(table, rules=rules)[0].notna().loc["a", "b"] == is_shown
+
+
+def test_a_replaying_client_gets_no_sums_with_one_row_outside_it():
+    is_shared = np.isin(ROW, [30, 33, 36, 39, 42, 43])
+    table = VALUES.assign(a=VALUES["a"].where((ROW < 30) | is_shared), b=OTHERS["shared"])
+    found = described(table, adversary="active")[0]
+    assert found.isna().loc["a"].tolist() == [False, True, False]
