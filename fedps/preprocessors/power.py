@@ -11,6 +11,7 @@ from fedps.core.table import Table
 from fedps.dp.power import noisy_exponents, positive
 from fedps.dp.statistic import statistic
 from fedps.exposure.noting import note_cells
+from fedps.exposure.searches import decimals_of
 from fedps.preprocessors.standard import standard_parameters
 from fedps.protocol.disclosures import RARE
 from fedps.protocol.schema import Schema
@@ -70,21 +71,37 @@ def fit_power_transformer(transformer: PowerTransformer, table: Table) -> Steps[
     set_attributes(unscaled, table.schema.attributes() | {"lambdas_": lambdas})
     moments = yield from table.transformed(unscaled, Schema(table.width)).moments()
     if ends is not None:
-        _note_two_values(table, ends, lambdas, box_cox, moments)
+        _note_cells_at_ends(table, ends, lambdas, box_cox, moments)
     return {"lambdas_": lambdas, "scaler": standard_parameters(StandardScaler(), moments, False)}
 
 
-def _note_two_values(
+def _note_cells_at_ends(
     table: Table, ends: np.ndarray, lambdas: np.ndarray, box_cox: bool, moments: Moments
 ) -> None:
-    """If the variance is the largest that the mean and extremes allow, every cell is an extreme."""
+    """The fitted mean and variance can tell how many cells equal each extreme.
+
+    Let u run from 0 to 1 between the transformed extremes. They give the sum of u(1 − u), to which
+    only cells between the extremes add. A column that is mostly zeros gets so steep a transform
+    that all its other values nearly meet, and leave that sum no room for a value just above zero.
+    """
     transform = special.boxcox if box_cox else stats.yeojohnson
+    points = np.vstack([ends, _next_inside(ends)])
     with np.errstate(all="ignore"):
-        low, high = np.array([transform(*own) for own in zip(ends.T, lambdas, strict=True)]).T
+        images = np.array([transform(*own) for own in zip(points.T, lambdas, strict=True)]).T
+        low, high, inside = images[0], images[1], images[2:]
         shares = np.array([high - moments.mean, moments.mean - low]) / (high - low)
         largest = np.sqrt(shares.prod(axis=0)) * (high - low)
-        is_read = (low < high) & np.isclose(moments.deviation, largest, rtol=1e-9, atol=0)
+        has_two_values = np.isclose(moments.deviation, largest, rtol=1e-9, atol=0)
+        room = moments.count * (shares.prod(axis=0) - (moments.deviation / (high - low)) ** 2)
+        u = (inside - low) / (high - low)
+        is_read = (low < high) & (has_two_values | (room < u * (1 - u) / 2))
         sizes = np.where(is_read, np.rint(shares * moments.count), 0)
     rare = np.where(sizes < RARE, sizes, 0)
     # A bound, since a steep transform can also round different values to one end.
     note_cells(table, sizes.sum(axis=0), rare.sum(axis=0), bound=True)
+
+
+def _next_inside(ends: np.ndarray) -> np.ndarray:
+    """The values beside the extremes, at their precision. Unrounded extremes stand for those."""
+    steps = [0 if places is None else 10.0**-places for places in map(decimals_of, ends.T)]
+    return np.asarray(np.clip(ends + np.outer([1, -1], steps), *ends))
