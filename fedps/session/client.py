@@ -145,10 +145,8 @@ class Client(Participant):
                 raise Refused(f'client "{self.name}" was set up with another recipe: {differs}')
         self.releases.check_cohort(hello.clients, hello.quorum)
         account = account_of(self._site.mechanism, self._site.seat)
-        is_first_charge = isinstance(self._site.mechanism, NoisyMechanism) and not account.spent
-        if is_first_charge and self.releases.cohort is not None:
-            # Totals that cost nothing were exact. Older records may have no other trace of them.
-            self.releases.note_exact_totals()
+        if isinstance(self._site.mechanism, NoisyMechanism) and not account.spent:
+            self.releases.note_first_noisy_run()
         rules = self.policy.rules
         metadata = ClientMetadata(
             table=Schema.of(self.X),

@@ -23,7 +23,14 @@ def verdict_of(client: Client, mechanism: Mechanism, rows: str = "its rows") -> 
     if client.has_released_exact_totals:
         return [f"These totals had noise, but no ε holds for {rows}: earlier totals were exact."]
     own = client.policy.budget_over(mechanism) or mechanism
-    epsilon = epsilon_of_clients(own, {account_in(client.records, client.policy, own)})
+    account = account_in(client.records, client.policy, own)
+    epsilon = epsilon_of_clients(own, {account})
+    if account.spent and not client.releases.is_complete:
+        return [
+            f"The runs with noise together bound what they tell of one of {rows} by "
+            f"ε = {epsilon:.4g}. The site's records began under release 0.2.0, and do not say "
+            f"whether it also sent exact totals then. If it did, no ε holds for {rows}."
+        ]
     return [f"All runs together bound what anyone learns of one of {rows} by ε = {epsilon:.4g}."]
 
 

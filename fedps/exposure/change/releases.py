@@ -21,6 +21,8 @@ from privacy import Refused
 
 _COHORT = "fedps/cohort/1"
 _EXACT_TOTALS = "fedps/exact-totals/1"
+# In records that have noted any exact totals from their start. Those of 0.2.0 did not.
+_COMPLETE = "fedps/complete-history/1"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,18 @@ class Releases:
     @property
     def has_exact_totals(self) -> bool:
         return _EXACT_TOTALS in self.records or has_summary(self.records)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether `has_exact_totals` would know of any that came before the first noisy ones."""
+        return _COMPLETE in self.records
+
+    def note_first_noisy_run(self) -> None:
+        """For records in which nothing is spent yet, so any earlier totals were exact."""
+        if self.cohort is None:
+            self.records[_COMPLETE] = b""
+        else:
+            self.note_exact_totals()
 
     def note_exact_totals(self) -> None:
         self.records[_EXACT_TOTALS] = b""
