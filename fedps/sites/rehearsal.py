@@ -10,6 +10,7 @@ from fedps.recipes.recipe import Recipe
 from fedps.sites.jobs import tasks_of
 from fedps.sites.member import prepare_run
 from fedps.sites.records import read_records
+from fedps.sites.roster import adversary_of
 from fedps.sites.simulation import Source, made_up_sites
 from fedps.sites.site_file import SiteConfig
 from fedps.sites.site_session import client_of, read_rows
@@ -36,6 +37,9 @@ def rehearse(
     rows, _ = prepare_run(config, recipe, mechanism, tasks, clients)
     site = rows.get("fit") or rows["describe"]
     as_run = replace(recipe, person=config.person or recipe.person, keep=config.keep, clients={})
+    if recipe.roster:
+        # Sites that check the server see its totals, so the ledger depends on the adversary.
+        as_run = replace(as_run, adversary=adversary_of(recipe))
     outcome = (
         f'The rules and records of "{config.name}" allow this recipe {company}. A rule on pooled '
         f"counts can still stop the real run."

@@ -4,7 +4,7 @@ import base64
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import tomlkit
@@ -41,11 +41,16 @@ class Terms:
 
     @property
     def adversary(self) -> str:
-        return self.recipe.adversary or "active"
+        return adversary_of(self.recipe)
 
     @property
     def clients(self) -> list[str]:
         return [n for n in self.credentials.roster if n not in (SERVER, *self.mechanism.helpers)]
+
+
+def adversary_of(recipe: Recipe) -> Literal["active", "passive"]:
+    """Sites that have a roster check the server, unless the recipe says otherwise."""
+    return recipe.adversary or "active"
 
 
 def read_terms(path: Path, config: SiteConfig) -> Terms:
