@@ -212,10 +212,16 @@ class Federation:
         The clients need not agree on their columns yet. y counts as a last column, under its own
         name or "y". Unless `rules` say otherwise, whatever fewer than 5 rows hold is left out.
 
+        The figures are those of pandas. Dates are days since 1970, except in the report, and
+        infinities count as missing. A column is left out, with a note, if only some clients have
+        it, or if it is numbers at some and text at others. Text is not listed if one client has
+        over 20,000 different values in it, and correlations cover up to 500 columns. A pair of
+        columns gets none if too few rows have both, or have one without the other.
+
         Parameters
         ----------
         by : optional
-            A column to group by, such as the target.
+            A column to group by, such as the target. It may have up to 50 values.
         budget_share : float, optional
             Under DP, the share of the whole budget to spend. By default, all that is left.
         keep : list, optional
@@ -295,7 +301,8 @@ class Federation:
         Returns
         -------
         list
-            One transformed table per client. A client with no rows gets one with no rows.
+            One transformed table per client. A client with no rows gets one with no rows. With a
+            `LocalFit`, a client gets None if it dropped out of the fit, or lacks the y to encode.
 
         Raises
         ------
@@ -475,6 +482,10 @@ class Federation:
 
     def local_estimators(self, fitted: LocalFit, step: str = "") -> list[Any]:
         """Each client's own scikit-learn estimator from a vertical fit. Nothing is sent.
+
+        A client's BayesianRidge has the `coef_` of its own columns and its share of `intercept_`,
+        so the clients' predictions add up to the model's. It has no `sigma_`, and so no
+        `return_std`.
 
         Parameters
         ----------

@@ -141,6 +141,19 @@ class LocalFit:
     recipe : scikit-learn estimator
         The unfitted estimator. Only `Federation.fit` makes a LocalFit.
 
+    Notes
+    -----
+    In the vertical layout, options with an entry for each column, such as `categories`, list the
+    pooled columns. Imputed values and coefficients match the pooled ones to 1e-6 of a column's
+    scale. Across clients, KNNImputer takes no function as `metric`, and IterativeImputer takes
+    `sample_posterior` only without `min_value` and `max_value`.
+
+    Three things differ from the pooled fit, because finding them out would take a statistic:
+
+    - A ColumnTransformer's output is sparse or dense by each client's own density.
+    - SimpleImputer's default `fill_value` follows the types of the client's own columns.
+    - A VarianceThreshold that keeps no column gives empty tables, and no error.
+
     Examples
     --------
     >>> import numpy as np

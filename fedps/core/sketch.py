@@ -11,6 +11,15 @@ class Sketch:
 
     Under Plain, clients send the sketches of `datasketches`, which hold raw values, and the bound
     holds with high probability. Other mechanisms use sketches that can be summed.
+    Two fits may then differ, but all clients of one fit get the same parameters.
+
+    - Every step that needs quantiles uses it. Weighted quantiles always come from a search, which
+      stops at the rank error.
+    - K-means bins take their steps at the server, on two fine histograms whose moments it sees.
+      The rank error does not bound their edges.
+    - It serves SimpleImputer's most frequent value, and encoders that group infrequent categories
+      and accept unknown ones. A rare value that the sketch does not name is then unknown. Below a
+      rank error of 1e-4, and under `min_count`, these counts are exact.
 
     Parameters
     ----------

@@ -30,19 +30,21 @@ class Training:
     Parameters
     ----------
     steps : int, optional
-        The number of steps. By default from 50 to 800.
+        The number of steps. By default from 50 to 800 under DP, and from 200 to 800 without.
     sampling_rate : float, optional
-        The chance that a row takes part in a step. By default 24 / `steps`, and at most 1.
+        The chance that a row takes part in a step. By default 24 / `steps`, but enough for 200
+        rows, and at most 1.
     clip : float, default 1
         Under DP, the L2 norm that each row's gradient is clipped to.
     share : float, optional
         Under DP, training's share of the fit's budget. By default 0.8, or all of it if nothing
         else needs any.
     learning_rate : float, optional
-        Adam's first step size, which falls to 0 along a cosine.
+        Adam's first step size, which falls to 0 along a cosine. By default an MLPClassifier's
+        `learning_rate_init` if that is not 0.001, or else 0.1, or 0.03 with hidden layers.
     callback : function, optional
         After each step the server calls `callback(step, model)`, with the number of steps so far
-        and a fitted copy of the model.
+        and a fitted copy of the model. Under DP, only the last one is calibrated.
     gradient_bits : {64, 32}, default 64
         Without DP, the width of each gradient in the sum. 32 halves what clients send, and needs
         scaled columns. DP sends 32, and room for its noise.

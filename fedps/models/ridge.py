@@ -1,4 +1,8 @@
-"""Bayesian ridge regression as a pure function of the Gram sums, so iterations cost no round."""
+"""Bayesian ridge regression as a pure function of the Gram sums, so iterations cost no round.
+
+It follows the newest scikit-learn under every version. Version 1.6 itself counts rows where it
+should add their weights, and leaves part of `sigma_` out when columns outnumber rows.
+"""
 
 from typing import Any
 

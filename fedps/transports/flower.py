@@ -73,6 +73,20 @@ def fit(
         If a site that the fit needs does not answer in time.
     ConnectionError
         If the SuperLink does not take a message, in time or at its size.
+
+    Notes
+    -----
+    Flower polls, and starts a new process for every message, so the site reads its file in each
+    round. `FLWR_SUPEREXEC_TASK_POLL_INTERVAL=0.25` at each SuperNode shortens one of the waits.
+
+    A site is lost if its SuperNode restarts during the fit. No site writes a result before the
+    last round. If one is lost in that round, the others hold complete files. This still raises,
+    unless a `threshold` is set: the ledger then says who missed the result. With a `threshold`, a
+    site learns the cohort from the message after the first total, so a fit that fails on that
+    total records none.
+
+    The ledger's bytes leave out Flower's own framing, polling and TLS. Each message to a site also
+    carries the recipe and the column types, so `bytes_down` is larger than in a simulation.
     """
     return _over_flower(fit_sites, grid, recipe, sites, timeout)
 

@@ -1,4 +1,8 @@
-"""IterativeImputer, from one round of Gram sums for each column with gaps in each sweep."""
+"""IterativeImputer, from one round of Gram sums for each column with gaps in each sweep.
+
+`fit_transform` and later steps use the values that the fit imputed. `transform` replays the
+regressions, and draws again under `sample_posterior`. `verbose` prints nothing during the fit.
+"""
 
 import warnings
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""KNNImputer. Its donors stay with the clients, so the server holds only an outline of it."""
+"""KNNImputer. Its donors stay with the clients, so the server holds only an outline of it.
+
+A `metric` function runs at the donor's client. `weights(distances)` runs at the asking client, with
+a row for each missing value, nearest first. A place without a donor has the distance NaN.
+"""
 
 from typing import Any
 
