@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -53,16 +54,38 @@ def scripts():
             yield pytest.param(examples, id=f"released-{name}")
 
 
+@pytest.fixture(scope="module")
+def run_script():
+    """A process for each script, because examples register estimators and queries for good."""
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
+    command = [sys.executable, "-X", "utf8", "-P", ROOT / "tests/script_runner.py"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen(command, **pipes) as runner:
+
+        def run(text, folder):
+            script = folder / "example.py"
+            script.write_text(text, "utf-8")
+            print(script, file=runner.stdin, flush=True)
+            status = int(runner.stdout.readline())
+            return status, script.with_suffix(".log").read_text("utf-8")
+
+        yield run
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("examples", list(scripts()))
-def test_the_examples_run(examples, tmp_path):
-    # A process for each page, because examples register estimators and queries for good.
-    script = tmp_path / "example.py"
-    script.write_text("\n".join(examples), "utf-8")
-    result = subprocess.run(
-        [sys.executable, "-X", "utf8", script], cwd=tmp_path, capture_output=True, timeout=300
-    )
-    assert result.returncode == 0, result.stderr.decode()
+def test_the_examples_run(examples, run_script, tmp_path):
+    status, output = run_script("\n".join(examples), tmp_path)
+    assert status == 0, output
+
+
+@pytest.mark.slow
+def test_each_script_starts_without_fedps_and_can_fail(run_script, tmp_path):
+    script = "import sys; print({'fedps', 'privacy'} & set(sys.modules)); import fedps; fedps.typo"
+    for _ in range(2):
+        status, output = run_script(script, tmp_path)
+        assert status == 1 and "set()" in output and "AttributeError" in output
 
 
 def assert_shows(shown, printed):
