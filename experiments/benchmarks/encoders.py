@@ -1,5 +1,6 @@
 """Encoders and simple imputers under Masking, against scikit-learn on the pooled rows."""
 
+import string
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,12 +18,13 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from fedps import DisclosureWarning, Federation
+from fedps import DisclosureWarning, Federation, Rules
 
 from .data import cover, cover_features
 from .measure import Measurement, cpu_seconds
 
 CLIENTS = 30
+MANY_NAMES = 100_000
 
 
 def _federated(estimator: Any, X: np.ndarray, y: np.ndarray | None = None) -> Callable[[], Any]:
@@ -82,14 +84,39 @@ def growth() -> Iterator[Measurement]:
             yield Measurement(name, ours, small, unit, "60,000 by 20", at_most=12)
 
 
+def _identifiers(pattern: str) -> np.ndarray:
+    return np.array([pattern.format(i) for i in range(MANY_NAMES)], dtype=object)[:, None]
+
+
+def _megabytes_up(federation: Federation) -> float:
+    return max(federation.ledger.bytes_up.values()) / 1e6
+
+
 def many_names() -> Iterator[Measurement]:
-    X = np.array([f"customer {i}" for i in range(100_000)], dtype=object)[:, None]
-    with warnings.catch_warnings(action="ignore", category=DisclosureWarning):
-        ours = cpu_seconds(_federated(OrdinalEncoder(), X), repeats=1)
-    pooled = cpu_seconds(partial(OrdinalEncoder().fit, X))
-    yield Measurement(
-        "OrdinalEncoder on 100,000 different strings", ours, pooled, "CPU s", "pooled", at_most=20
-    )
+    # The bits that all names share are not sent, so names with no common prefix cost more.
+    letters = np.random.default_rng(0).choice(list(string.ascii_lowercase), (MANY_NAMES, 14))
+    tables = {
+        "different strings": _identifiers("customer {}"),
+        "strings of 14 random letters": letters.view("U14").astype(object),
+    }
+    for what, X in tables.items():
+        federation, n_fits = Federation(np.array_split(X, CLIENTS)), 2
+        with warnings.catch_warnings(action="ignore", category=DisclosureWarning):
+            ours = cpu_seconds(partial(federation.fit, OrdinalEncoder()), repeats=n_fits)
+        pooled = cpu_seconds(partial(OrdinalEncoder().fit, X))
+        name = f"OrdinalEncoder on 100,000 {what}"
+        yield Measurement(name, ours, pooled, "CPU s", "pooled", at_most=40)
+        sent = _megabytes_up(federation) / n_fits
+        yield Measurement(f"{name}, a client's upload", sent, 5, "MB", "limit", at_most=1)
 
 
-BENCHMARKS = [against_pooled, labels, growth, many_names]
+def rare_names() -> Iterator[Measurement]:
+    """A rare name is counted under a tag and never spelled, so its length costs nothing."""
+    X = _identifiers("{:0200}")
+    federation = Federation(np.array_split(X, CLIENTS), rules=Rules(min_count=5))
+    federation.fit(OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1))
+    name = "OrdinalEncoder on 100,000 rare strings of 200 bytes under min_count, a client's upload"
+    yield Measurement(name, _megabytes_up(federation), 5, "MB", "limit", at_most=1)
+
+
+BENCHMARKS = [against_pooled, labels, growth, many_names, rare_names]

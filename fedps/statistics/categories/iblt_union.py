@@ -26,6 +26,7 @@ _ADVICE = (
 _MOST_SALTS = 5
 # From about this many items, a table is worth a further round that cuts it to size.
 _MANY = 10_000
+_BIT_FLAGS = 2 * iblt.ITEM_BITS
 
 
 class _OverItems(Query):
@@ -93,27 +94,34 @@ class TagCensus(CategoryCensus, WithheldQuery, tag="fedps/tag-census"):
 
 
 class FineCensus(_OverItems, tag="fedps/fine-census"):
-    """A flag for each length that an item reaches, the total count, and then a census."""
+    """Flags for each bit that is 1 in some item and each that is 0, the total count, a census."""
 
-    reveals = "about how many different values there are, their rows, and the greatest length"
-    length = iblt.ITEM_BYTES + 1 + iblt.FINE_CENSUS_SLOTS
+    reveals = "about how many different values there are, their rows, and the bits that all share"
+    length = _BIT_FLAGS + 1 + iblt.FINE_CENSUS_SLOTS
     bits = FLAG_BITS
 
     def local(self, rows: Rows) -> np.ndarray:
         items = self.items(rows)
-        lengths = flags(np.arange(iblt.ITEM_BYTES) < items.longest())
-        return np.r_[lengths, items.total(), items.census(iblt.FINE_CENSUS_SLOTS)]
+        return np.r_[flags(items.bits_seen()), items.total(), items.census(iblt.FINE_CENSUS_SLOTS)]
 
-    @staticmethod
-    def read(total: np.ndarray) -> tuple[int, iblt.Cell]:
+    def read(self, total: np.ndarray) -> tuple[int, iblt.Cell]:
         """About how many items there are, and the least cell that has room for them."""
-        lengths, (count,), census = np.split(total, [iblt.ITEM_BYTES, iblt.ITEM_BYTES + 1])
-        cell = iblt.Cell(int(count).bit_length(), int(np.count_nonzero(lengths)))
+        raised, (count,), census = np.split(total, [_BIT_FLAGS, _BIT_FLAGS + 1])
+        has_one, has_zero = raised.reshape(2, -1) != 0
+        cell = iblt.Cell(int(count).bit_length(), self.pattern(has_one, has_zero))
         return iblt.estimate(census), cell
+
+    def pattern(self, has_one: np.ndarray, has_zero: np.ndarray) -> iblt.Pattern:
+        return iblt.Pattern.of(has_one, has_zero)
 
 
 class FineTagCensus(FineCensus, WithheldQuery, tag="fedps/fine-tag-census"):
     """Withheld, like the rough one."""
+
+    def pattern(self, has_one: np.ndarray, has_zero: np.ndarray) -> iblt.Pattern:
+        """Clients are sent it, and a bit that few tags set could confirm a guess. So all vary."""
+        is_open = name_counts.content_bits(self.width, has_one)
+        return iblt.Pattern.of(has_one | is_open, has_zero | is_open)
 
 
 def first_cells(width: int) -> int:
@@ -155,8 +163,9 @@ def pooled_names(
         # Peeling needs 1.3 cells an item, and the rest covers the census's error.
         needed = 2 * expected + 32
         if expected >= _MANY and not salt:
-            fine = yield from table.ask(FineTagCensus(width) if is_withheld else FineCensus(width))
-            expected, cell = told(partial(FineCensus.read, fine), tuple[int, iblt.Cell])
+            fine = FineTagCensus(width) if is_withheld else FineCensus(width)
+            fine_total = yield from table.ask(fine)
+            expected, cell = told(partial(fine.read, fine_total), tuple[int, iblt.Cell])
             needed = 29 * expected // 20
         cells = iblt.SECTIONS * (max(needed, 3 * cells // 2) // iblt.SECTIONS)
         total = yield from table.ask(query(width, cells, salt, cell))

@@ -109,6 +109,18 @@ def to_items(columns: Sequence[Mapping[bytes, int]]) -> dict[bytes, int]:
     return items
 
 
+def content_bits(width: int, has_one: np.ndarray) -> np.ndarray:
+    """The bits of an item that can hold one of `width` columns, or a name as long as the longest.
+
+    `has_one` marks the bits that are 1 in some item.
+    """
+    is_content = np.zeros((ITEM_BYTES, 8), dtype=bool)
+    is_content.ravel()[: (width - 1).bit_length()] = True
+    last_byte = np.flatnonzero(has_one).max(initial=0) // 8
+    is_content[ITEM_BYTES - _BODY_BYTES : last_byte + 1] = True
+    return is_content.ravel()
+
+
 def from_items(items: Mapping[bytes, int], width: int) -> list[dict[bytes, int]]:
     columns: list[dict[bytes, int]] = [{} for _ in range(width)]
     fragments = defaultdict(list)

@@ -36,8 +36,9 @@ def integers(table):
 )
 def test_a_sum_of_tables_gives_back_the_pooled_counts(clients):
     held = [iblt.Items(name_counts.to_items([counts])) for counts in [{}, *clients]]
-    count, longest = sum(items.total() for items in held), max(items.longest() for items in held)
-    for cell in (iblt.WIDEST, iblt.Cell(count.bit_length(), longest)):
+    count = sum(items.total() for items in held)
+    pattern = iblt.Pattern.of(*np.any([items.bits_seen() for items in held], axis=0))
+    for cell in (iblt.WIDEST, iblt.Cell(max(count.bit_length(), 1), pattern)):
         total = sum(integers(items.table(1000, cell)) for items in held)
         found = name_counts.from_items(iblt.peel(total, 0, cell), 1)
         assert found == [sum(map(Counter, clients), Counter())]
