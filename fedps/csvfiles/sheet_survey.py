@@ -1,5 +1,6 @@
 """What calamine does not tell of a sheet: its size before it is loaded, formulas and formats."""
 
+import datetime
 import posixpath
 import re
 import shutil
@@ -17,6 +18,13 @@ _MOST_DIGITS = 15
 _CODE_FORMAT = re.compile(r"0[0-]*0")
 # Built in, but unknown to calamine.
 _THAI_DATE_FORMATS = {str(number) for number in range(71, 82)}
+# The other built-in formats that show a day.
+_DATE_FORMATS = {
+    str(number) for number in (*range(14, 18), 22, *range(27, 32), 34, 35, 36, *range(50, 59))
+}
+# Quoted or escaped text, padding, and a colour or locale in brackets.
+_LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]')
+_DAY_ZERO, _DAY_ZERO_1904 = datetime.datetime(1899, 12, 30), datetime.datetime(1904, 1, 1)
 
 
 class Cell(NamedTuple):
@@ -38,12 +46,12 @@ _NO_CELL = Cell(0, 0)
 
 @dataclass
 class Survey:
-    """`codes` has, by row and column, the digits of the numbers that a float would garble."""
+    """`overrides` has, by row and column, the text of the cells that calamine would garble."""
 
     n_filled: int = 0
     lowest: Cell = _NO_CELL
     rightmost: Cell = _NO_CELL
-    codes: dict[int, dict[int, str]] = field(default_factory=dict)
+    overrides: dict[int, dict[int, str]] = field(default_factory=dict)
     unread_dates: list[Cell] = field(default_factory=list)
     without_result: list[Cell] = field(default_factory=list)
     # Formulas that store 0, in a workbook that no spreadsheet has calculated.
@@ -79,7 +87,11 @@ class Package:
         awaits_calculation = settings is None or settings.get("fullCalcOnLoad") in ("1", "true")
         self._is_calculated = not awaits_calculation
 
+        properties = book.find("{*}workbookPr")
+        self._is_1904 = properties is not None and properties.get("date1904") in ("1", "true")
+
         self._code_formats: dict[str, str] = {}
+        self._date_styles: set[str] = set()
         self._unread_date_styles: set[str] = set()
         styles = dict(links.values()).get("styles")
         if styles in self._members:
@@ -105,9 +117,14 @@ class Package:
                 style = cell.get("s", "0")
                 if style in self._unread_date_styles:
                     survey.unread_dates.append(Cell(row, column))
-                elif code := _code(stored, self._code_formats.get(style)):
-                    survey.codes.setdefault(row, {})[column] = code
+                elif text := self._override(stored, style):
+                    survey.overrides.setdefault(row, {})[column] = text
         return survey
+
+    def _override(self, stored: str, style: str) -> str | None:
+        if style in self._date_styles:
+            return _early_date(stored, self._is_1904)
+        return _code(stored, self._code_formats.get(style))
 
     def pack(self, sheet: str, file: IO[bytes]) -> list[Cell]:
         """Copy the workbook with no gaps between the sheet's cells, in rows of `PACKED_WIDTH`.
@@ -162,6 +179,8 @@ class Package:
                 self._code_formats[str(number)] = for_positives
             elif key in _THAI_DATE_FORMATS and key not in formats:
                 self._unread_date_styles.add(str(number))
+            elif _shows_a_date(key, formats):
+                self._date_styles.add(str(number))
 
     def _links(self, part: str) -> dict[str, tuple[str, str]]:
         """The kind and the path of each part that `part` refers to, by its id."""
@@ -185,6 +204,31 @@ def _column_number(letters: str) -> int:
     for letter in letters.upper():
         number = 26 * number + ord(letter) - ord("A") + 1
     return number
+
+
+def _shows_a_date(key: str | None, formats: dict[str | None, str]) -> bool:
+    if key not in formats:
+        return key in _DATE_FORMATS
+    symbols = _LITERALS.sub("", formats[key]).partition(";")[0]
+    return re.search("[dy]|mmm", symbols, re.IGNORECASE) is not None
+
+
+def _early_date(stored: str, is_1904: bool) -> str | None:
+    """A date before the workbook's day 1, of which calamine keeps only the time."""
+    try:
+        days = float(stored)
+        # Excel has no day 0 in 1900. It stands for a time alone, or for an empty cell's value.
+        if days >= (1 if is_1904 else 0):
+            return None
+        elapsed = datetime.timedelta(milliseconds=round(days * 86_400_000))
+        date = (_DAY_ZERO_1904 if is_1904 else _DAY_ZERO) + elapsed
+    except (OverflowError, ValueError):
+        return stored
+    return date_text(date)
+
+
+def date_text(date: datetime.datetime) -> str:
+    return date.isoformat(" ").removesuffix(" 00:00:00")
 
 
 def _code(stored: str, pattern: str | None) -> str | None:

@@ -15,7 +15,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from fedps.csvfiles.chunks import Reading
 from fedps.csvfiles.formats import check_not_misnamed
 from fedps.csvfiles.options import ReadOptions
-from fedps.csvfiles.sheet_survey import PACKED_WIDTH, Cell, Package, Survey
+from fedps.csvfiles.sheet_survey import PACKED_WIDTH, Cell, Package, Survey, date_text
 from fedps.protocol.schema import quoted
 
 MAX_UNPACKED_BYTES = 2**31
@@ -43,7 +43,7 @@ def sheet_rows(path: Path, options: ReadOptions, reading: Reading) -> Iterator[R
     """Each row that has a value, below the skipped ones."""
     name, survey = _surveyed(path, options.sheet)
     _check_size(survey, reading)
-    overrides = survey.codes
+    overrides = survey.overrides
     for cell in _unreadable(survey, options, reading):
         overrides.setdefault(cell.row, {})[cell.column] = ""
     if survey.n_spanned > MAX_CELLS:
@@ -235,7 +235,7 @@ def _text(value: Any, options: ReadOptions) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
+        return date_text(value)
     if isinstance(value, CellError):
         return value.value
     return str(value)

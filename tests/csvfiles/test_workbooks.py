@@ -84,6 +84,11 @@ def texts(path, reading="exact", **options):
         *[(styled(45292), style, "2024-01-01") for style in (14, 27, 31, 55, 57, "dd.mm.yyyy")],
         (styled(45292.5), 22, "2024-01-01 12:00:00"),
         ('<c t="d" s="1"><v>2024-01-01T00:00:00</v></c>', 14, "2024-01-01"),
+        *[(styled(-18198), style, "1850-03-04") for style in (14, 57, "[$-409]d mmm yyyy;@")],
+        (styled(-18197.72916666667), 22, "1850-03-04 06:30:00"),
+        (styled(-146000), 14, "1500-04-06"),
+        (styled(-1e9), 14, "-1000000000.0"),
+        (styled(-3), "0 &quot;days&quot;;[Red]-0", "-3"),
         (styled(2134), "00000", "02134"),
         (styled(2134), "00000;@", "02134"),
         (styled(123456), "00000", "123456"),
@@ -99,6 +104,12 @@ def texts(path, reading="exact", **options):
 def test_a_cell_is_read_as_a_spreadsheet_means_it(book, form, value, style, expected):
     path = book([[], [None, "a"], [None, value]], style, "a_x005F_x000D_b", form=form)
     assert texts(path) == {"a": [expected]}
+
+
+def test_early_dates_count_from_1904_where_the_workbook_does(book):
+    rows = [["a"], *([styled(days)] for days in (-19660, 0, 1))]
+    path = book(rows, 14, settings='<workbookPr date1904="1"/>')
+    assert texts(path) == {"a": ["1850-03-04", "1904-01-01", "1904-01-02"]}
 
 
 def test_a_date_that_would_pass_for_a_number_is_refused(book):
