@@ -38,6 +38,21 @@ def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None)
     ------
     ValueError
         If the file is damaged or could be misread. The message gives the cause and the way out.
+
+    Notes
+    -----
+    A byte-order mark, the kind of line ends, blank lines, rows of empty cells, spaces around cells
+    and the way that accents are stored change nothing. A first line such as `sep=;` sets the
+    separator. A row with too few cells is missing its last values, and a quoted cell may span
+    lines. A text file may have up to 100,000 columns.
+
+    In a workbook, dates are ISO, a formula gives its stored result, and 2134 in the format `00000`
+    is `02134`. A cell that is merged down a column counts for each of its rows. A workbook is
+    refused if it unpacks to over 2 GB, or spans over 67 million cells, or over 4 million with
+    under 1% of them filled.
+
+    In Parquet, a decimal or a 32-bit float counts as the digits that it prints, so 0.35 is one
+    value in every format.
     """
     options = options or ReadOptions()
     with naming(path):
