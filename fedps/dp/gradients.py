@@ -1,30 +1,34 @@
 """A step of DP-SGD (Abadi et al., 2016): the sum of clipped gradients over a secret sample.
 
-BLAS rounds a row differently as the rows around it change, and one such rounding can flip a ReLU
-in another row. So every product here is of whole numbers that are small enough to add exactly, in
-any order. Each row then adds a whole vector of its own, whose norm is known without error.
+Each row's gradient is computed from that row alone, clipped, and rounded towards zero. The rows'
+whole vectors then add exactly, so no rounding lets one row change what another adds.
+
+Arrays have a row for each of the table's rows. Functions import the kernels when they run, since
+numba takes a while to load and most fits do without it.
 """
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse as sp
 
 from fedps.core.training import Network
 from fedps.dp.views import GuardedTarget
 from fedps.protocol.requests import SampledQuery
 from fedps.protocol.rows import Rows
 from fedps.statistics.categories.lenient_names import places_in
-from fedps.statistics.linear.gradients import Scaled, backpropagate, blocks, forward
+from fedps.statistics.linear.gradients import ACTIVATIONS, output_errors
 
-# Inputs and errors are rounded to this many steps of their row's largest.
-_LEVELS = 2**10
-# Up to this width, float32 leaves the weights enough digits.
-_WIDEST_IN_FLOAT32 = 512
 # A clipped row's norm, as its terms are summed. A block's sum stays far below 2**53.
 _NORM = 2**32
-# Covers the rounding of a few float64 operations on exact norms.
-_MARGIN = 1 - 1e-9
+# Each layer's inputs are scaled to this norm, which leaves as many digits for its errors.
+_INPUT_NORM = 2**16
+# Covers the rounding of a norm in float64, in layers of up to a billion units.
+_MARGIN = 1 - 1e-6
+# A block has about this many units in all its rows, so that it stays in the processor's cache.
+_BLOCK_UNITS = 2**19
+_FEWEST_BLOCK_ROWS = 128
 
 
 class ClippedGradients(SampledQuery, tag="fedps/clipped-gradients"):
@@ -53,49 +57,68 @@ class ClippedGradients(SampledQuery, tag="fedps/clipped-gradients"):
 
     def over(self, rows: Rows, sample: np.ndarray) -> np.ndarray:
         network, total = self.network, np.zeros(self.length, dtype=np.int64)
+        sums = network.layers(total)
         with np.errstate(all="ignore"):
-            layers = _rounded_layers(network, self.weights)
-            for units, codes in _labelled_blocks(network, rows, sample):
-                pairs = backpropagate(network, layers, units, codes, _rounded)
-                self._add(total, pairs, network.class_weights[codes])
+            layers = _layers(network, self.weights)
+            transposed = [np.ascontiguousarray(layer[:-1].T) for layer in layers[1:]]
+            for cells, codes in _labelled_blocks(network, rows, sample):
+                *inputs, logits = _forward(network, layers, cells)
+                last = output_errors(np.ascontiguousarray(logits.T), codes).T
+                errors = _backward(network, transposed, inputs, last)
+                self._add(sums, inputs, errors, network.class_weights[codes])
         step, limit = _NORM // self.unit, 2 ** (self.bits - 1) - 1
         # Unlike wrapping around, clamping brings no two sums further apart.
         return np.clip((total + step // 2) // step, -limit, limit)
 
     def _add(
-        self, total: np.ndarray, pairs: list[tuple[Scaled, Scaled]], weights: np.ndarray
+        self,
+        sums: list[np.ndarray],
+        inputs: list[np.ndarray],
+        errors: list[np.ndarray],
+        weights: np.ndarray,
     ) -> None:
-        """A layer's squared norm is (‖input‖² + 1)·‖error‖², so no row's gradient is built."""
-        bias_input = 1 if self.network.has_bias else 0
-        squared = np.zeros(len(weights))
-        terms = []
-        for inputs, errors in pairs:
-            A = np.empty((len(inputs.digits) + 1, len(weights)))
-            A[:-1] = inputs.digits
-            A[-1] = np.rint(bias_input / inputs.scale)
-            E = errors.digits.astype(np.float64, copy=False)
-            scale = inputs.scale.astype(np.float64) * errors.scale / self.clip
-            squared += np.einsum("ij,ij->j", A, A) * np.einsum("ij,ij->j", E, E) * scale**2
-            terms.append((A, E, scale))
-        factor = _NORM * _MARGIN * np.clip(weights, 0, 1) / np.sqrt(np.maximum(squared, 1))
-        dropped = np.flatnonzero(~(factor > 0))
-        for sums, (A, E, scale) in zip(self.network.layers(total), terms, strict=True):
-            E *= scale * factor
-            # Towards zero, so that the norm cannot grow.
-            np.trunc(E, out=E)
-            A[:, dropped] = E[:, dropped] = 0
-            sums += (A @ E.T).astype(np.int64)
+        """A layer's squared norm is (‖input‖² + 1)·‖error‖², so no row's gradient is built.
+
+        A layer's two scales multiply to the row's factor, which brings its norm under `_NORM`.
+        Rounding towards zero then lengthens neither the inputs nor the errors.
+        """
+        from fedps.dp import kernels
+
+        network = self.network
+        input_squares, error_squares = np.empty((2, len(inputs), len(weights)))
+        for units, out in zip([*inputs, *errors], [*input_squares, *error_squares], strict=True):
+            kernels.square_norms(units, out)
+        if network.has_bias:
+            input_squares += 1
+        # Python's `sum` takes the layers in one order, whatever the number of rows.
+        norms = np.sqrt(sum(input_squares * error_squares))
+        factors = _NORM * _MARGIN * np.clip(weights, 0, 1) / np.maximum(norms, abs(self.clip))
+        input_norms = np.sqrt(input_squares)
+        input_scales = _INPUT_NORM / np.where(input_norms > 0, input_norms, 1)
+        error_scales = input_norms * (factors / _INPUT_NORM)
+        is_kept = np.isfinite(norms) & np.isfinite(error_scales).all(axis=0)
+        if not is_kept.all():
+            for values in (*inputs, *errors, *input_scales, *error_scales):
+                values[~is_kept] = 0
+        for depth, layer in enumerate(sums):
+            total = layer if network.has_bias else layer[:-1]
+            kernels.add_outer_products(
+                total, inputs[depth], input_scales[depth], errors[depth], error_scales[depth]
+            )
 
 
 def logits_of(
     network: Network, weights: np.ndarray, rows: Rows
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The logits, classes and class weights of the rows that have a class and finite logits."""
+    """The logits, classes and class weights of the rows that have a class and finite logits.
+
+    The logits have a column for each of those rows.
+    """
     logits, codes = [np.empty((network.widths[-1], 0))], [np.empty(0, dtype=np.intp)]
     with np.errstate(all="ignore"):
-        layers = _rounded_layers(network, weights)
-        for units, own in _labelled_blocks(network, rows, np.arange(len(rows))):
-            _, block = forward(network, layers, units, _rounded)
+        layers = _layers(network, weights)
+        for cells, own in _labelled_blocks(network, rows, np.arange(len(rows))):
+            block = _forward(network, layers, cells)[-1].T
             is_finite = np.isfinite(block).all(axis=0)
             logits.append(block[:, is_finite])
             codes.append(own[is_finite])
@@ -104,15 +127,10 @@ def logits_of(
     return np.hstack(logits), classes, class_weights[classes]
 
 
-def _float_type(network: Network) -> type:
-    return np.float32 if max(network.widths) <= _WIDEST_IN_FLOAT32 else np.float64
-
-
-def _rounded_layers(network: Network, weights: np.ndarray) -> list[tuple[Scaled, np.ndarray]]:
+def _layers(network: Network, weights: np.ndarray) -> list[np.ndarray]:
     if weights.shape != (network.size,):
         raise ValueError(f"a network of {network.size} weights got {weights.size}")
-    layers = network.layers(weights.astype(_float_type(network)))
-    return [(_rounded_matrix(layer[:-1]), layer[-1]) for layer in layers]
+    return network.layers(weights.astype(np.float32))
 
 
 def _labelled_blocks(
@@ -126,21 +144,47 @@ def _labelled_blocks(
         lambda: places_in(GuardedTarget(1).apply(rows), 0, network.classes),
     )
     known = sample[codes[sample] < len(network.classes)]
-    for block, units in blocks(rows, known, _float_type(network)):
-        yield units, codes[block]
+    X = rows.complete_numbers()
+    if sp.issparse(X):
+        X = rows.cached("float32 by row", lambda: X.tocsr().astype(np.float32))
+    else:
+        X = rows.cached("float32 by row", lambda: np.ascontiguousarray(X, np.float32))
+    size = max(_BLOCK_UNITS // sum(network.widths), _FEWEST_BLOCK_ROWS)
+    for start in range(0, len(known), size):
+        block = known[start : start + size]
+        yield X[block].toarray() if sp.issparse(X) else X.take(block, axis=0), codes[block]
 
 
-def _rounded(values: np.ndarray, least: float) -> Scaled:
-    digits = np.abs(values)
-    scale = np.maximum(digits.max(axis=0), least) / _LEVELS
-    np.multiply(values, 1 / scale, out=digits)
-    return Scaled(np.rint(digits, out=digits), scale)
+def _forward(network: Network, layers: list[np.ndarray], cells: np.ndarray) -> list[np.ndarray]:
+    """Each layer's inputs, and then the logits."""
+    activate, _ = ACTIVATIONS[network.activation]
+    units = [cells]
+    for layer in layers[:-1]:
+        if network.activation == "relu":
+            units.append(_product(units[-1], layer[:-1], layer[-1], floor=0))
+        else:
+            units.append(activate(_product(units[-1], layer[:-1], layer[-1])))
+    return [*units, _product(units[-1], layers[-1][:-1], layers[-1][-1])]
 
 
-def _rounded_matrix(matrix: np.ndarray) -> Scaled:
-    """Whole numbers whose rows and columns, times up to `_LEVELS`, add without rounding."""
-    sizes = np.abs(matrix, dtype=np.float64)
-    largest = max(sizes.sum(axis=0).max(), sizes.sum(axis=1).max(), 1e-20)
-    room = 2 ** (np.finfo(matrix.dtype).nmant + 1) // _LEVELS - max(matrix.shape)
-    scale = float(largest / room)
-    return Scaled(np.rint(matrix / np.float64(scale)).astype(matrix.dtype), scale)
+def _backward(
+    network: Network, transposed: list[np.ndarray], inputs: list[np.ndarray], last: np.ndarray
+) -> list[np.ndarray]:
+    """Each layer's errors, from those of the `last`."""
+    _, slope = ACTIVATIONS[network.activation]
+    errors = [np.ascontiguousarray(last)]
+    for matrix, units in zip(reversed(transposed), reversed(inputs[1:]), strict=True):
+        hidden = _product(errors[-1], matrix, np.zeros(matrix.shape[1], np.float32))
+        hidden *= slope(units)
+        errors.append(hidden)
+    return errors[::-1]
+
+
+def _product(
+    units: np.ndarray, matrix: np.ndarray, bias: np.ndarray, floor: float = -math.inf
+) -> np.ndarray:
+    from fedps.dp import kernels
+
+    product = np.empty((len(units), len(bias)), np.float32)
+    kernels.multiply(units, matrix, bias, np.float32(floor), product)
+    return product

@@ -6,7 +6,6 @@ Arrays have a row for each unit and a column for each of the table's rows.
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -35,7 +34,7 @@ _UNIT = 2**20
 _LARGEST_MEAN = 64
 
 # Each function works in place, and its slope is a function of its output.
-_ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "identity": (lambda z: z, lambda a: 1),
     "logistic": (lambda z: expit(z, out=z), lambda a: a * (1 - a)),
     "relu": (lambda z: np.maximum(z, 0, out=z), lambda a: a > 0),
@@ -43,60 +42,22 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
-@dataclass(frozen=True)
-class Scaled:
-    """The array `digits` times `scale`, which is a number or has an entry for each column."""
-
-    digits: np.ndarray
-    scale: Any = 1.0
-
-
-def forward(
-    network: Network,
-    layers: Sequence[tuple[Scaled, np.ndarray]],
-    units: np.ndarray,
-    scaled: Callable[[np.ndarray, float], Scaled],
-) -> tuple[list[tuple[np.ndarray, Scaled]], np.ndarray]:
-    """Each layer's inputs, plain and scaled; and the logits."""
-    activate, _ = _ACTIVATIONS[network.activation]
-    inputs: list[tuple[np.ndarray, Scaled]] = []
-    for matrix, bias in layers:
-        units = activate(units) if inputs else units
-        operand = scaled(units, 1.0)
-        inputs.append((units, operand))
-        units = _product(matrix.digits.T, matrix.scale, operand)
-        units += bias[:, None]
-    return inputs, units
-
-
-def backpropagate(
-    network: Network,
-    layers: Sequence[tuple[Scaled, np.ndarray]],
-    units: np.ndarray,
-    codes: np.ndarray,
-    scaled: Callable[[np.ndarray, float], Scaled],
-) -> list[tuple[Scaled, Scaled]]:
-    """Each layer's inputs and errors, whose outer product is one row's gradient.
-
-    `layers` are matrices and biases. `scaled(values, least)` prepares values for a product.
-    """
-    _, slope = _ACTIVATIONS[network.activation]
-    inputs, logits = forward(network, layers, units, scaled)
-    errors, pairs = output_errors(logits, codes), []
-    for depth in reversed(range(len(layers))):
-        (matrix, _), (units, operand) = layers[depth], inputs[depth]
-        error = scaled(errors, 1e-20)
-        pairs.append((operand, error))
-        if depth:
-            errors = _product(matrix.digits, matrix.scale, error)
-            errors *= slope(units)
-    return pairs[::-1]
-
-
-def _product(matrix: np.ndarray, scale: float, operand: Scaled) -> np.ndarray:
-    product = matrix @ operand.digits
-    product *= operand.scale * scale
-    return product
+def _backpropagate(
+    network: Network, layers: Sequence[np.ndarray], units: np.ndarray, codes: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each layer's inputs and errors, whose outer product is one row's gradient."""
+    activate, slope = ACTIVATIONS[network.activation]
+    inputs: list[np.ndarray] = []
+    for layer in layers:
+        inputs.append(activate(units) if inputs else units)
+        units = layer[:-1].T @ inputs[-1]
+        units += layer[-1][:, None]
+    errors = [output_errors(units, codes)]
+    for depth in reversed(range(1, len(layers))):
+        hidden = layers[depth][:-1] @ errors[-1]
+        hidden *= slope(inputs[depth])
+        errors.append(hidden)
+    return list(zip(inputs, reversed(errors), strict=True))
 
 
 def output_errors(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -110,14 +71,14 @@ def output_errors(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return errors.astype(logits.dtype)
 
 
-def blocks(rows: Rows, sample: np.ndarray, dtype: type) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _blocks(rows: Rows, sample: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The sample's positions and cells, a few rows at a time."""
     X = rows.complete_numbers()
     X = rows.cached("by row", X.tocsr if sp.issparse(X) else lambda: np.ascontiguousarray(X))
     for start in range(0, len(sample), _BLOCK_ROWS):
         block = sample[start : start + _BLOCK_ROWS]
         cells = X[block].toarray() if sp.issparse(X) else X[block]
-        yield block, np.ascontiguousarray(cells.T, dtype)
+        yield block, np.ascontiguousarray(cells.T)
 
 
 class GradientSum(Query, tag="fedps/gradient-sum"):
@@ -145,16 +106,16 @@ class GradientSum(Query, tag="fedps/gradient-sum"):
         network, seat = self.network, rows.site.seat
         rng = np.random.default_rng([*self.seed, *seat.name.encode()])
         codes, total = class_codes(rows, network.classes), np.zeros(self.length)
-        layers = [(Scaled(w[:-1]), w[-1]) for w in network.layers(self.weights.astype(np.float64))]
+        layers = network.layers(self.weights.astype(np.float64))
         sample = np.flatnonzero(rng.random(len(rows)) < self.rate)
         with np.errstate(all="ignore"):
-            for block, units in blocks(rows, sample, np.float64):
-                pairs = backpropagate(network, layers, units, codes[block], lambda a, _: Scaled(a))
+            for block, units in _blocks(rows, sample):
+                pairs = _backpropagate(network, layers, units, codes[block])
                 weights = network.class_weights[codes[block]]
                 weights = weights if rows.weights is None else weights * rows.weights[block]
                 for sums, (inputs, errors) in zip(network.layers(total), pairs, strict=True):
-                    weighted = errors.digits * weights
-                    sums[:-1] += inputs.digits @ weighted.T
+                    weighted = errors * weights
+                    sums[:-1] += inputs @ weighted.T
                     if network.has_bias:
                         sums[-1] += weighted.sum(axis=1)
         if not np.abs(total).max() < 2 ** (self.bits - 2) / self.scale / len(seat.session.clients):
