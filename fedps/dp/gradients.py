@@ -110,7 +110,7 @@ class ClippedGradients(SampledQuery, tag="fedps/clipped-gradients"):
 def logits_of(
     network: Network, weights: np.ndarray, rows: Rows
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The logits, classes and class weights of the rows that have a class and finite logits.
+    """The logits, classes and class weights of the rows that have a class and finite values.
 
     The logits have a column for each of those rows.
     """
@@ -119,7 +119,8 @@ def logits_of(
         layers = _layers(network, weights)
         for cells, own in _labelled_blocks(network, rows, np.arange(len(rows))):
             block = _forward(network, layers, cells)[-1].T
-            is_finite = np.isfinite(block).all(axis=0)
+            # An activation can turn an infinite cell into finite logits.
+            is_finite = np.isfinite(cells).all(axis=1) & np.isfinite(block).all(axis=0)
             logits.append(block[:, is_finite])
             codes.append(own[is_finite])
     classes = np.concatenate(codes)

@@ -104,6 +104,14 @@ def test_a_sparse_table_gives_the_sum_of_the_dense_one():
     assert (unrounded_sum(step, rows_of(sp.csr_array(X), y), sample) == dense).all()
 
 
+def test_a_row_that_is_infinite_in_float32_adds_nothing_and_has_no_logits():
+    step, _, _ = step_and_table(0, (1, 3), activation="tanh")
+    rows = rows_of(np.array([[math.inf], [-1e308], [math.nan], [1.0]]), np.array([0, 0, 0, 2]))
+    assert not unrounded_sum(step, rows, [0, 1, 2]).any()
+    _, classes, _ = gradients.logits_of(step.network, step.weights, rows)
+    assert classes.tolist() == [2]
+
+
 @settings(max_examples=25)
 @given(seed=seeds, n_rows=st.sampled_from([1, 64, 131]), n_in=widths, n_out=widths)
 def test_the_kernels_agree_with_numpy(seed, n_rows, n_in, n_out):
