@@ -218,12 +218,24 @@ def _declared_kinds(features: Table, table: MeasuredTable, by: int | None) -> St
             f"under differential privacy, by needs the values of {quoted([table.labels[by]])} to "
             f"split the budget. Declare them in categories, or for y in target_classes."
         )
+    for label, values in zip(features.labels, declared, strict=False):
+        _require_apart_as_floats(label, values)
     kinds = []
     for is_number, values in zip(are_numbers, declared, strict=True):
         is_whole = is_number and bool(values) and _are_whole(values)
         is_listed = bool(values) or not is_number
         kinds.append(_Kind(is_number, not is_number, is_whole, is_listed))
     return kinds
+
+
+def _require_apart_as_floats(label: Label, values: Sequence[Any]) -> None:
+    """One missing cell can turn a column into floats, so DP reads all but y as those."""
+    numbers = {value for value in values if isinstance(value, int | float) and value == value}
+    if len(set(map(float, numbers))) < len(numbers):
+        raise ValueError(
+            f"under differential privacy, the categories of {quoted([label])} are numbers too "
+            f"large to tell apart. Hold them as text, and declare them as text."
+        )
 
 
 def _are_whole(values: Sequence[Any]) -> bool:

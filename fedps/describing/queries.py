@@ -115,7 +115,7 @@ class Members(Subset, tag="fedps/members"):
         site = rows.site
         if site.people is not None:
             site = replace(site, people=site.people[is_member])
-        return Rows(site, rows.X[is_member], None, None, rows.labels)
+        return replace(rows, site=site, X=rows.X[is_member], y=None, weights=None)
 
 
 def _places(rows: Rows, column: int, names: Sequence[bytes]) -> np.ndarray:

@@ -103,6 +103,16 @@ class GuardedStacked(Stacked, tag="fedps/guarded-stacked"):
         if self.schema.library == "polars":
             raise ValueError("polars would refuse a column that one odd cell has given mixed types")
 
+    def apply(self, rows: Rows, *others: Rows) -> Rows:
+        joined = super().apply(rows, *others)
+        are_labels = [part.is_label(j) for part in others for j in range(part.width)]
+        # Only a frame keeps each column's own type, and only if nothing multiplies it.
+        is_as_given = self.schema.names is not None and set(self.weights) == {None}
+        if self.schema.sparse or not (is_as_given and any(are_labels)):
+            return joined
+        features = frozenset(j for j, is_label in enumerate(are_labels) if not is_label)
+        return Labels(joined.site, joined.X, joined.y, joined.weights, joined.labels, features)
+
     def block(self, part: Rows, weight: float | None) -> Any:
         if weight is not None or self.schema.sparse:
             with np.errstate(all="ignore"):

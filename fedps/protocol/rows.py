@@ -74,6 +74,10 @@ class Rows:
         """The same rows with other columns."""
         return replace(self, X=X, labels=Schema.of(X).labels if labels is None else labels)
 
+    def is_label(self, column: int) -> bool:
+        """Whether the column is y as its owner gave it. See `Labels`."""
+        return False
+
     def select(self, positions: Sequence[int]) -> "Rows":
         labels = [self.labels[j] for j in positions]
         return self.holding(take_columns(self.as_given, positions), labels)
@@ -177,15 +181,25 @@ class Rows:
         return numbers
 
 
+@dataclass(frozen=True, eq=False)
 class Labels(Rows):
-    """y as its owner gave it. No step has changed its type, so DP can read its integers exactly."""
+    """y as its owner gave it. No step has changed its type, so DP can read its integers exactly.
+
+    Other columns may stand beside it, at the positions `features`.
+    """
+
+    features: frozenset[int] = frozenset()
+
+    def is_label(self, column: int) -> bool:
+        return column not in self.features
 
     def holding(self, X: Any, labels: Sequence[Label] | None = None) -> Rows:
         return Rows(self.site, self.X, self.y, self.weights, self.labels).holding(X, labels)
 
     def select(self, positions: Sequence[int]) -> Rows:
         part = super().select(positions)
-        return Labels(self.site, part.X, self.y, self.weights, part.labels)
+        features = frozenset(k for k, j in enumerate(positions) if j in self.features)
+        return Labels(self.site, part.X, self.y, self.weights, part.labels, features)
 
 
 def unit_key(unit: str) -> str:

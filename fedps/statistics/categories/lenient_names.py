@@ -7,7 +7,7 @@ import numpy as np
 
 from fedps.core.names import NAN, name_of, value_of
 from fedps.protocol.cells import LARGEST, factorised, spelled_number
-from fedps.protocol.rows import Labels, Rows
+from fedps.protocol.rows import Rows
 
 
 def named(rows: Rows, column: int) -> tuple[list[bytes], np.ndarray]:
@@ -16,20 +16,20 @@ def named(rows: Rows, column: int) -> tuple[list[bytes], np.ndarray]:
     def name() -> tuple[list[bytes], np.ndarray]:
         values, codes = factorised(rows.column(column))
         places: dict[bytes, int] = {}
-        merged = [places.setdefault(_name_in(rows, value), len(places)) for value in values]
+        merged = [places.setdefault(_name_in(rows, column, value), len(places)) for value in values]
         return list(places), np.array(merged, dtype=np.intp)[codes]
 
     return rows.cached(("noisy names", column), name)
 
 
-def _name_in(rows: Rows, value: Any) -> bytes:
+def _name_in(rows: Rows, column: int, value: Any) -> bytes:
     """Under DP a cell has the same name whichever type one other row gives its column."""
     if not rows.site.mechanism.noisy:
         return _name(value)
     if isinstance(value, str):
         number = spelled_number(value)
         return _name(value if number is None else number)
-    if type(value) is int and not isinstance(rows, Labels):
+    if type(value) is int and not rows.is_label(column):
         # As a float column would round it.
         return _name(float(value)) if abs(value) <= LARGEST else NAN
     return _name(value)
@@ -51,7 +51,7 @@ def places_in(rows: Rows, column: int, known: Sequence[bytes]) -> np.ndarray:
     """Each row's place among `known` names, or `len(known)` if it has none of them."""
     names, codes = named(rows, column)
     if rows.site.mechanism.noisy:
-        known = [_name_in(rows, value_of(name)) for name in known]
+        known = [_name_in(rows, column, value_of(name)) for name in known]
     places = {name: place for place, name in enumerate(known)}
     return np.array([places.get(name, len(known)) for name in names], dtype=np.intp)[codes]
 

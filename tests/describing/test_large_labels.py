@@ -1,0 +1,39 @@
+"""Under DP too, a description tells apart the whole numbers that floats would merge."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedps import DifferentialPrivacy, Federation
+from privacy import Plain
+
+pytestmark = pytest.mark.filterwarnings("ignore::fedps.dp.measurement.NoiseWarning")
+
+LARGE = [2**53, 2**53 + 1]
+CELLS = pd.Series(np.repeat(LARGE, [30, 60]))
+COUNTS = {LARGE[0]: 30, LARGE[1]: 60}
+
+
+def federation(X, y, **declared):
+    privacy = DifferentialPrivacy(1e7, over=Plain(), **declared)
+    return Federation([X], None if y is None else [y], privacy=privacy)
+
+
+@pytest.mark.parametrize("y", [CELLS, CELLS.tolist()], ids=["series", "list"])
+def test_labels_stay_apart_in_the_whole_and_in_groups(y):
+    X = pd.DataFrame({"arm": np.arange(90) % 2})
+    fed = federation(X, y, categories={"arm": [0, 1]}, target_classes=LARGE)
+    by_label = fed.describe(by="y", budget_share=0.5)
+    assert by_label.categories["y"].to_dict() == COUNTS
+    assert {label: own.table["count"]["arm"] for label, own in by_label.groups.items()} == COUNTS
+    assert fed.describe(by="arm").groups[0].categories["y"].to_dict() == {
+        label: count // 2 for label, count in COUNTS.items()
+    }
+
+
+def test_such_categories_of_a_feature_are_refused_until_they_are_text():
+    X = CELLS.to_frame("code")
+    with pytest.raises(ValueError, match="Hold them as text"):
+        federation(X, None, categories={"code": LARGE}).describe()
+    found = federation(X.astype(str), None, categories={"code": [*map(str, LARGE)]}).describe()
+    assert found.categories["code"].to_dict() == {str(label): n for label, n in COUNTS.items()}
