@@ -48,8 +48,8 @@ def against_pooled() -> Iterator[Measurement]:
         "MissingIndicator": (MissingIndicator(), holes, None),
     }
     for name, (estimator, table, y) in fits.items():
-        ours = cpu_seconds(_federated(estimator, table, y), repeats=2)
-        pooled = cpu_seconds(partial(clone(estimator).fit, table, y), repeats=2)
+        ours = cpu_seconds(_federated(estimator, table, y))
+        pooled = cpu_seconds(partial(clone(estimator).fit, table, y))
         yield Measurement(f"{name} on Cover", ours, pooled, "CPU s", "pooled", at_most=3)
 
 
@@ -75,7 +75,7 @@ def growth() -> Iterator[Measurement]:
     def cost(n_rows: int, width: int) -> tuple[float, float]:
         X = np.random.default_rng(0).integers(8, size=(n_rows, width))
         fit = _federated(OneHotEncoder(), X)
-        return cpu_seconds(fit, repeats=2), _peak_megabytes(fit)
+        return cpu_seconds(fit), _peak_megabytes(fit)
 
     base = cost(60_000, 20)
     for what, larger in (("rows", cost(600_000, 20)), ("columns", cost(60_000, 200))):
@@ -89,7 +89,8 @@ def _identifiers(pattern: str) -> np.ndarray:
 
 
 def _megabytes_up(federation: Federation) -> float:
-    return max(federation.ledger.bytes_up.values()) / 1e6
+    """The most that one client sent in the last fit."""
+    return max(federation.ledger.fits[-1].bytes_up.values()) / 1e6
 
 
 def many_names() -> Iterator[Measurement]:
@@ -100,13 +101,13 @@ def many_names() -> Iterator[Measurement]:
         "strings of 14 random letters": letters.view("U14").astype(object),
     }
     for what, X in tables.items():
-        federation, n_fits = Federation(np.array_split(X, CLIENTS)), 2
+        federation = Federation(np.array_split(X, CLIENTS))
         with warnings.catch_warnings(action="ignore", category=DisclosureWarning):
-            ours = cpu_seconds(partial(federation.fit, OrdinalEncoder()), repeats=n_fits)
+            ours = cpu_seconds(partial(federation.fit, OrdinalEncoder()))
         pooled = cpu_seconds(partial(OrdinalEncoder().fit, X))
         name = f"OrdinalEncoder on 100,000 {what}"
         yield Measurement(name, ours, pooled, "CPU s", "pooled", at_most=40)
-        sent = _megabytes_up(federation) / n_fits
+        sent = _megabytes_up(federation)
         yield Measurement(f"{name}, a client's upload", sent, 5, "MB", "limit", at_most=1)
 
 
