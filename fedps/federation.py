@@ -285,6 +285,16 @@ class Federation:
             If a client that the fit needs stops answering.
         BudgetExceeded
             Under DP, if too little of the budget is left.
+
+        Notes
+        -----
+        KMeans gives a row that ties between centres to the first of them. If a cluster empties,
+        an exact fit splits the one with the largest sum of squares. `init` cannot be a function.
+
+        A selector may keep either of two columns whose scores differ only by rounding error.
+
+        A secure search takes about 260,000 comparisons at a time, and an open one about a million
+        quantiles. That bounds memory, so very many quantiles take further rounds.
         """
         return self._fit(estimator, sample_weight, budget_share, transform=False, training=training)
 

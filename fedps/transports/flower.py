@@ -52,7 +52,7 @@ def fit(
     grid : flwr.serverapp.Grid
         The grid that the ServerApp was given.
     recipe : str or path
-        The recipe's TOML file. Its `[clients]` tables are ignored.
+        The recipe's TOML file. Its `[clients]`, `[roster]` and `[score]` tables are ignored.
     sites : sequence of str
         The names in the sites' own files, without helpers such as the key holder.
     timeout : float, default 300
@@ -76,6 +76,8 @@ def fit(
 
     Notes
     -----
+    Flower does not tell a site who started a run, so the site's log has the run's number.
+
     Flower polls, and starts a new process for every message, so the site reads its file in each
     round. `FLWR_SUPEREXEC_TASK_POLL_INTERVAL=0.25` at each SuperNode shortens one of the waits.
 
