@@ -43,7 +43,7 @@ class PeakFlags(Query, tag="fedps/peak-flags"):
     """Its flags are machine words, which mask much faster than wider ones.
 
     Two clients' flags then cancel once in 2**32. The next level shows that, since it asks about
-    its intervals' ends again. A flag that could end the search has no next level, so it goes twice.
+    its intervals' ends again. A search ends only on a flag that was sent twice.
     """
 
     reveals = "whether any value reaches each of a series of thresholds, as the extremes imply"
@@ -81,6 +81,16 @@ class PeakFlags(Query, tag="fedps/peak-flags"):
         keys = self.thresholds.keys()
         highest = np.where(is_reached, keys, _ABSENT).max(axis=1)
         return keys <= highest[:, None]
+
+    def confirms(self, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Whether the key just above each value, in the interval at its position, was asked twice.
+
+        If not, the value may rest on one cancelled flag. The level before asked about `high`.
+        """
+        above = keys_of(values) + 1
+        repeated = self.thresholds.keys()[positions, -self.n_repeated :]
+        is_repeated = (repeated == above[:, None]).any(axis=1)
+        return is_repeated | (above == self.thresholds.intervals.high[positions])
 
 
 class _PeakQuery(Query):
@@ -166,10 +176,14 @@ def _search_by_flags(table: Table, count: int, absolute: bool) -> Steps[np.ndarr
                 f"{table.step}: a client's rows changed during the fit, or by a very rare chance "
                 f"two clients' flags cancelled. Fit again."
             )
-        columns = intervals.columns[is_inside]
-        values, low, high = thresholds.narrow(np.flatnonzero(is_inside), is_reached[is_inside])
-        peaks[columns] = values
-        left = np.isnan(values)
+        inside = np.flatnonzero(is_inside)
+        columns = intervals.columns[inside]
+        values, low, high = thresholds.narrow(inside, is_reached[inside])
+        found = np.flatnonzero(~np.isnan(values))
+        if len(found):
+            found = found[query.confirms(inside[found], values[found])]
+        peaks[columns[found]] = values[found]
+        left = np.isnan(peaks[columns])
         intervals = Intervals(columns[left], low[left], high[left], _FAN)
         # The last level needs no more parts than its intervals have keys.
         fan = min(_FAN, int(intervals.widths.max(initial=1)))

@@ -47,9 +47,9 @@ class Thresholds(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def n_decisive(self) -> int:
-        """How many of each interval's last keys can end its search.
+        """How many of each interval's last keys are likely to end its search.
 
-        All can at the first level, which may find no value, and once a part is a single key.
+        All are at the first level, which may find no value, and once a part is a single key.
         """
         if not self.intervals.fan or (self.intervals.steps == 1).any():
             return self.shape[1]

@@ -177,7 +177,11 @@ def test_extremes_do_not_show_how_near_another_client_is(monkeypatch, scaler):
         look_the_same()
 
 
-@pytest.mark.parametrize("peak", [-1e12, 0.0, 0.5, 1.0, 3.25, np.nextafter(1, 2), np.pi])
+# Near 1e5, one level has parts of two floats, so an edge lies just above a guess's neighbour.
+@pytest.mark.parametrize(
+    "peak",
+    [-1e12, 0.0, 0.5, 1.0, 3.25, np.nextafter(1, 2), np.pi, *(1e5 + np.spacing(1e5) * np.r_[1:4])],
+)
 def test_one_cancelled_flag_never_gives_a_wrong_extreme(peak):
     """Each raised flag of each level is zeroed in turn. The search then ends right, or fails."""
     rows = SimpleNamespace(
