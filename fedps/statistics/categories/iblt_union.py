@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from fedps.core.table import Table
 from fedps.protocol.requests import FLAG_BITS, Query, flags
@@ -50,7 +51,7 @@ class _OverItems(Query):
 class CategoryTable(_OverItems, tag="fedps/category-table"):
     reveals = "each column's different values with their counts; a rare value can be a name"
 
-    cells: int
+    cells: Annotated[int, Meta(ge=iblt.SECTIONS)]
     salt: int
     cell: iblt.Cell = iblt.WIDEST
 

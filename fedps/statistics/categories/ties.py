@@ -40,7 +40,7 @@ _FAMILIES: tuple[Any, ...] = (
     object,
 )
 _NUMBERS, _CHUNK = 0, 7
-_CHUNKS = Intervals(np.zeros(1), np.zeros(1, np.int64), np.full(1, 256**_CHUNK), 1)
+_CHUNKS = Intervals(np.zeros(1, np.int32), np.zeros(1, np.int64), np.full(1, 256**_CHUNK), 1)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 

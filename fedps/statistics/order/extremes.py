@@ -54,6 +54,10 @@ class PeakFlags(Query, tag="fedps/peak-flags"):
     # How many of each interval's last keys have a second flag.
     n_repeated: int
 
+    def __post_init__(self) -> None:
+        if not 1 <= self.n_repeated <= self.thresholds.shape[1]:
+            raise ValueError("from one to all of an interval's flags must be repeated")
+
     @property
     def length(self) -> int:
         n_intervals, n_keys = self.thresholds.shape

@@ -43,6 +43,17 @@ class Intervals(msgspec.Struct, frozen=True, array_like=True):
     high: np.ndarray
     fan: int
 
+    def __post_init__(self) -> None:
+        # Clients work only on the intervals that they hold values in. An error there would show it.
+        if self.columns.ndim != 1 or self.columns.dtype.kind != "i" or self.fan < 0:
+            raise ValueError("intervals need a list of columns, and a fan of 0 or more")
+        self.check_keys(self.low)
+        self.check_keys(self.high)
+
+    def check_keys(self, keys: np.ndarray) -> None:
+        if keys.shape != self.columns.shape or keys.dtype != np.int64:
+            raise ValueError("expected one 64-bit key for each interval")
+
     @classmethod
     def everything(cls, width: int) -> Self:
         low, high = (np.full(width, key) for key in _FIRST_EDGES[[0, -1]])

@@ -35,6 +35,9 @@ class Thresholds(msgspec.Struct, frozen=True, array_like=True):
     intervals: Intervals
     guesses: np.ndarray
 
+    def __post_init__(self) -> None:
+        self.intervals.check_keys(self.guesses)
+
     @classmethod
     def within(cls, intervals: Intervals) -> Self:
         if not intervals.fan:

@@ -88,6 +88,13 @@ def test_a_client_refuses_a_cell_that_cannot_be(cell):
         from_bytes(to_bytes(cell), iblt.Cell)
 
 
+@pytest.mark.parametrize("cells", [0, iblt.SECTIONS - 1])
+def test_a_client_refuses_a_table_with_an_empty_section(cells):
+    """Only the clients that hold a chosen name would fail to fill it."""
+    with pytest.raises(ProtocolError, match="damaged message"):
+        from_bytes(to_bytes(iblt_union.ChosenTable(1, cells, 0)), iblt_union.ChosenTable)
+
+
 def test_under_min_count_a_rare_name_takes_no_room_in_the_table_of_names(monkeypatch):
     monkeypatch.setattr(iblt_union, "_MANY", 100)
 

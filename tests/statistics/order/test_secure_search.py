@@ -20,9 +20,10 @@ from sklearn.preprocessing import (
 
 from fedps import Federation, Masking, Rules, Sketch
 from fedps.preprocessors import quantile
+from fedps.protocol.requests import from_bytes, to_bytes
 from fedps.statistics.order import extremes, secure_search
 from fedps.statistics.order.intervals import keys_of
-from privacy import Refused, Vector
+from privacy import ProtocolError, Refused, Vector
 from privacy.comparison.roles import RoleHolder
 from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.mechanisms import EXACT
@@ -212,6 +213,34 @@ def test_one_cancelled_flag_never_gives_a_wrong_extreme(peak):
             assert search(level, slot) == peak
         except ValueError as error:
             assert "Fit again" in str(error)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"n_repeated": 0},
+        {"n_repeated": 37},
+        {"fan": 10**9, "n_repeated": -(10**9)},
+        {"fan": -1},
+        {"guesses": np.arange(1)},
+        {"low": np.arange(2, dtype=np.int32)},
+        {"high": np.full((2, 1), 99)},
+        {"columns": np.zeros(2)},
+        {"columns": np.zeros((2, 1), int)},
+    ],
+    ids=lambda odd: ",".join(odd),
+)
+def test_a_client_refuses_odd_thresholds_before_it_reads_its_rows(odd):
+    """They would fail only where a peak is high enough, or outgrow the limit on a reply."""
+    keys, ends = np.arange(2), np.full(2, 99)
+
+    def received(columns=keys, low=keys, high=ends, fan=32, guesses=keys, n_repeated=36):
+        fields = ((columns, low, high, fan), guesses), False, n_repeated
+        return from_bytes(to_bytes(("fedps/peak-flags", *fields)), extremes.PeakFlags)
+
+    assert received().length == 2 * 72
+    with pytest.raises(ProtocolError, match="damaged message"):
+        received(**odd)
 
 
 def test_the_ledger_counts_only_the_values_on_which_quantiles_rest():
