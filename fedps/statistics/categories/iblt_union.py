@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from fedps.core.table import Table
+from fedps.protocol.disclosures import CLIENTS
 from fedps.protocol.requests import FLAG_BITS, Query, flags
 from fedps.protocol.rows import Rows
 from fedps.protocol.schema import quoted
@@ -119,6 +120,8 @@ class FineCensus(_OverItems, tag="fedps/fine-census"):
 class FineTagCensus(FineCensus, WithheldQuery, tag="fedps/fine-tag-census"):
     """Withheld, like the rough one."""
 
+    reveals = "about how many keyed tags there are, their rows, and the bits that all tags share"
+
     def pattern(self, has_one: np.ndarray, has_zero: np.ndarray) -> iblt.Pattern:
         """Clients are sent it, and a bit that few tags set could confirm a guess. So all vary."""
         is_open = name_counts.content_bits(self.width, has_one)
@@ -168,6 +171,8 @@ def pooled_names(
             fine_total = yield from table.ask(fine)
             expected, cell = told(partial(fine.read, fine_total), tuple[int, iblt.Cell])
             needed = 29 * expected // 20
+            if not is_withheld:
+                table.disclose(CLIENTS, "the bits that all values share, such as a common prefix")
         cells = iblt.SECTIONS * (max(needed, 3 * cells // 2) // iblt.SECTIONS)
         total = yield from table.ask(query(width, cells, salt, cell))
 

@@ -110,3 +110,17 @@ def test_under_min_count_a_rare_name_takes_no_room_in_the_table_of_names(monkeyp
     assert names == alone
     assert tags.bits == 192
     assert tags.cells < 3 * 300
+
+
+@pytest.mark.parametrize("min_count", [None, 5])
+def test_the_ledger_lists_a_common_prefix_only_if_it_was_shown(monkeypatch, min_count):
+    monkeypatch.setattr(iblt_union, "_MANY", 100)
+    X = np.array(["ward"] * 6 + [f"ward {i}" for i in range(300)], dtype=object)[:, None]
+    fed = Federation(np.array_split(X, 3), rules=Rules(min_count=min_count), record=True)
+    fed.fit(OneHotEncoder(handle_unknown="ignore"))
+    queries = [each.query for each in read_sums(fed.transcript)]
+    was_shown = any(b"ward" in to_bytes(query) for query in queries)
+    assert was_shown == (min_count is None)
+    ledger = " ".join(str(fed.ledger).split())
+    assert ("all clients: the bits that all values share" in ledger) == was_shown
+    assert ("the bits that all share" in ledger) == was_shown
