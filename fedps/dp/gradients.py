@@ -35,6 +35,8 @@ class ClippedGradients(SampledQuery, tag="fedps/clipped-gradients"):
     """A row adds zero if its class is not among the network's, or a value is not finite."""
 
     reveals = "at each step, the sum of the clipped gradients of a secret sample of the rows"
+    # Only a session without noise needs it.
+    disclosure = "needs consent"
     bits = 32
 
     network: Network
@@ -137,21 +139,25 @@ def _layers(network: Network, weights: np.ndarray) -> list[np.ndarray]:
 def _labelled_blocks(
     network: Network, rows: Rows, sample: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The cells and classes of the sample's rows whose label is one of the network's."""
-    if rows.width != network.widths[0]:
-        raise ValueError(f"a network of {network.widths[0]} inputs got {rows.width} columns")
+    """The cells and classes of the sample's rows whose label is one of the network's.
+
+    There is always a block, so whether the kernels load, or fail to, does not depend on a row.
+    """
+    X = rows.complete_numbers()
+    # The kernels check no index, and `rows.width` may be only what the server says it is.
+    if X.shape[1] != network.widths[0]:
+        raise ValueError(f"a network of {network.widths[0]} inputs got {X.shape[1]} columns")
     codes = rows.cached(
         ("noisy class codes", network.classes),
         lambda: places_in(GuardedTarget(1).apply(rows), 0, network.classes),
     )
     known = sample[codes[sample] < len(network.classes)]
-    X = rows.complete_numbers()
     if sp.issparse(X):
         X = rows.cached("float32 by row", lambda: X.tocsr().astype(np.float32))
     else:
         X = rows.cached("float32 by row", lambda: np.ascontiguousarray(X, np.float32))
     size = max(_BLOCK_UNITS // sum(network.widths), _FEWEST_BLOCK_ROWS)
-    for start in range(0, len(known), size):
+    for start in range(0, max(len(known), 1), size):
         block = known[start : start + size]
         yield X[block].toarray() if sp.issparse(X) else X.take(block, axis=0), codes[block]
 

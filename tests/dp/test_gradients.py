@@ -1,6 +1,7 @@
 """Before their sum is rounded, each row adds a vector of its own, no longer than the clip."""
 
 import math
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -16,7 +17,7 @@ from fedps.dp import gradients, kernels
 from fedps.dp.gradients import ClippedGradients
 from fedps.protocol.policy import Policy
 from fedps.protocol.rows import Rows, Site
-from privacy import Seat, Session
+from privacy import Masking, Refused, Seat, Session
 
 NORM = gradients._NORM
 ODD = [math.nan, math.inf, -1e308, 3e38, 1e19, 1e-45, -0.0]
@@ -110,6 +111,38 @@ def test_a_row_that_is_infinite_in_float32_adds_nothing_and_has_no_logits():
     assert not unrounded_sum(step, rows, [0, 1, 2]).any()
     _, classes, _ = gradients.logits_of(step.network, step.weights, rows)
     assert classes.tolist() == [2]
+
+
+@pytest.mark.parametrize("n_columns", [2, 4])
+def test_a_table_that_is_not_as_wide_as_its_labels_reaches_no_kernel(n_columns):
+    step, _, _ = step_and_table(0, (3,))
+    rows = rows_of(sp.csr_array(np.ones((2, n_columns))), np.arange(2))
+    rows = rows.holding(rows.X, labels=range(3))
+    problem = f"3 inputs got {n_columns} columns"
+    with mock.patch.object(kernels, "multiply", side_effect=AssertionError):
+        with pytest.raises(ValueError, match=problem):
+            step.local(rows)
+        with pytest.raises(ValueError, match=problem):
+            gradients.logits_of(step.network, step.weights, rows)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("kernel", ["multiply", "square_norms", "add_outer_products"])
+def test_a_kernel_runs_although_no_row_has_a_class(kernel, container):
+    """Otherwise the time that it takes to load would tell whether some row has a rare class."""
+    step, _, _ = step_and_table(0, (3, 8))
+    rows = rows_of(container(np.ones((2, 3))), np.array([7, 7]))
+    with mock.patch.object(kernels, kernel, wraps=getattr(kernels, kernel)) as watched:
+        assert step.local(rows).tolist() == [0] * step.length
+    assert watched.called
+
+
+def test_gradients_without_noise_need_the_client_s_consent():
+    step, X, y = step_and_table(0, (3,))
+    noisy = rows_of(X, y).site
+    step.permit(noisy)
+    with pytest.raises(Refused, match="allow_row_disclosure"):
+        step.permit(replace(noisy, mechanism=Masking()))
 
 
 @settings(max_examples=25)
