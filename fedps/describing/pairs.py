@@ -16,12 +16,12 @@ from fedps.protocol.steps import Steps
 
 
 class Splits(Frozen):
-    """Where `asked`, the rows that have one of the `gappy` columns, split by one of the `others`.
+    """Where `asked`, the rows that have one of the `columns`, split by one of the `others`.
 
     Those split them at their `means`. Without means, they split them by their gaps.
     """
 
-    gappy: np.ndarray
+    columns: np.ndarray
     others: np.ndarray
     asked: np.ndarray
     means: np.ndarray
@@ -33,7 +33,7 @@ class Splits(Frozen):
     def people(self, rows: Rows) -> np.ndarray:
         """On each side of each split. If a client does not know its people, each row is one."""
         X, people = rows.numbers(), rows.site.people
-        has, cells = ~np.isnan(X[:, self.gappy]), X[:, self.others]
+        has, cells = ~np.isnan(X[:, self.columns]), X[:, self.others]
         if len(self.means):
             sides = np.hstack([cells <= self.means, cells > self.means])
         else:
@@ -42,7 +42,7 @@ class Splits(Frozen):
             counts = has.T.astype(np.float64) @ sides.astype(np.float64)
         else:
             counts = np.array([_count_people(people[own], sides[own]) for own in has.T])
-        by_side = counts.astype(np.int64).reshape(len(self.gappy), 2, len(self.others))
+        by_side = counts.astype(np.int64).reshape(len(self.columns), 2, len(self.others))
         return by_side.transpose(0, 2, 1)[self.asked].ravel()
 
 
@@ -56,8 +56,8 @@ def _count_people(people: np.ndarray, marks: np.ndarray) -> np.ndarray:
 
 class PairPeople(Query, tag="fedps/pair-people"):
     reveals = (
-        "of the people with a value in a column that has gaps, how many have or lack each other "
-        "column, and how many hold each value of an indicator"
+        "of the people with a value in a column, how many have or lack each column with gaps, "
+        "and how many hold each value of an indicator"
     )
 
     splits: Splits
@@ -90,8 +90,8 @@ def withheld_pairs(
     table: Table, gappy: np.ndarray, indicators: np.ndarray, mean: np.ndarray
 ) -> Steps[np.ndarray]:
     """A symmetric matrix that is true for each pair to leave out."""
-    withheld = np.zeros((table.width, table.width), bool)
     # Gaps come first, since an indicator's counts among a few rows are those rows' cells.
+    withheld = yield from _withheld_from_full_columns(table, gappy)
     for others, means in ((gappy, np.empty(0)), (indicators, mean[indicators])):
         asked = (gappy[:, None] != others) & ~withheld[np.ix_(gappy, others)]
         if _least_side(table) > 1 and asked.any():
@@ -100,6 +100,18 @@ def withheld_pairs(
             withheld[gappy[first], others[second]] = True
             withheld |= withheld.T
     return withheld
+
+
+def _withheld_from_full_columns(table: Table, gappy: np.ndarray) -> Steps[np.ndarray]:
+    """A column's gaps split all full columns alike, so one of those stands for the rest."""
+    withheld = np.zeros((table.width, table.width), bool)
+    full = np.setdiff1d(np.arange(table.width), gappy)
+    # The guard has held these splits to `min_count` already.
+    if len(full) and len(gappy) and _least_side(table) > max(table.context.min_count, 1):
+        asked = np.ones((1, len(gappy)), bool)
+        is_unsafe = yield from _unsafe(table, Splits(full[:1], gappy, asked, np.empty(0)))
+        withheld[np.ix_(full, gappy[is_unsafe])] = True
+    return withheld | withheld.T
 
 
 def _least_side(table: Table) -> int:

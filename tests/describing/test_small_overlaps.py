@@ -63,6 +63,26 @@ def test_a_pair_needs_min_count_rows_and_at_least_three(n_shared, rules, is_show
     assert described(table, rules=rules)[0].notna().loc["a", "b"] == is_shown
 
 
+@pytest.mark.parametrize(
+    ("gaps", "options", "is_shown"),
+    [
+        ([0, 1], {}, False),
+        ([0, 1, 2], {}, True),
+        ([0, 1], {"allow_row_disclosure": True}, True),
+        ([0, 3, 1, 4], {"people": [np.arange(30) // 2] * 3}, False),
+        ([0, 3, 1, 2], {"people": [np.arange(30) // 2] * 3}, True),
+    ],
+    ids=["2 rows", "3 rows", "2 rows with consent", "2 people", "3 people"],
+)
+def test_a_full_column_is_not_summed_over_all_rows_but_two(gaps, options, is_shown):
+    """The sum and the sum of squares of those two would give both cells."""
+    table = VALUES.assign(a=VALUES["a"].mask(np.isin(ROW, gaps)))
+    expected = table.corr()
+    if not is_shown:
+        expected.loc["a", ["b", "full"]] = expected.loc[["b", "full"], "a"] = np.nan
+    np.testing.assert_allclose(described(table, rules=Rules(), **options)[0], expected)
+
+
 def test_a_replaying_client_gets_no_sums_with_one_row_outside_it():
     is_shared = np.isin(ROW, [30, 33, 36, 39, 42, 43])
     table = VALUES.assign(a=VALUES["a"].where((ROW < 30) | is_shared), b=OTHERS["shared"])
