@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedps.protocol.cells import lenient_floats
 from fedps.protocol.rows import times_as_numbers
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
@@ -25,7 +26,11 @@ def as_numbers(column: Any) -> np.ndarray | None:
         one_unit = np.array(1, f"timedelta64[{unit}]")
         return counts / (np.timedelta64(1, "D") / one_unit)
     if cells.dtype.kind in "biuf" or kind in _NUMBERS:
-        values = cells.to_numpy(np.float64, na_value=np.nan)
+        try:
+            values = cells.to_numpy(np.float64, na_value=np.nan)
+        except OverflowError:
+            # An integer beyond the largest float counts as infinite.
+            values = lenient_floats(cells)
         is_infinite = np.isinf(values)
         return np.where(is_infinite, np.nan, values) if is_infinite.any() else values
     if kind in _DATES:

@@ -37,3 +37,17 @@ def test_such_categories_of_a_feature_are_refused_until_they_are_text():
         federation(X, None, categories={"code": LARGE}).describe()
     found = federation(X.astype(str), None, categories={"code": [*map(str, LARGE)]}).describe()
     assert found.categories["code"].to_dict() == {str(label): n for label, n in COUNTS.items()}
+
+
+@pytest.mark.parametrize("odd", [None, "text", 0.5, 10**400], ids=["none", "text", "float", "huge"])
+def test_one_odd_label_changes_no_other_and_stops_nothing(odd):
+    X = pd.DataFrame({"arm": np.arange(91) % 2})
+    fed = federation(X, [*CELLS.tolist(), odd], categories={"arm": [0, 1]}, target_classes=LARGE)
+    assert fed.describe(by="y").categories["y"].to_dict() == COUNTS
+
+
+@pytest.mark.parametrize("last", [1, np.nan], ids=["integers", "floats"])
+def test_a_feature_beside_the_labels_is_read_alike_in_either_type(last):
+    X = pd.DataFrame({"code": [*CELLS, last]})
+    fed = federation(X, [*CELLS, 1], categories={"code": [LARGE[1], 5]}, target_classes=LARGE)
+    assert fed.describe().categories["code"][LARGE[1]] == 90
