@@ -148,6 +148,7 @@ def _is_telling(counts: np.ndarray) -> bool:
 
 def _nearest(before: Counts, now: Counts, limit: int) -> Naming:
     """Pair off the columns that differ in under `limit` rows. Ties keep the columns' order."""
+    before, now = _maybe_near(before, now, limit), _maybe_near(now, before, limit)
     if not before or not now:
         return {}
     earlier, later = list(before), list(now)
@@ -159,6 +160,20 @@ def _nearest(before: Counts, now: Counts, limit: int) -> Naming:
     places = zip(*linear_sum_assignment(distances + disorder), strict=True)
     pairs = [(earlier[i], later[j]) for i, j in places]
     return {old: new for old, new in pairs if _moved(before[old], now[new]) < limit}
+
+
+def _maybe_near(columns: Counts, others: Counts, limit: int) -> Counts:
+    """Without columns that are far from all the `others`, so a wide table has few pairs to try.
+
+    Under `limit` changed rows touch fewer buckets than there are bands, and leave one band alone.
+    """
+    n_bands = min(2 * limit - 1, _COLUMN_BUCKETS + 1)
+
+    def bands(counts: np.ndarray) -> list[tuple[int, bytes]]:
+        return [(first, counts[first::n_bands].tobytes()) for first in range(n_bands)]
+
+    theirs = {band for counts in others.values() for band in bands(counts)}
+    return {name: own for name, own in columns.items() if not theirs.isdisjoint(bands(own))}
 
 
 def _most_rows(people: np.ndarray) -> int:

@@ -1,10 +1,14 @@
 """`min_change` knows a column by its values too, so a new name hides no small change."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.preprocessing import StandardScaler
 
+from fedps.exposure.change import history
+from fedps.protocol.rows import Rows
 from privacy import Refused
 from tests.exposure.change.test_releases import OWN, PARTS, PEOPLE, Site, with_one_cell_changed
 
@@ -54,3 +58,18 @@ def test_another_indicator_alone_is_not_taken_for_a_renamed_one():
     site = Site()
     fit(site, pd.DataFrame({"smokes": np.arange(70) % 2}))
     assert not fit(site, pd.DataFrame({"drinks": np.arange(70) < 36})).accepted
+
+
+@pytest.mark.parametrize("n_changed", [1, 4, 5])
+def test_a_wide_table_in_new_units_is_not_compared_pair_by_pair(n_changed):
+    def history_of(X, labels):
+        return history.History(Rows(None, X, None, None, labels), None)
+
+    X = np.random.default_rng(0).normal(size=(200, 300))
+    records = dict([history_of(X, range(300)).record_of([f"x/{j}" for j in range(300)])])
+    X[:, 1:] *= 2
+    X[:n_changed, 0] += 1
+    today = history_of(X, ["renamed", *range(1, 300)])
+    with patch.object(history, "cdist", wraps=history.cdist) as distances:
+        assert today.slightly_changed(records, 5) == ({"x/renamed"} if n_changed < 5 else set())
+    assert all(len(call.args[0]) == 1 for call in distances.call_args_list)
