@@ -15,7 +15,7 @@ from privacy.vector import Vector
 
 _BLOCK_BYTES = 16
 _FIRST_BLOCK = CTR(bytes(_BLOCK_BYTES))
-_PIECE_BYTES = 1 << 19
+_PIECE_BYTES = 1 << 20
 _BATCH_BYTES = 1 << 18
 
 
