@@ -89,7 +89,8 @@ def _draw_costs(axes: Axes, rows: pd.DataFrame, measure: str) -> None:
             shift, look = np.float64(0), _RAW_UPLOAD
         values = runs.groupby("place")[measure]
         places = values.median().index + shift
-        axes.plot(values.median(), places, label=name, **look | {"linestyle": ""})
+        marks: dict[str, Any] = look | {"linestyle": ""}
+        axes.plot(values.median(), places, label=name, **marks)
         axes.hlines(places, values.min(), values.max(), color=look["color"], linewidth=1)
 
 

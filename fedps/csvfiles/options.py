@@ -73,7 +73,7 @@ def _is_date_format(form: str) -> bool:
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How to read one file. Each is also a command-line option, and a key under `[read]`.
+    """How to read one file. Each is a key under `[read]`, and most are command-line options too.
 
     `header`, `decimal` and `skip_footer` default to None: assume the usual, and refuse a file
     that suggests otherwise. Setting one turns its check off.

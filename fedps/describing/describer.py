@@ -27,6 +27,7 @@ from fedps.describing.queries import (
 from fedps.describing.screening import is_among, screen
 from fedps.dp.measurement import MeasuredTable
 from fedps.exposure.noting import EVERYONE, note_cells, note_rows, note_size, warn
+from fedps.protocol.cells import LARGEST
 from fedps.protocol.disclosures import CLIENTS, RARE
 from fedps.protocol.messages import SERVER
 from fedps.protocol.rules import Rules
@@ -231,7 +232,9 @@ def _declared_kinds(features: Table, table: MeasuredTable, by: int | None) -> St
 def _require_apart_as_floats(label: Label, values: Sequence[Any]) -> None:
     """One missing cell can turn a column into floats, so DP reads all but y as those."""
     numbers = {value for value in values if isinstance(value, int | float) and value == value}
-    if len(set(map(float, numbers))) < len(numbers):
+    numbers -= {math.inf, -math.inf}
+    as_floats = {float(value) for value in numbers if abs(value) <= LARGEST}
+    if len(as_floats) < len(numbers):
         raise ValueError(
             f"under differential privacy, the categories of {quoted([label])} are numbers too "
             f"large to tell apart. Hold them as text, and declare them as text."

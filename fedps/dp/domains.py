@@ -74,7 +74,7 @@ class Domain:
 
 def between(low: float, high: float, categories: Any = PRIVATE) -> Domain:
     """The domain of a computed column. Bounds are kept finite and apart."""
-    low, high = (min(max(float(end), -1e300), 1e300) for end in (low, high))
+    low, high = (float(min(max(end, -1e300), 1e300)) for end in (low, high))
     if not low < high:
         low, high = low - max(0.5, abs(low) / 2), low + max(0.5, abs(low) / 2)
     return Domain((low, high), categories, Kind.FLOAT)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.preprocessing import OneHotEncoder
 
 from fedps import DifferentialPrivacy, Federation
 from privacy import Plain
@@ -51,3 +52,12 @@ def test_a_feature_beside_the_labels_is_read_alike_in_either_type(last):
     X = pd.DataFrame({"code": [*CELLS, last]})
     fed = federation(X, [*CELLS, 1], categories={"code": [LARGE[1], 5]}, target_classes=LARGE)
     assert fed.describe().categories["code"][LARGE[1]] == 90
+
+
+def test_a_declared_category_beyond_the_floats_is_fitted_but_not_described():
+    fed = federation(
+        pd.DataFrame({"code": [0, 1] * 45}), None, categories={"code": [0, 1, 10**400]}
+    )
+    with pytest.raises(ValueError, match="Hold them as text"):
+        fed.describe()
+    assert fed.fit(OneHotEncoder()).categories_[0].tolist() == [0, 1, 10**400]
