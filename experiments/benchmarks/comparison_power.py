@@ -25,7 +25,7 @@ def power_transformer() -> Iterator[Measurement]:
     open_seconds = cpu_seconds(partial(searched_openly.fit, PowerTransformer()))
     pooled_seconds = cpu_seconds(partial(pooled.fit, X))
     error = float(np.abs(ours[0].lambdas_ - pooled.lambdas_).max())
-    cost, open_cost = secure.ledger, searched_openly.ledger
+    cost, open_cost = secure.ledger.fits[-1], searched_openly.ledger.fits[-1]
     upload, open_upload = (sum(each.bytes_up.values()) / 1e6 for each in (cost, open_cost))
 
     yield Measurement(name, cost.rounds, 60, "rounds", "limit", at_most=1)
