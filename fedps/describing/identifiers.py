@@ -52,6 +52,10 @@ def looks_like_identifier(name: Label, column: Any) -> bool:
             return True
         return _are_labels_of_rows(name, distinct, len(present))
     numbers = numbers[~np.isnan(numbers)]
+    # Most columns repeat a value in their first rows, which saves sorting the rest.
+    first = numbers[:_SAMPLE]
+    if len(np.unique(first)) < len(first) and not may_be_named_as_identifier(name):
+        return False
     if (numbers != np.floor(numbers)).any():
         return False
     values = np.unique(numbers)

@@ -51,8 +51,9 @@ def describe_numbers(
     """Fill in the `columns`. Given which are `whole` numbers, also histograms and correlations."""
 
     def spreads() -> Steps[Correlation]:
+        gappy = {j for j, column in enumerate(columns) if column.count != n_rows}
         moments, (rarer, flagged) = yield from together(
-            table.moments(), _guarded(table, whole is None)
+            table.moments(), _guarded(table, gappy, whole is None)
         )
         for column, mean, deviation in zip(columns, moments.mean, moments.deviation, strict=True):
             n = math.inf if table.noisy else column.count
@@ -71,11 +72,12 @@ def describe_numbers(
     return correlation
 
 
-def _guarded(table: Table, is_needless: bool) -> Steps[Any]:
+def _guarded(table: Table, gappy: set[int], is_needless: bool) -> Steps[Any]:
     """Each indicator's rarer count, and the columns whose products would show a row."""
     if is_needless or table.noisy or not 1 < table.width <= MAX_CORRELATED:
         return done(([0] * table.width, []))
-    return together(minorities(table), flagged_columns(replace(table, step="correlations")))
+    flagged = flagged_columns(replace(table, step="correlations"), gappy)
+    return together(minorities(table), flagged)
 
 
 def _add_error_bars(table: Table, columns: Sequence[Column]) -> None:

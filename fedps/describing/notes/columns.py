@@ -155,7 +155,9 @@ def _on_column(cells: pd.Series, column: Column, figures: Figures) -> Iterator[N
         yield note
         return
     if column.categories is not None:
-        yield from on_categories(present.astype(object).value_counts(), column, figures)
+        # A categorical column would also count the values that no row holds.
+        cells = present if present.dtype.kind == "f" else present.astype(object)
+        yield from on_categories(cells.value_counts(), column, figures)
 
 
 def _on_missing(n_rows: int, n_present: int, column: Column, figures: Figures) -> Iterator[Note]:

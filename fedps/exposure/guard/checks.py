@@ -10,7 +10,7 @@ Each stage is a round, and runs only if the earlier ones leave a doubt:
 5. Each row's leverage among those.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -116,7 +116,7 @@ def guard_gaps(marked: Table, parts: dict[int, tuple[Table, Table]]) -> Steps[No
     if not _applies(marked):
         return
     least, width = _least_group(marked), marked.width
-    joined = _with_factors(marked, Factors(gaps=True))
+    joined = _with_factors(marked, Factors(gaps=tuple(range(width))))
     leasts = [least] * width + [max(least, FEWEST_ROWS)] * width
     finding = _known_groups(marked, least) or (yield from _screen(joined, leasts, True, width))
     if finding is not None:
@@ -149,18 +149,20 @@ def guard_categories(table: Table, marks: list[Table], counts: list[np.ndarray])
         raise _singled_out(table, problem, ["drop one of them"], True, tuple(sorted(groups)))
 
 
-def flagged_columns(table: Table) -> Steps[list[int]]:
-    """The columns to leave out, so that the others' products show no row. They may have NaN."""
+def flagged_columns(table: Table, gappy: Container[int]) -> Steps[list[int]]:
+    """The columns to leave out, so that the others' products show no row. The `gappy` have NaN."""
     if not _applies(table):
         return []
     kept = list(range(table.width))
     while kept:
-        joined = _with_factors(table.select(kept), Factors(gaps=True))
+        gaps = tuple(place for place, j in enumerate(kept) if j in gappy)
+        joined = _with_factors(table.select(kept), Factors(gaps=gaps))
         leasts = [_least_group(table)] * joined.width
-        finding = yield from _screen(joined, leasts, True, len(kept))
+        finding = yield from _screen(joined, leasts, True, len(gaps))
         if finding is None:
             break
-        flagged = {kept[j % len(kept)] for j in finding.columns} or set(kept)
+        sources = [*kept, *(kept[place] for place in gaps)]
+        flagged = {sources[j] for j in finding.columns} or set(kept)
         kept = [j for j in kept if j not in flagged]
     return [j for j in range(table.width) if j not in kept]
 
@@ -193,7 +195,7 @@ def _declared_group(step: Any, wanted: str, path: str = "") -> int:
 
 def _with_factors(table: Table, factors: Factors) -> Table:
     if factors.gaps:
-        source, copies = table, 1
+        source, copies = table.select(list(factors.gaps)), 1
     elif factors.classes or factors.target:
         source, copies = table.target(), len(factors.classes) or 1
     else:

@@ -45,17 +45,17 @@ class Unguarded(Derivation, tag="fedps/unguarded"):
 
 
 class Factors(Derivation, tag="fedps/factors"):
-    """All that a step multiplies: the columns, then y, or its classes, or marks of the gaps."""
+    """All that a step multiplies: the columns, then y, or its classes, or some columns' gaps."""
 
     target: int = 0
     classes: tuple[bytes, ...] = ()
-    gaps: bool = False
+    gaps: tuple[int, ...] = ()
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         X = rows.numbers() if self.gaps else rows.complete_numbers()
         if self.gaps:
             X = X.toarray() if sp.issparse(X) else X
-            further = np.isnan(X)
+            further = np.isnan(X)[:, list(self.gaps)]
         elif self.classes:
             # The last column is for labels of no class.
             marks = sp.eye_array(len(self.classes) + 1, format="csr")
@@ -187,9 +187,9 @@ class Dominance(FlagQuery, tag="fedps/dominance"):
         for j in range(self.length):
             with np.errstate(all="ignore"):
                 z = (dense_column(own.X, j) - self.mean[j]) / self.deviation[j]
-                leverage = np.nan_to_num(own.weights / self.count[j] * (1 + z * z))
+                leverage = own.weights / self.count[j] * (1 + z * z)
             if own.people is not None:
-                leverage = np.bincount(own.people, leverage)
+                leverage = np.bincount(own.people, np.nan_to_num(leverage))
             raised[j] = (leverage >= NEAR_ONE).any()
         return flags(raised)
 
@@ -220,7 +220,7 @@ class IndicatorSizes(Query, tag="fedps/indicator-sizes"):
                 is_indicator = _fits_two_values(z, self.count[place])
             if is_indicator:
                 sides = (z <= 0, z > 0)
-                slots[place, :2] = np.count_nonzero(sides, axis=1)
+                slots[place, :2] = [np.count_nonzero(side) for side in sides]
                 slots[place, 2:] = [own.count_people(side) for side in sides]
             else:
                 slots[place] = np.frombuffer(secrets.token_bytes(32), np.int64)
@@ -305,11 +305,10 @@ def _two_values(cells: np.ndarray) -> np.ndarray | None:
     """The different values, leaving NaN out, or None if there are over two."""
     # Most columns with many values show that in their first rows.
     for part in (cells[:16], cells):
-        part = part[~np.isnan(part)]
-        ends = np.unique([part.min(), part.max()]) if len(part) else part
-        if len(ends) == 2 and ((ends[0] < part) & (part < ends[1])).any():
+        low, high = np.fmin.reduce(part, initial=np.nan), np.fmax.reduce(part, initial=np.nan)
+        if ((low < part) & (part < high)).any():
             return None
-    return ends
+    return np.empty(0) if np.isnan(low) else np.unique([low, high])
 
 
 def _fits_two_values(z: np.ndarray, count: float) -> bool:
@@ -328,7 +327,9 @@ def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     cells, weights = Z[:, 1:], weights / weights.max()
     cells[:] = X
     cells[np.isnan(cells)] = 0
-    np.ldexp(cells, -np.frexp(np.maximum(cells.max(axis=0), -cells.min(axis=0)))[1], out=cells)
+    # A power of two keeps the squares in range, and rounds nothing.
+    exponents = np.frexp(np.maximum(cells.max(axis=0), -cells.min(axis=0)))[1]
+    cells *= np.ldexp(1.0, -exponents.clip(-1000, 1000))
     # Subtracting one of the rows first makes a constant column exactly 0.
     cells -= cells[0].copy()
     cells -= weights @ cells / weights.sum()
