@@ -88,3 +88,13 @@ def test_a_replaying_client_gets_no_sums_with_one_row_outside_it():
     table = VALUES.assign(a=VALUES["a"].where((ROW < 30) | is_shared), b=OTHERS["shared"])
     found = described(table, adversary="active")[0]
     assert found.isna().loc["a"].tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+@pytest.mark.parametrize("distance", [200, -200, 0])
+def test_gaps_hide_no_outlier_of_a_column_far_from_zero(offset, distance):
+    far = (offset + VALUES["b"] + distance * (ROW == 20)).where(ROW < 60)
+    table = pd.DataFrame({"a": VALUES["a"], "far": far})
+    found = Federation([table[i::3] for i in range(3)]).describe().correlation.loc["a", "far"]
+    expected = np.nan if distance else table.corr().loc["a", "far"]
+    assert found == pytest.approx(expected, abs=1e-6, nan_ok=True)

@@ -305,10 +305,12 @@ def _two_values(cells: np.ndarray) -> np.ndarray | None:
     """The different values, leaving NaN out, or None if there are over two."""
     # Most columns with many values show that in their first rows.
     for part in (cells[:16], cells):
-        low, high = np.fmin.reduce(part, initial=np.nan), np.fmax.reduce(part, initial=np.nan)
-        if ((low < part) & (part < high)).any():
+        if (gaps := np.isnan(part)).any():
+            part = part[~gaps]
+        ends = np.unique([part.min(), part.max()]) if len(part) else part
+        if len(ends) == 2 and ((ends[0] < part) & (part < ends[1])).any():
             return None
-    return np.empty(0) if np.isnan(low) else np.unique([low, high])
+    return ends
 
 
 def _fits_two_values(z: np.ndarray, count: float) -> bool:
@@ -322,11 +324,11 @@ def _fits_two_values(z: np.ndarray, count: float) -> bool:
 
 
 def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A constant and the centred columns, each row times the root of its weight. NaN is 0."""
+    """A constant and the centred columns, each row times the root of its weight."""
     Z = np.ones((len(X), X.shape[1] + 1), order="F")
     cells, weights = Z[:, 1:], weights / weights.max()
     cells[:] = X
-    cells[np.isnan(cells)] = 0
+    _fill_gaps(cells)
     # A power of two keeps the squares in range, and rounds nothing.
     exponents = np.frexp(np.maximum(cells.max(axis=0), -cells.min(axis=0)))[1]
     cells *= np.ldexp(1.0, -exponents.clip(-1000, 1000))
@@ -335,6 +337,18 @@ def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     cells -= weights @ cells / weights.sum()
     Z *= np.sqrt(weights)[:, None]
     return Z
+
+
+def _fill_gaps(cells: np.ndarray) -> None:
+    """Beside a column's mark of gaps any filling spans the same, but a far one drowns its spread.
+
+    The least value also puts an indicator's gaps on its low side, as the pooled products do.
+    """
+    gaps = np.isnan(cells)
+    for j in np.flatnonzero(gaps.any(axis=0)):
+        present = cells[~gaps[:, j], j]
+        varies = len(present) and present.min() < present.max()
+        cells[gaps[:, j], j] = present.min() if varies else 0
 
 
 def _orthonormal(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
