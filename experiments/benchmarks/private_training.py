@@ -28,7 +28,7 @@ from .noisy_fits import BOUNDS, CLIENTS
 RUNS, DELTA = 5, 1e-6
 RATES = (0.005, 0.015, 0.1, 0.5)
 # Fewer clients are quicker, and add a little more noise.
-_CALIBRATION_ROWS, _CALIBRATION_CLIENTS, _CALIBRATION_RUNS = 20_000, 5, 2
+_CALIBRATION_ROWS, _CALIBRATION_CLIENTS, _CALIBRATION_RUNS = 20_000, 5, 3
 _ROWS_IN_ADULT_DATA = 32_561
 ADULT_BOUNDS = {
     "age": (0, 100),
