@@ -55,11 +55,12 @@ def tallies(rows: Rows) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def _tally(ordered: np.ndarray, zeros: int) -> tuple[np.ndarray, np.ndarray]:
-    ordered = ordered[: np.searchsorted(ordered, np.nan)]
-    is_start = np.ones(len(ordered), dtype=bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=is_start[1:])
-    starts = np.flatnonzero(is_start)
-    values, counts = ordered[starts], np.diff(starts, append=len(ordered))
+    ordered = ordered[: ordered.searchsorted(np.nan)]
+    is_boundary = np.ones(len(ordered) + 1, dtype=bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_boundary[1:-1])
+    (boundaries,) = is_boundary.nonzero()
+    starts, stops = boundaries[:-1], boundaries[1:]
+    values, counts = ordered[starts], stops - starts
     if zeros:
         place = np.searchsorted(values, 0)
         return np.insert(values, place, 0), np.insert(counts, place, zeros)
@@ -102,9 +103,10 @@ class BinCounts(Query, tag="fedps/bin-counts"):
         for edges, (values, counts) in zip(
             self.edges, _columns(rows, len(self.edges)), strict=True
         ):
-            below = np.concatenate([[0], np.cumsum(counts)])
-            cuts = below[np.searchsorted(values, np.sort(edges.astype(np.float64)))]
-            bins.append(np.diff(cuts, prepend=0, append=below[-1]))
+            below = np.concatenate([[0], counts.cumsum()])
+            cuts = values.searchsorted(np.sort(edges.astype(np.float64)))
+            running = below[np.concatenate([[0], cuts, [len(values)]])]
+            bins.append(running[1:] - running[:-1])
         return np.concatenate(bins)[self.wanted.astype(bool)]
 
 
