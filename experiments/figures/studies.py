@@ -206,7 +206,7 @@ def quantiles(folder: ResultFolder) -> Pages:
     errors.yaxis.set_major_formatter("{x:g}")
     errors.set_ylabel("Worst rank error (% of rows)")
     errors.set_ylim(-0.4 * least, 2 * max(least, rows["rank_error"].max()))
-    rounds.set(ylabel="Rounds", ylim=(0, rows["rounds"].max() + 1))
+    rounds.set(ylabel="Rounds", ylim=(0, 1.1 * rows["rounds"].max()))
     rounds.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     yield "quantiles", _captioned(figure, rows, f"Quantiles of {_setting(rows)}")
 
