@@ -98,3 +98,21 @@ def test_gaps_hide_no_outlier_of_a_column_far_from_zero(offset, distance):
     found = Federation([table[i::3] for i in range(3)]).describe().correlation.loc["a", "far"]
     expected = np.nan if distance else table.corr().loc["a", "far"]
     assert found == pytest.approx(expected, abs=1e-6, nan_ok=True)
+
+
+@pytest.mark.parametrize("code", [-9999, -999999, 999999])
+def test_a_far_code_beside_gaps_hides_no_corrected_copy(code):
+    a = VALUES["a"].mask(ROW < 6, code).where(ROW < 75)
+    table = VALUES.assign(a=a, b=a + 0.1 * (ROW == 20))
+    found = Federation([table[i::3] for i in range(3)]).describe().correlation
+    assert found["full"].isna().tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("high", [-1, 0, 1, 2])
+def test_a_client_with_one_side_of_an_indicator_and_gaps_hides_no_relation(high):
+    """Column "b" marks where "a" is high or missing, and row 40 too."""
+    is_high, is_gap = (ROW < 30) | (ROW % 2 == 1), ROW % 3 == 0
+    a = np.where(is_gap, np.nan, high - 1 + is_high)
+    table = VALUES.assign(a=a, b=1.0 * (is_high | is_gap | (ROW == 40)))
+    found = Federation([table[:30], table[30:60], table[60:]]).describe().correlation
+    assert found["full"].isna().tolist() == [True, True, False]

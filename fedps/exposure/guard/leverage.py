@@ -6,26 +6,31 @@ all of a person's rows count as one.
 """
 
 import secrets
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import solve_triangular
 
 from fedps.core.codes import class_codes
 from fedps.core.views import Target
 from fedps.exposure.guard.indicators import dense_column
+from fedps.exposure.guard.relations import (
+    NEAR_ONE,
+    finely_orthonormal,
+    high_leverage,
+    orthonormal,
+    rarest_basis,
+    standardised,
+    two_values,
+)
 from fedps.protocol.requests import Derivation, FlagQuery, Query, flags
 from fedps.protocol.rows import Rows
 from privacy import Refused
 
-# From this leverage on, the other rows blur a row by at most a tenth of a deviation.
-NEAR_ONE = 0.99
 # The most columns whose relations are looked into.
 MAX_RELATED = 2048
-
-# Below this share of the largest eigenvalue, a relation is exact but for rounding.
-_NEGLIGIBLE = 1e-12
-_BLOCK_ROWS = 4096
 
 
 class Unguarded(Derivation, tag="fedps/unguarded"):
@@ -50,6 +55,10 @@ class Factors(Derivation, tag="fedps/factors"):
     target: int = 0
     classes: tuple[bytes, ...] = ()
     gaps: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if any(before >= after for before, after in pairwise((-1, *self.gaps))):
+            raise ValueError("the columns with gaps must come once each, in order")
 
     def apply(self, rows: Rows, *others: Rows) -> Rows:
         X = rows.numbers() if self.gaps else rows.complete_numbers()
@@ -149,24 +158,44 @@ class Survey(FlagQuery, tag="fedps/survey"):
         has_many, is_common, is_free, is_broken = raised
         for j, least in enumerate(self.least):
             cells = dense_column(own.X, j)
-            if (values := _two_values(cells)) is None:
+            if (values := two_values(cells)) is None:
                 has_many[j] = True
             elif len(values) == 2:
                 is_common[j] = min(own.count_people(cells == value) for value in values) >= least
         if len(self.least) > MAX_RELATED:
             return flags(np.append(raised, True))
-        Z = _standardised(own.dense(), own.weights)
-        basis, is_free[:] = _orthonormal(Z)
-        stands_out = _high_leverage(Z, basis, own.people)[0]
-        if stands_out.any():
-            was_free, rest = is_free.copy(), ~stands_out
-            is_free[:] = False
-            if rest.any():
-                is_free[:] = _orthonormal(_standardised(own.dense()[rest], own.weights[rest]))[1]
-            # Among few rows, relations hold by chance.
-            if np.count_nonzero(rest) >= 2 * basis.shape[1] + 5:
-                is_broken[:] = was_free & ~is_free
-        return flags(np.append(raised, stands_out.any()))
+        Z = standardised(own.dense(), own.weights)
+        found = _relations(own, Z, orthonormal)
+        is_free[:], is_broken[:], stands_out = found.is_free, found.is_broken, found.stands_out
+        # One cent off in a total of large amounts passes for rounding above, yet shows its row.
+        if (has_many & ~found.was_free).any():
+            is_broken |= _relations(own, Z, finely_orthonormal).is_broken
+        return flags(np.append(raised, stands_out or is_broken.any()))
+
+
+class _Relations(NamedTuple):
+    """Which columns are in no relation among all rows, and among the rows that do not stand out."""
+
+    was_free: np.ndarray
+    is_free: np.ndarray
+    is_broken: np.ndarray
+    stands_out: bool
+
+
+def _relations(
+    own: _Counted, Z: np.ndarray, factorise: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+) -> _Relations:
+    basis, was_free = factorise(Z)
+    rest = ~high_leverage(Z, basis, own.people)[0]
+    if rest.all():
+        is_free = was_free
+    elif rest.any():
+        is_free = factorise(standardised(own.dense()[rest], own.weights[rest]))[1]
+    else:
+        is_free = np.zeros_like(was_free)
+    # Among few rows, relations hold by chance.
+    has_enough = np.count_nonzero(rest) >= 2 * basis.shape[1] + 5
+    return _Relations(was_free, is_free, was_free & ~is_free & has_enough, not rest.all())
 
 
 class Dominance(FlagQuery, tag="fedps/dominance"):
@@ -284,8 +313,8 @@ class IndicatorLeverage(FlagQuery, tag="fedps/indicator-leverage"):
         own, size = _Counted(rows), self.length + 1
         products, upper = np.empty((size, size)), np.triu_indices(size)
         products[upper] = products[upper[::-1]] = self.products
-        Z, basis = own.indicators(self.columns, self.mean), _rarest_basis(products)
-        combinations = np.abs(_high_leverage(Z, basis, own.people)[1] @ basis.T)[:, 1:]
+        Z, basis = own.indicators(self.columns, self.mean), rarest_basis(products)
+        combinations = np.abs(high_leverage(Z, basis, own.people)[1] @ basis.T)[:, 1:]
         largest = combinations.max(axis=1, keepdims=True)
         return flags((combinations > 0.1 * largest).any(axis=0))
 
@@ -297,103 +326,15 @@ def own_products(rows: Rows, columns: np.ndarray, mean: np.ndarray) -> list[np.n
     products = Z.T @ Z
     if not len(own):
         return [products, products]
-    standing_out = Z[_high_leverage(Z, _rarest_basis(products), own.people)[0]]
+    standing_out = Z[high_leverage(Z, rarest_basis(products), own.people)[0]]
     return [products, products - standing_out.T @ standing_out]
-
-
-def _two_values(cells: np.ndarray) -> np.ndarray | None:
-    """The different values, leaving NaN out, or None if there are over two."""
-    # Most columns with many values show that in their first rows.
-    for part in (cells[:16], cells):
-        if (gaps := np.isnan(part)).any():
-            part = part[~gaps]
-        ends = np.unique([part.min(), part.max()]) if len(part) else part
-        if len(ends) == 2 and ((ends[0] < part) & (part < ends[1])).any():
-            return None
-    return ends
 
 
 def _fits_two_values(z: np.ndarray, count: float) -> bool:
     """A standardised column of two values has -1 as their product, and whole counts of each."""
-    if (values := _two_values(z)) is None:
+    if (values := two_values(z)) is None:
         return False
     if len(values) == 2 and abs(values.prod() + 1) > 1e-3:
         return False
     holders = count / (1 + values * values)
     return bool(np.allclose(holders, np.rint(holders), rtol=1e-5, atol=1e-3))
-
-
-def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A constant and the centred columns, each row times the root of its weight."""
-    Z = np.ones((len(X), X.shape[1] + 1), order="F")
-    cells, weights = Z[:, 1:], weights / weights.max()
-    cells[:] = X
-    _fill_gaps(cells)
-    # A power of two keeps the squares in range, and rounds nothing.
-    exponents = np.frexp(np.maximum(cells.max(axis=0), -cells.min(axis=0)))[1]
-    cells *= np.ldexp(1.0, -exponents.clip(-1000, 1000))
-    # Subtracting one of the rows first makes a constant column exactly 0.
-    cells -= cells[0].copy()
-    cells -= weights @ cells / weights.sum()
-    Z *= np.sqrt(weights)[:, None]
-    return Z
-
-
-def _fill_gaps(cells: np.ndarray) -> None:
-    """Beside a column's mark of gaps any filling spans the same, but a far one drowns its spread.
-
-    The least value also puts an indicator's gaps on its low side, as the pooled products do.
-    """
-    gaps = np.isnan(cells)
-    for j in np.flatnonzero(gaps.any(axis=0)):
-        present = cells[~gaps[:, j], j]
-        varies = len(present) and present.min() < present.max()
-        cells[gaps[:, j], j] = present.min() if varies else 0
-
-
-def _orthonormal(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A B for which Z @ B is orthonormal, and whether each later column is in no relation."""
-    products = Z.T @ Z
-    norms = np.sqrt(products.diagonal())
-    norms[norms == 0] = 1
-    values, vectors = np.linalg.eigh(products / norms / norms[:, None])
-    spans = values > _NEGLIGIBLE * values[-1]
-    is_free = np.square(vectors[1:, ~spans]).sum(axis=1) < 1e-8
-    return vectors[:, spans] / np.sqrt(values[spans]) / norms[:, None], is_free
-
-
-def _rarest_basis(products: np.ndarray) -> np.ndarray:
-    """A B for which Z @ B is orthonormal, from ZᵀZ. It leaves out the commonest of a full set.
-
-    So a row's combination holds the few columns that single it out, and not their whole sets.
-    """
-    size = len(products)
-    factor, kept = np.zeros((size, size)), list[int]()
-    for j in [0, *(1 + np.argsort(products.diagonal()[1:], kind="stable")).tolist()]:
-        above = factor[: len(kept)]
-        residual = products[j] - above[:, j] @ above
-        if residual[j] > max(1e-6, _NEGLIGIBLE * products[j, j]):
-            factor[len(kept)] = residual / np.sqrt(residual[j])
-            kept.append(j)
-    basis = np.zeros((size, len(kept)))
-    basis[kept] = solve_triangular(factor[: len(kept), kept], np.eye(len(kept)))
-    return basis
-
-
-def _high_leverage(
-    Z: np.ndarray, basis: np.ndarray, people: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are singled out, and in terms of the basis, each combination that does it."""
-    leverage = np.zeros(len(Z))
-    for start in range(0, len(Z), _BLOCK_ROWS):
-        block = Z[start : start + _BLOCK_ROWS] @ basis
-        leverage[start : start + _BLOCK_ROWS] = np.einsum("ij,ij->i", block, block)
-    if people is None:
-        return leverage >= NEAR_ONE, Z[leverage >= NEAR_ONE] @ basis
-    is_high, directions = np.zeros(len(Z), dtype=bool), [np.zeros((0, basis.shape[1]))]
-    # The sum of a person's leverages bounds the share of any combination that their rows hold.
-    for person in np.flatnonzero(np.bincount(people, leverage) >= NEAR_ONE):
-        _, singular, axes = np.linalg.svd(Z[people == person] @ basis, full_matrices=False)
-        is_high[people == person] = singular[0] ** 2 >= NEAR_ONE
-        directions.append(axes[singular**2 >= NEAR_ONE])
-    return is_high, np.vstack(directions)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,11 +23,12 @@ import fedps
 from fedps import Federation, Plain, Rules
 from fedps.core.fixed_point import nearest_floats, read_slots
 from fedps.core.job import SingledOut
-from fedps.protocol.requests import Query, unpack
+from fedps.exposure.guard.leverage import Factors
+from fedps.protocol.requests import Query, from_bytes, to_bytes, unpack
 from fedps.registry import _DECLARATIONS
 from fedps.statistics.linear.gram import symmetric
 from fedps.transcripts import read_sums
-from privacy import Refused
+from privacy import ProtocolError, Refused
 from tests.expected_warnings import DEGENERATE_COLUMNS, DISCLOSURES
 from tests.pooled import assert_close, split
 
@@ -46,6 +48,7 @@ TRAPS = {
     "nested indicators": (INDEX <= ROW, INDEX < ROW),
     "wild outlier": (np.where(INDEX == ROW, 1e9, LAB), 0 * LAB),
     "corrected copy": (LAB + (INDEX == ROW), LAB),
+    "faintly corrected copy": (LAB + 1e-6 * (INDEX == ROW), LAB),
 }
 GUARDED = [
     (PCA(), None),
@@ -218,6 +221,30 @@ def test_indicators_are_refused_just_if_leaving_out_a_row_lowers_their_rank(seed
             fed.fit(PCA(1))
     else:
         fed.fit(PCA(1))
+
+
+@given(st.integers(0, 2**32), st.integers(-5, 4))
+def test_a_total_that_is_off_in_one_row_is_refused_however_little(seed, exponent):
+    a, b = np.random.default_rng(seed).normal(5e4, 1e4, (2, N)).round(2)
+    X = np.column_stack([a, b, a + b + 10.0**exponent * (INDEX == ROW), AGE])
+    with pytest.raises(SingledOut, match="singles out one row"):
+        federation(X, privacy=Plain()).fit(PCA())
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0, 1e6, 1.7e9]), st.sampled_from(["f4", "f8"]))
+def test_rounding_breaks_no_total(seed, offset, dtype):
+    """The indicator makes one row stand out at each client."""
+    a, b = np.random.default_rng(seed).normal(5e4, 1e4, (2, N)).round(2)
+    X = np.column_stack([offset + a, b, offset + a + b, INDEX % 50 == 0]).astype(dtype)
+    assert federation(X, privacy=Plain()).fit(PCA()).n_samples_ == N
+
+
+@pytest.mark.parametrize("gaps", [(-1,), (0, 0), (1, 0)])
+def test_a_client_marks_each_columns_gaps_once_at_most(gaps):
+    request = to_bytes(Factors(gaps=(0, 1)))
+    sound, damaged = (msgspec.msgpack.encode(each) for each in [(0, 1), gaps])
+    with pytest.raises(ProtocolError, match="damaged message"):
+        from_bytes(request.replace(sound, damaged), Factors)
 
 
 def test_ordinary_rows_take_one_more_round_and_clients_of_one_row_fit():
