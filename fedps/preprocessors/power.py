@@ -1,5 +1,6 @@
 """PowerTransformer, from the likelihood of its exponent and the moments of its output."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fedps.dp.statistic import statistic
 from fedps.exposure.noting import note_cells
 from fedps.exposure.searches import decimals_of
 from fedps.preprocessors.standard import standard_parameters
+from fedps.protocol.closeness import are_close
 from fedps.protocol.disclosures import RARE
 from fedps.protocol.schema import Schema
 from fedps.protocol.steps import Steps
@@ -67,6 +69,8 @@ def fit_power_transformer(transformer: PowerTransformer, table: Table) -> Steps[
         lambdas = yield from _exponents(table, box_cox=box_cox)
     if not transformer.standardize:
         return {"lambdas_": lambdas}
+    # λ has passed through libm, and clients that replay compare the next request bit for bit.
+    lambdas = table.context.server.agreed(lambdas, partial(are_close, lambdas, floor=1e-12))
     unscaled = PowerTransformer(transformer.method, standardize=False)
     set_attributes(unscaled, table.schema.attributes() | {"lambdas_": lambdas})
     moments = yield from table.transformed(unscaled, Schema(table.width)).moments()

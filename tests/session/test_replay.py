@@ -2,6 +2,7 @@
 
 import multiprocessing
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -25,9 +26,11 @@ from fedps import (
     Training,
 )
 from fedps.core.job import Job
+from fedps.preprocessors import power
 from fedps.session.coordinator import Coordinator
 from fedps.session.in_process import InProcess
 from fedps.storage.documents import dumps
+from privacy import Refused
 from tests.dp.support import NUMERIC, declared_for, people, split
 from tests.dp.test_preprocessors import CASES, mixed
 from tests.transcripts.test_exposure import CLASS, FITS, NUMBERS, TABLE, thirds
@@ -114,6 +117,20 @@ def test_and_after_a_power_transform(server, step, columns, y):
     """The open search finds λ sooner, and in floating point, where processors can disagree."""
     options = {"allow_row_disclosure": True, "search": "open"}
     fit_through(server, step, TABLE[columns], y, Masking(), **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("error", "is_honest"), [(1e-15, True), (1e-5, False)])
+def test_a_lambda_may_differ_by_rounding_alone(server, monkeypatch, error, is_honest):
+    """The clients' λ is moved, so that this does not rest on how one processor rounds."""
+    search = power._exponents
+
+    def moved(table, box_cox):
+        return (1 + error) * (yield from search(table, box_cox=box_cox))
+
+    monkeypatch.setattr(power, "_exponents", moved)
+    with nullcontext() if is_honest else pytest.raises(Refused, match="changed a result"):
+        fit_through(server, PowerTransformer(), TABLE[["lab"]], None, Masking(), search="open")
 
 
 @pytest.mark.slow
