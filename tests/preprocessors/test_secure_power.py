@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from sklearn.preprocessing import PowerTransformer
 
 from fedps import Federation, Plain
-from fedps.statistics.order import likelihood_slope
+from fedps.statistics.order import likelihood, likelihood_slope
 from privacy import Vector
 from privacy.comparison.roles import RoleHolder
 from tests.mechanisms import EXACT
@@ -141,7 +141,10 @@ def test_tables_with_the_same_lambda_look_the_same(same_lambda):
     assert_same_view(*map(fitting, same_lambda))
 
 
-def test_the_open_search_tells_them_apart(same_lambda):
+def test_the_open_search_tells_them_apart(same_lambda, monkeypatch):
+    # Unrounded, the two results differ in their last digits, and so may their lengths as text.
+    result = likelihood._Search.result
+    monkeypatch.setattr(likelihood._Search, "result", lambda search: round(result(search), 2))
     with pytest.raises(AssertionError, match="the server can tell the tables apart"):
         assert_same_view(*(fitting(middle, search="open") for middle in same_lambda))
 
