@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from fedps import Federation
+from fedps.describing.figures import Column, Figures
+from fedps.describing.notes.numbers import on_numbers
 from tests import public_data
 from tests.public_data import dealt
 
@@ -104,3 +106,10 @@ def test_the_heart_hospitals():
 @pytest.mark.parametrize("n_clients", [3, 10, 30])
 def test_a_random_split_of_adult_has_no_note(n_clients):
     assert Federation(dealt(public_data.adult(), n_clients, n_clients)).describe().notes.empty
+
+
+@pytest.mark.parametrize(("median", "n_notes"), [(-3.0, 0), (0.0, 0), (0.75, 1)])
+def test_a_noisy_median_gives_a_scale_only_if_it_is_positive(median, n_notes):
+    column = Column("weight", True, quartiles=[median] * 3, bars={"50%": [-5.0, 2.0]})
+    found = on_numbers(ROWS["weight"].to_numpy(), column, Figures(N, [column], noisy=True))
+    assert len(list(found)) == n_notes

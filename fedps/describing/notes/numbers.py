@@ -132,7 +132,7 @@ def _scale_factor(values: np.ndarray, column: Column, elsewhere: _Elsewhere) -> 
     pooled_median = column.statistics["50%"]
     at_least, at_most = _interval(column, "50%")
     is_far_below = at_least > max(2 * median, high)
-    is_far_above = 0 < at_most < min(median / 2, low)
+    is_far_above = pooled_median > 0 and at_most < min(median / 2, low)
     if len(values) < 20 or not (is_far_below or is_far_above):
         return None
     by_medians = pooled_median / median
