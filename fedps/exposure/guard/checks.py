@@ -235,7 +235,8 @@ def _run_stages(
     )
     moments = moments_from(sums.reshape(3, -1))
     varies = moments.deviation > _ROUNDING * np.abs(moments.mean)
-    has_many, is_common, is_free, is_broken = (survey[:-1] != 0).reshape(4, -1)
+    raised = (survey[:-1] != 0).reshape(6, -1)
+    has_many, is_common, is_free, is_broken, is_finely_free, is_finely_broken = raised
     any_stands_out = survey[-1] != 0
     if not n_rows:
         # The step says so itself.
@@ -275,7 +276,8 @@ def _run_stages(
         return Finding(Cause.RELATION, related, sizes, people=1)
     if outside:
         return Finding(Cause.LONE_OUTSIDER, outside, sizes, people=1)
-    numeric = [j for j in np.flatnonzero(is_broken & ~is_free).tolist() if j not in sizes]
+    singles_out = (is_broken & ~is_free) | (is_finely_broken & ~is_finely_free)
+    numeric = [j for j in np.flatnonzero(singles_out).tolist() if j not in sizes]
     return Finding(Cause.RELATION, numeric) if numeric and not only_groups else None
 
 

@@ -32,6 +32,11 @@ from privacy import Refused
 # The most columns whose relations are looked into.
 MAX_RELATED = 2048
 
+# A column with less than this share in the relations is in none.
+_FREE = 1e-8
+# At the finer tolerance, rounding alone moves a share to and fro across `_FREE`.
+_CLEARLY_RELATED = 1e-3
+
 
 class Unguarded(Derivation, tag="fedps/unguarded"):
     """Tells clients that the guard is lifted, which their own policies must allow."""
@@ -135,8 +140,9 @@ class Headcount(Query, tag="fedps/headcount"):
 class Survey(FlagQuery, tag="fedps/survey"):
     """What a client can settle alone. A row's leverage at its client bounds its pooled leverage.
 
-    There are four flags for each column. It has over two values; or two, each of `least` people.
+    There are six flags for each column. It has over two values; or two, each of `least` people.
     It is free of any relation among the rows of lower leverage; or only the other rows free it.
+    Those two come again at a finer tolerance, at which the rounding of float32 frees a column.
     The last flag is for any row of high leverage.
     """
 
@@ -149,13 +155,13 @@ class Survey(FlagQuery, tag="fedps/survey"):
 
     @property
     def length(self) -> int:
-        return 4 * len(self.least) + 1
+        return 6 * len(self.least) + 1
 
     def local(self, rows: Rows) -> np.ndarray:
-        own, raised = _Counted(rows), np.zeros((4, len(self.least)), dtype=bool)
+        own, raised = _Counted(rows), np.zeros((6, len(self.least)), dtype=bool)
         if not len(own):
             return flags(np.append(raised, False))
-        has_many, is_common, is_free, is_broken = raised
+        has_many, is_common, is_free, is_broken, is_finely_free, is_finely_broken = raised
         for j, least in enumerate(self.least):
             cells = dense_column(own.X, j)
             if (values := two_values(cells)) is None:
@@ -165,37 +171,43 @@ class Survey(FlagQuery, tag="fedps/survey"):
         if len(self.least) > MAX_RELATED:
             return flags(np.append(raised, True))
         Z = standardised(own.dense(), own.weights)
-        found = _relations(own, Z, orthonormal)
-        is_free[:], is_broken[:], stands_out = found.is_free, found.is_broken, found.stands_out
-        # One cent off in a total of large amounts passes for rounding above, yet shows its row.
-        if (has_many & ~found.was_free).any():
-            is_broken |= _relations(own, Z, finely_orthonormal).is_broken
-        return flags(np.append(raised, stands_out or is_broken.any()))
+        coarse = fine = _relations(own, Z, orthonormal)
+        # One cent off in a total of large amounts passes for rounding there, yet shows its row.
+        if (has_many & (coarse.before >= _FREE)).any():
+            fine = _relations(own, Z, finely_orthonormal)
+        is_free[:] = coarse.after < _FREE
+        is_finely_free[:] = is_free | (fine.after < _FREE)
+        is_broken[:] = coarse.broken(_FREE)
+        is_finely_broken[:] = fine.broken(_CLEARLY_RELATED)
+        return flags(np.append(raised, coarse.any_stands_out or is_finely_broken.any()))
 
 
 class _Relations(NamedTuple):
-    """Which columns are in no relation among all rows, and among the rows that do not stand out."""
+    """Each column's share in the relations, with and then without the rows that stand out."""
 
-    was_free: np.ndarray
-    is_free: np.ndarray
-    is_broken: np.ndarray
-    stands_out: bool
+    before: np.ndarray
+    after: np.ndarray
+    any_stands_out: bool
+    has_enough_rows: bool
+
+    def broken(self, least_share: float) -> np.ndarray:
+        return (self.before < _FREE) & (self.after >= least_share) & self.has_enough_rows
 
 
 def _relations(
     own: _Counted, Z: np.ndarray, factorise: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 ) -> _Relations:
-    basis, was_free = factorise(Z)
+    basis, before = factorise(Z)
     rest = ~high_leverage(Z, basis, own.people)[0]
     if rest.all():
-        is_free = was_free
+        after = before
     elif rest.any():
-        is_free = factorise(standardised(own.dense()[rest], own.weights[rest]))[1]
+        after = factorise(standardised(own.dense()[rest], own.weights[rest]))[1]
     else:
-        is_free = np.zeros_like(was_free)
+        after = np.ones_like(before)
     # Among few rows, relations hold by chance.
-    has_enough = np.count_nonzero(rest) >= 2 * basis.shape[1] + 5
-    return _Relations(was_free, is_free, was_free & ~is_free & has_enough, not rest.all())
+    has_enough_rows = bool(np.count_nonzero(rest) >= 2 * basis.shape[1] + 5)
+    return _Relations(before, after, not rest.all(), has_enough_rows)
 
 
 class Dominance(FlagQuery, tag="fedps/dominance"):

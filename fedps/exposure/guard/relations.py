@@ -8,7 +8,7 @@ NEAR_ONE = 0.99
 
 # Below this share of the largest eigenvalue, a relation is exact but for rounding.
 _NEGLIGIBLE = 1e-12
-_FINELY_NEGLIGIBLE = 1e-26
+_FINELY_NEGLIGIBLE = 1e-28
 _BLOCK_ROWS = 4096
 
 
@@ -61,30 +61,31 @@ def _filling(present: np.ndarray) -> float:
 
 
 def orthonormal(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A B for which Z @ B is orthonormal, and whether each later column is in no relation."""
+    """A B for which Z @ B is orthonormal, and each later column's share in the relations."""
     products = Z.T @ Z
     norms = np.sqrt(products.diagonal())
     norms[norms == 0] = 1
     values, vectors = np.linalg.eigh(products / norms / norms[:, None])
-    return _split(values, vectors, norms, _NEGLIGIBLE)
+    basis, shares = _split(values, vectors, _NEGLIGIBLE)
+    return basis / norms[:, None], shares
 
 
 def finely_orthonormal(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A slower `orthonormal`. It squares nothing, so it sees far smaller breaks of a relation."""
-    triangle = np.linalg.qr(Z, mode="r")
-    norms = np.linalg.norm(triangle, axis=0)
-    norms[norms == 0] = 1
-    _, singular, axes = np.linalg.svd(triangle / norms)
+    """A slower `orthonormal`. It squares nothing, so it sees far smaller breaks of a relation.
+
+    The columns stay scaled by their magnitude, since their rounding grows with that.
+    """
+    _, singular, axes = np.linalg.svd(np.linalg.qr(Z, mode="r"))
     values = np.pad(singular, (0, len(axes) - len(singular))) ** 2
-    return _split(values, axes.T, norms, _FINELY_NEGLIGIBLE)
+    return _split(values, axes.T, _FINELY_NEGLIGIBLE)
 
 
 def _split(
-    values: np.ndarray, vectors: np.ndarray, norms: np.ndarray, negligible: float
+    values: np.ndarray, vectors: np.ndarray, negligible: float
 ) -> tuple[np.ndarray, np.ndarray]:
     spans = values > negligible * values.max()
-    is_free = np.square(vectors[1:, ~spans]).sum(axis=1) < 1e-8
-    return vectors[:, spans] / np.sqrt(values[spans]) / norms[:, None], is_free
+    shares = np.square(vectors[1:, ~spans]).sum(axis=1)
+    return vectors[:, spans] / np.sqrt(values[spans]), shares
 
 
 def rarest_basis(products: np.ndarray) -> np.ndarray:

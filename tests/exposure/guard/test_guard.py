@@ -223,12 +223,41 @@ def test_indicators_are_refused_just_if_leaving_out_a_row_lowers_their_rank(seed
         fed.fit(PCA(1))
 
 
-@given(st.integers(0, 2**32), st.integers(-5, 4))
-def test_a_total_that_is_off_in_one_row_is_refused_however_little(seed, exponent):
+@given(st.integers(0, 2**32), st.sampled_from([0, 1e6, 1.7e9]), st.integers(-2, 4))
+def test_a_total_that_is_off_in_one_row_is_refused_if_only_by_a_cent(seed, offset, exponent):
     a, b = np.random.default_rng(seed).normal(5e4, 1e4, (2, N)).round(2)
-    X = np.column_stack([a, b, a + b + 10.0**exponent * (INDEX == ROW), AGE])
+    total = offset + a + b + 10.0**exponent * (INDEX == ROW)
     with pytest.raises(SingledOut, match="singles out one row"):
-        federation(X, privacy=Plain()).fit(PCA())
+        federation(np.column_stack([offset + a, b, total, AGE]), privacy=Plain()).fit(PCA())
+
+
+def test_a_rounded_copy_of_another_column_hides_no_wrong_total():
+    a, b = 1e4 * LAB, 1e4 * REAL
+    X = np.column_stack([a, b, a + b + (INDEX == ROW), AGE, (1.8 * AGE).astype("f4")])
+    with pytest.raises(SingledOut, match="singles out one row"):
+        federation(X).fit(PCA())
+
+
+def test_another_clients_odd_cents_hide_one_rows():
+    a, b = 1e4 * LAB, 1e4 * REAL
+    total = a + b + 0.01 * (INDEX == ROW) + 0.01 * CLASS * (INDEX >= 100)
+    assert federation(np.column_stack([a, b, total])).fit(PCA()).n_samples_ == N
+
+
+def test_another_clients_rounding_hides_no_wrong_total():
+    a, b = 1e4 * LAB, 1e4 * REAL
+    X = np.column_stack([a, b, a + b + 100 * (INDEX == ROW)]).astype("f4")
+    with pytest.raises(SingledOut, match="singles out one row"):
+        federation(X).fit(PCA())
+
+
+@given(st.integers(0, 2**32), st.sampled_from([1, 3, 7, 30]), st.booleans())
+def test_rounded_times_beside_a_full_set_of_indicators_fit(seed, days, is_centred):
+    random = np.random.default_rng(seed)
+    start, duration = 1.7e9 + random.uniform(0, 86400 * days, N), random.exponential(600, N)
+    X = np.column_stack([start, start + duration, duration, np.eye(3)[INDEX % 3], INDEX % 50 == 0])
+    X = X - is_centred * X.mean(axis=0)
+    assert federation(X, privacy=Plain()).fit(PCA()).n_samples_ == N
 
 
 @given(st.integers(0, 2**32), st.sampled_from([0, 1e6, 1.7e9]), st.sampled_from(["f4", "f8"]))
