@@ -1,35 +1,29 @@
 """A description as a program for the server. It is a fit, so it runs wherever fits do."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from sklearn.base import BaseEstimator
 
 from fedps.core import names
 from fedps.core.table import Table
 from fedps.describing.figures import Column, Figures
+from fedps.describing.groups import note_remainders, safe_groups, without_lone_outsiders
+from fedps.describing.kinds import ColumnKind, kinds_of, numeric_positions
 from fedps.describing.numbers import counted, counts_people, describe_numbers
 from fedps.describing.queries import (
-    ColumnKinds,
     FilledCounts,
     FilledPeople,
-    GroupOutsiders,
-    GroupPeople,
     HeldValues,
     Members,
     Typed,
-    Ungrouped,
 )
 from fedps.describing.screening import is_among, screen
 from fedps.dp.measurement import MeasuredTable
-from fedps.exposure.noting import EVERYONE, note_cells, note_rows, note_size, warn
-from fedps.protocol.cells import LARGEST
+from fedps.exposure.noting import note_size
 from fedps.protocol.disclosures import CLIENTS, RARE
-from fedps.protocol.messages import SERVER
 from fedps.protocol.rules import Rules
 from fedps.protocol.schema import Label, Schema, quoted
 from fedps.protocol.steps import Steps, done, together
@@ -71,18 +65,6 @@ def least_rows(rules: Iterable[Rules] | None) -> int:
     return 0 if own == {Rules()} or any(each.min_count for each in own) else RARE
 
 
-class _Kind(NamedTuple):
-    is_number: bool
-    is_text: bool
-    is_whole: bool = False
-    is_listed: bool = False
-
-    @property
-    def is_mixed(self) -> bool:
-        """Numbers at some clients, and text at others."""
-        return self.is_number and self.is_text
-
-
 @fits(Describer, takes_any_columns=True)
 def describe(describer: Describer, table: Table) -> Steps[Parameters]:
     sites = list(table.context.metadata)
@@ -102,7 +84,7 @@ def describe(describer: Describer, table: Table) -> Steps[Parameters]:
         )
     found, kinds, figures = yield from together(
         screen(features, _kept(describer, features)),
-        _kinds(features, table, _position_of(describer.by, table)),
+        kinds_of(features, table, _position_of(describer.by, table)),
         _counts(table),
     )
     figures.target = None if target is None else describer.target
@@ -153,10 +135,10 @@ def _check_by(figures: Figures) -> None:
         )
 
 
-def _fill_in(table: Table, figures: Figures, kinds: Sequence[_Kind]) -> Steps[None]:
+def _fill_in(table: Table, figures: Figures, kinds: Sequence[ColumnKind]) -> Steps[None]:
     if not isinstance(table, MeasuredTable):
         table = replace(table.derive(Typed()), schema=Schema(table.width, table.labels))
-    elif numeric := _positions(kinds):
+    elif numeric := numeric_positions(kinds):
         # Before any branch, so that private bounds are paid for once.
         yield from table.select(numeric).bounds()
     (figures.correlated, figures.correlation), _ = yield from together(
@@ -191,64 +173,6 @@ def _target_of(table: Table) -> Table | None:
     return table.target()
 
 
-def _kinds(features: Table, table: Table, by: int | None) -> Steps[list[_Kind]]:
-    if isinstance(table, MeasuredTable):
-        return (yield from _declared_kinds(features, table, by))
-    totals, _ = yield from together(
-        table.ask(ColumnKinds(table.width)), table.context.server.share_key()
-    )
-    kinds = []
-    for j, raised in enumerate((totals != 0).reshape(-1, 4).tolist()):
-        has_numbers, has_fractions, has_text, has_many_values = raised
-        is_whole = has_numbers and not has_fractions and not has_text
-        is_listed = j == by or (has_text and not has_many_values)
-        kinds.append(_Kind(has_numbers, has_text, is_whole, is_listed))
-    return kinds
-
-
-def _declared_kinds(features: Table, table: MeasuredTable, by: int | None) -> Steps[list[_Kind]]:
-    """Under DP the declarations decide, and no row does."""
-    are_numbers = [d.kind.is_numeric if d.kind else d.categories is None for d in table.domains]
-    if any(d.bounds and d.categories and not d.kind for d in table.domains[: features.width]):
-        types = yield from features.column_types(dtypes=True)
-        are_numbers[: features.width] = [own.is_number for own in types]
-    are_numbers[features.width :] = [bool(d.bounds) for d in table.domains[features.width :]]
-    declared = [d.categories if isinstance(d.categories, tuple) else () for d in table.domains]
-    if by is not None and not declared[by]:
-        raise ValueError(
-            f"under differential privacy, by needs the values of {quoted([table.labels[by]])} to "
-            f"split the budget. Declare them in categories, or for y in target_classes."
-        )
-    for label, values in zip(features.labels, declared, strict=False):
-        _require_apart_as_floats(label, values)
-    kinds = []
-    for is_number, values in zip(are_numbers, declared, strict=True):
-        is_whole = is_number and bool(values) and _are_whole(values)
-        is_listed = bool(values) or not is_number
-        kinds.append(_Kind(is_number, not is_number, is_whole, is_listed))
-    return kinds
-
-
-def _require_apart_as_floats(label: Label, values: Sequence[Any]) -> None:
-    """One missing cell can turn a column into floats, so DP reads all but y as those."""
-    numbers = {value for value in values if isinstance(value, int | float) and value == value}
-    numbers -= {math.inf, -math.inf}
-    as_floats = {float(value) for value in numbers if abs(value) <= LARGEST}
-    if len(as_floats) < len(numbers):
-        raise ValueError(
-            f"under differential privacy, the categories of {quoted([label])} are numbers too "
-            f"large to tell apart. Hold them as text, and declare them as text."
-        )
-
-
-def _are_whole(values: Sequence[Any]) -> bool:
-    return all(isinstance(value, int | float) and not value % 1 for value in values)
-
-
-def _positions(kinds: Sequence[_Kind]) -> list[int]:
-    return [j for j, kind in enumerate(kinds) if kind.is_number and not kind.is_text]
-
-
 def _counts(table: Table) -> Steps[Figures]:
     by_person = counts_people(table)
     ((n_rows, *counts), noise), people = yield from together(
@@ -268,11 +192,15 @@ def _counts(table: Table) -> Steps[Figures]:
     return figures
 
 
-def _numbers(table: Table, figures: Figures, kinds: Sequence[_Kind], is_group: bool) -> Steps[Any]:
+def _numbers(
+    table: Table, figures: Figures, kinds: Sequence[ColumnKind], is_group: bool
+) -> Steps[Any]:
     shows_extremes = all(held.extremes for held in table.context.metadata.values())
     enough = max(figures.least, 1 if shows_extremes else _INNER_QUARTILES)
     # Under DP the totals may not decide what is asked.
-    asked = [j for j in _positions(kinds) if table.noisy or figures.columns[j].support >= enough]
+    asked = [
+        j for j in numeric_positions(kinds) if table.noisy or figures.columns[j].support >= enough
+    ]
     if not asked:
         return done(([], None))
     whole = None if is_group else [kinds[j].is_whole for j in asked]
@@ -313,7 +241,7 @@ def _find_absent(table: Table, columns: Sequence[Column], known: Sequence[Any]) 
         column.absent = [value for value in values if not next(are_held)]
 
 
-def _lists_and_groups(table: Table, figures: Figures, kinds: Sequence[_Kind]) -> Steps[None]:
+def _lists_and_groups(table: Table, figures: Figures, kinds: Sequence[ColumnKind]) -> Steps[None]:
     by = _position_of(figures.by, table)
     listed = [j for j, k in enumerate(kinds) if k.is_listed and not k.is_mixed]
     if listed:
@@ -328,8 +256,8 @@ def _lists_and_groups(table: Table, figures: Figures, kinds: Sequence[_Kind]) ->
         )
     values = _in_order(list(sizes))
     if not table.noisy:
-        values = yield from _safe_groups(table, figures, by, values)
-        values = yield from _without_lone_outsiders(table, figures, by, values)
+        values = yield from safe_groups(table, figures, by, values)
+        values = yield from without_lone_outsiders(table, figures, by, values)
     if not values:
         return
     known = {j: list(figures.columns[j].categories or ()) for j in listed if j != by}
@@ -351,73 +279,14 @@ def _lists_and_groups(table: Table, figures: Figures, kinds: Sequence[_Kind]) ->
 
     groups = yield from together(*(group(k, value) for k, value in enumerate(values, start=1)))
     figures.groups = dict(zip(values, groups, strict=True))
-    _note_remainders(table, figures, groups)
-
-
-def _note_remainders(table: Table, figures: Figures, groups: Sequence[Figures]) -> None:
-    """The whole less the groups that are described leaves the sums of the other cells."""
-    counts = np.array([[column.count for column in own.columns] for own in groups])
-    described = np.where(counts >= figures.least, counts, 0).sum(axis=0)
-    left = np.array([column.count for column in figures.columns]) - described
-    readable = np.where(left <= 2, left, 0)
-    for party in EVERYONE:
-        note_cells(table, readable, readable, True, party)
+    note_remainders(table, figures, groups)
 
 
 def _in_order(values: list[Any]) -> list[Any]:
     return sorted(values, key=lambda value: (type(value).__name__, value)) or [math.nan]
 
 
-def _safe_groups(table: Table, figures: Figures, by: int, values: list[Any]) -> Steps[list[Any]]:
-    """The whole less all the groups is the rows in none. If those are few, a group joins them."""
-    sizes = figures.columns[by].categories or {}
-    problem = "the rows that are in no group"
-    n_rows = n_outside = int(figures.n_rows - sum(sizes.values()))
-    if n_rows and figures.counts_people:
-        (n_outside,) = yield from table.ask(Ungrouped(by, tuple(map(names.name_of, values))))
-    if 0 < n_outside < figures.least:
-        smallest = min(values, key=sizes.__getitem__)
-        warnings.warn(
-            f"the group {quoted([smallest])} is left out, or subtracting the groups from the whole "
-            f"would show {problem}, which are too few. Give them a common value of "
-            f"{quoted([table.labels[by]])}, or take them out.",
-            stacklevel=2,
-        )
-        return [value for value in values if value != smallest]
-    if 0 < n_rows < RARE:
-        table.disclose(SERVER, f"by subtraction, the sums of {problem}")
-        note_rows(table, n_rows if n_rows <= 2 else 0, False, EVERYONE)
-        warn(table, f"subtracting the groups from the whole gives the sums of {problem}: {n_rows}.")
-    return values
-
-
-def _without_lone_outsiders(
-    table: Table, figures: Figures, by: int, values: list[Any]
-) -> Steps[list[Any]]:
-    """A client that holds all of a group but one row could read that row from the group's means.
-
-    That goes for the rows in no group too, which the smallest group then joins.
-    """
-    sizes = figures.columns[by].categories or {}
-    while values and figures.least > 1:
-        named = tuple(map(names.name_of, values))
-        pooled = yield from table.ask(GroupPeople(by, named))
-        raised = yield from table.ask(GroupOutsiders(by, named, pooled.astype(np.int64)))
-        if not raised.any():
-            break
-        flagged = [values[k] for k in np.flatnonzero(raised[:-1])]
-        left_out = flagged or [min(values, key=sizes.__getitem__)]
-        warnings.warn(
-            f"the group {quoted(left_out)} is left out, or a client could subtract its own share "
-            f"from the figures and read another's row. Merge the small values of "
-            f"{quoted([table.labels[by]])} with common ones.",
-            stacklevel=2,
-        )
-        values = [value for value in values if value not in left_out]
-    return values
-
-
-def _reportable(figures: Figures, kinds: Sequence[_Kind], dates: Sequence[Label]) -> Figures:
+def _reportable(figures: Figures, kinds: Sequence[ColumnKind], dates: Sequence[Label]) -> Figures:
     """Without what too few rows stand behind, and without the columns of mixed type."""
     least = figures.least
     columns = []

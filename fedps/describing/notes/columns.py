@@ -156,8 +156,8 @@ def _on_column(cells: pd.Series, column: Column, figures: Figures) -> Iterator[N
         return
     if column.categories is not None:
         # A categorical column would also count the values that no row holds.
-        cells = present if present.dtype.kind == "f" else present.astype(object)
-        yield from on_categories(cells.value_counts(), column, figures)
+        values = present if present.dtype.kind == "f" else present.astype(object)
+        yield from on_categories(values.value_counts(), column, figures)
 
 
 def _on_missing(n_rows: int, n_present: int, column: Column, figures: Figures) -> Iterator[Note]:
