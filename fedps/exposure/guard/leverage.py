@@ -148,7 +148,8 @@ class Survey(FlagQuery, tag="fedps/survey"):
 
     reveals = (
         "which columns have over two values, or two common ones, or are no combination of the "
-        "others, at some client; and whether any row stands out at its own client"
+        "others, exactly or nearly, at some client; whether any row stands out at its own client; "
+        "and in which columns such a row breaks a relation"
     )
 
     least: tuple[int, ...]
